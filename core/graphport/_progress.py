@@ -1,0 +1,98 @@
+"""Stages, progress and notes: how running work tells whoever is watching."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from graphport._errors import GraphportError, UnavailableError, brief
+
+T = TypeVar("T")
+_log = logging.getLogger("graphport")
+
+
+class Observer:
+    """Hears about running work. This one logs; the command line has its own."""
+
+    def stage_started(self, name: str) -> None:
+        _log.info("%s", name)
+
+    def stage_ended(self, name: str) -> None:
+        pass
+
+    def advanced(self, done: int, total: int) -> None:
+        pass
+
+    def noted(self, text: str) -> None:
+        _log.warning("%s", text)
+
+    def made_scratch(self, path: str) -> None:
+        """Told of each folder to remove should the process die."""
+
+
+observer: ContextVar[Observer] = ContextVar("observer", default=Observer())  # noqa: B039
+_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+
+
+@contextmanager
+def stage(name: str, record: str | None = None) -> Iterator[None]:
+    """Name a piece of work, and turn whatever it raises into an error that has that name."""
+    label = f"{name} ({record})" if record else name
+    observer.get().stage_started(label)
+    try:
+        yield
+    except GraphportError as error:
+        error.stage = error.stage or label
+        raise
+    except (Exception, SystemExit) as error:
+        wrapped = explain(error)
+        wrapped.stage = label
+        raise wrapped from error
+    finally:
+        observer.get().stage_ended(label)
+
+
+def explain(error: BaseException) -> GraphportError:
+    """The error to report for an exception that nobody expected."""
+    if isinstance(error, ImportError):
+        return UnavailableError(
+            f"A library cannot be imported. {brief(error)}",
+            "The `doctor` command gives the line that installs it.",
+        )
+    if isinstance(error, MemoryError):
+        return GraphportError("Memory ran out.", "Try a smaller size or batch.")
+    if isinstance(error, OSError) and error.strerror:
+        place = f": {error.filename}" if error.filename else ""
+        return GraphportError(f"{error.strerror}{place}.", "Check the path, its rights and the disk.")
+    return GraphportError(brief(error), "Run again with --debug for the traceback.")
+
+
+def track(items: Sequence[T]) -> Iterator[T]:
+    """Iterate, and show how far the current stage has come."""
+    for done, item in enumerate(items):
+        observer.get().advanced(done, len(items))
+        yield item
+    observer.get().advanced(len(items), len(items))
+
+
+def note(text: str) -> None:
+    """Tell the user of an assumption or a limit. A conversion also keeps it in the manifest."""
+    notes = _notes.get()
+    if notes is not None:
+        if text in notes:
+            return
+        notes.append(text)
+    observer.get().noted(text)
+
+
+@contextmanager
+def collect_notes() -> Iterator[list[str]]:
+    notes: list[str] = []
+    token = _notes.set(notes)
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)

@@ -1,0 +1,48 @@
+"""Reading the text files that users write, however their editor saved them."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from pathlib import Path
+from typing import Any
+
+from graphport._errors import RequestError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path) -> str:
+    """The file's text with ``\\n`` line ends. Takes UTF-8, and UTF-16 or 32 with a mark."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise RequestError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    fix = "Check that this is the right file, and save it as UTF-8."
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise RequestError(f"{path}, line {line}: this is not UTF-8 text.", fix) from error
+    if "\0" in text:
+        raise RequestError(f"{path} holds NUL bytes, so it is not UTF-8 text.", fix)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path) -> Any:
+    """The file's JSON value, read like :func:`read_text`."""
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise RequestError(
+            f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}).",
+            "Check that this is the right file and that it is complete.",
+        ) from error
+    except RecursionError as error:
+        raise RequestError(f"{path} is nested too deeply.", "Check the file.") from error

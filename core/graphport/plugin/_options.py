@@ -1,0 +1,160 @@
+"""Option classes, from which flags, keywords, validation and help are made."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_origin
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from graphport._errors import RequestError
+
+
+class Options(BaseModel):
+    """Base of option classes. Each field is a flag and a keyword, and has one owning class."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    #: Where the fields are offered: convert, run, verify, eval, and load (the Python function).
+    commands: ClassVar[tuple[str, ...]] = ("convert",)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_value_for_a_list(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: [value] if cls.repeats(name) and isinstance(value, str | Path) else value
+            for name, value in values.items()
+        }
+
+    @classmethod
+    def repeats(cls, name: str) -> bool:
+        """Whether the flag may be given several times: its field is a tuple."""
+        return name in cls.model_fields and get_origin(cls.model_fields[name].annotation) is tuple
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def option(default: Any, help: str, *, metavar: str | None = None, **limits: Any) -> Any:
+    """A field of an option class. ``limits`` are pydantic's, such as ``ge=0``."""
+    return Field(default, description=help, json_schema_extra={"metavar": metavar}, **limits)
+
+
+def flag(name: str, value: object = None) -> str:
+    """An option's name as it is typed on the command line."""
+    return ("--no-" if value is False else "--") + name.replace("_", "-")
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The lengths that an axis may have: one, a range, or any from ``low`` up."""
+
+    low: int
+    high: int | None
+
+    @classmethod
+    def parse(cls, value: object) -> Extent:
+        """Read ``4``, ``1..8`` or ``dynamic``."""
+        if isinstance(value, Extent):
+            return value
+        text = str(value).strip().lower()
+        if text == "dynamic":
+            return cls(1, None)
+        match = re.fullmatch(r"([0-9]{1,9})(?:\s*\.\.\s*([0-9]{1,9}))?", text)
+        if not match or int(match[1]) < 1:
+            raise ValueError("give a number from 1 up, a range such as 1..8, or 'dynamic'")
+        low, high = int(match[1]), int(match[2] or match[1])
+        if high < low:
+            raise ValueError("a range starts with its lower end")
+        return cls(low, high)
+
+    @property
+    def fixed(self) -> bool:
+        return self.low == self.high
+
+    def clamp(self, length: int) -> int:
+        """The allowed length nearest to ``length``."""
+        return max(self.low, length if self.high is None else min(length, self.high))
+
+    def covers(self, other: Extent) -> bool:
+        if self.high is None:
+            return other.low >= self.low
+        return other.high is not None and self.low <= other.low and other.high <= self.high
+
+    def __str__(self) -> str:
+        if self.high is None:
+            return "dynamic"
+        return str(self.low) if self.fixed else f"{self.low}..{self.high}"
+
+
+ExtentText = Annotated[Extent, PlainValidator(Extent.parse), PlainSerializer(str)]
+
+
+class ConvertOptions(Options):
+    """The core's own options for a conversion."""
+
+    backend: tuple[str, ...] = option((), "Runtime to convert for; repeat for several.", metavar="NAME")
+    precision: Literal["fp32", "fp16", "bf16", "int8"] = option("fp32", "Number format.")
+    batch: ExtentText | None = option(
+        None, "Batch size: 1, 1..8 or dynamic. Default: 1, or an ONNX source's own.", metavar="N"
+    )
+    opset: int | None = option(
+        None,
+        "ONNX operator set, from 11 up. Default: 17, or what the source has or needs.",
+        metavar="N",
+        ge=11,
+    )
+    loader: str | None = option(None, "Loader to use instead of the recognised one.", metavar="NAME")
+    exporter: str | None = option(None, "Exporter to use instead of the default.", metavar="NAME")
+    verify: bool = option(True, "Check the result against the source.")
+
+
+class RuntimeOptions(Options):
+    """The core's own options for running a bundle."""
+
+    commands = ("load", "run", "verify", "eval")
+
+    backend: str | None = option(None, "Which of the bundle's backends to use.", metavar="NAME")
+    threads: int | None = option(None, "Number of CPU threads.", metavar="N", ge=1)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of one command."""
+
+    #: What the user gave, by option name.
+    given: Mapping[str, Any] = field(default_factory=dict)
+    #: What a bundle recorded, which holds where the user gave nothing.
+    inherited: Mapping[str, Any] = field(default_factory=dict)
+
+    def read(self, options: type[OptionsT]) -> OptionsT:
+        """The validated values of one option class."""
+        values = {**self.inherited, **self.given}
+        try:
+            return options(**{name: values[name] for name in options.model_fields if name in values})
+        except ValidationError as error:
+            first = error.errors()[0]
+            reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+            if not first["loc"]:
+                raise RequestError(reason, "See --help for the options.") from error
+            name = str(first["loc"][0])
+            raise RequestError(
+                f"{flag(name)} cannot be {str(first['input'])!r}: {reason}.",
+                f"{flag(name)}: {options.model_fields[name].description}",
+            ) from error
+
+    @property
+    def threads(self) -> int | None:
+        """How many CPU threads a runner should use; None leaves it to the runtime."""
+        return RuntimeOptions(threads=self.given.get("threads")).threads

@@ -1,0 +1,1 @@
+"""Reads OpenMMLab config files as data, for graphport."""

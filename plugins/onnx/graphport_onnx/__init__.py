@@ -1,0 +1,1 @@
+"""ONNX files and bundles as sources, and graph simplification, for graphport."""

@@ -1,0 +1,1 @@
+"""SCRFD face and person detectors in plain PyTorch, for graphport."""

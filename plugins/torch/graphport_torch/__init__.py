@@ -1,0 +1,1 @@
+"""Safe checkpoint reading and ONNX export of PyTorch networks, for graphport."""

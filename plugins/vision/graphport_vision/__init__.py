@@ -1,0 +1,1 @@
+"""Images, pre-processing, decoding, NMS, vision tasks and their metrics, for graphport."""
