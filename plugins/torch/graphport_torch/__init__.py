@@ -1,1 +1,6 @@
 """Safe checkpoint reading and ONNX export of PyTorch networks, for graphport."""
+
+from graphport_torch._checkpoint import Checkpoint, is_checkpoint, read_checkpoint
+from graphport_torch._weights import load_weights
+
+__all__ = ["Checkpoint", "is_checkpoint", "load_weights", "read_checkpoint"]
