@@ -1,0 +1,162 @@
+"""The functions, methods and constants that a config may use. Nothing else can be reached."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import math
+import os.path
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from graphport_mmconfig._formatting import Formatter
+from graphport_mmconfig._inheritance import Inherited
+from graphport_mmconfig._limits import (
+    CHARACTERS_PER_STEP,
+    MAX_LENGTH,
+    Budget,
+    require_length,
+    require_width,
+)
+from graphport_mmconfig._operators import calculate
+from graphport_mmconfig._refusal import NotDataError
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """Stands for a module or function, so that a config never holds a real one."""
+
+    name: str
+
+
+def _listed(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+    # An iterator would hide its size and contents from the budget.
+    return lambda *args, **kwargs: list(function(*args, **kwargs))
+
+
+def _round(number: Any, ndigits: int | None = None) -> Any:
+    require_width(abs(ndigits or 0))
+    return round(number, ndigits)
+
+
+def _range(budget: Budget, *bounds: int) -> list[int]:
+    numbers = range(*bounds)[: MAX_LENGTH + 1]
+    require_length(len(numbers))
+    budget.spend(len(numbers))
+    return list(numbers)
+
+
+def _sum(budget: Budget, items: Any, start: Any = 0) -> Any:
+    if not isinstance(start, list | tuple):
+        return sum(items, start)
+    for item in items:
+        start = calculate(budget, ast.Add(), start, item)
+    return start
+
+
+def _pow(budget: Budget, base: Any, exp: Any) -> Any:
+    return calculate(budget, ast.Pow(), base, exp)
+
+
+_MATH = "ceil cos exp floor log log10 log2 pow sin sqrt"
+_PATHS = "basename dirname join normpath split splitext"
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{function.__name__: function for function in (abs, all, any, divmod, len, max, min, sorted)},
+    **{kind.__name__: kind for kind in (bool, dict, float, int, list, set, str, tuple)},
+    **{kind.__name__: _listed(kind) for kind in (enumerate, reversed, zip)},
+    **{f"math.{name}": getattr(math, name) for name in _MATH.split()},
+    **{f"os.path.{name}": getattr(os.path, name) for name in _PATHS.split()},
+    "copy.copy": copy.copy,
+    "copy.deepcopy": copy.deepcopy,
+    "round": _round,
+}
+#: Functions that can cost far more than their arguments weigh.
+_METERED: dict[str, Callable[..., Any]] = {"pow": _pow, "range": _range, "sum": _sum}
+
+#: Members of these read as their own names: ``trt.Logger.INFO`` is ``"INFO"``.
+_ENUMS = {
+    "tensorrt.Logger": "INTERNAL_ERROR ERROR WARNING INFO VERBOSE",
+    "tensorrt.CalibrationAlgoType": (
+        "LEGACY_CALIBRATION ENTROPY_CALIBRATION ENTROPY_CALIBRATION_2 MINMAX_CALIBRATION"
+    ),
+}
+_CONSTANTS: dict[str, object] = {
+    **{f"math.{name}": getattr(math, name) for name in ("e", "inf", "pi")},
+    **{f"{enum}.{name}": name for enum, names in _ENUMS.items() for name in names.split()},
+}
+
+MODULES = frozenset({"copy", "math", "os", "os.path", "tensorrt"})
+
+_TEXT_METHODS = (
+    "capitalize count endswith find format index isdigit join lower lstrip partition removeprefix "
+    "removesuffix replace rpartition rsplit rstrip split startswith strip title upper zfill"
+)
+_LIST_METHODS = "append clear copy count extend index insert pop remove reverse sort"
+_DICT_METHODS = "clear copy get items keys pop setdefault update values"
+_METHODS: dict[type, list[str]] = {
+    str: _TEXT_METHODS.split(),
+    list: _LIST_METHODS.split(),
+    tuple: ["count", "index"],
+    dict: _DICT_METHODS.split(),
+    Inherited: [*_DICT_METHODS.split(), "merge"],
+}
+#: Methods whose cost does not grow with the value that they are called on.
+_CHEAP_METHODS = ("append", "extend", "get", "setdefault", "update")
+
+
+def look_up(name: str) -> object:
+    """The constant or symbol that has this full name."""
+    if name in _CONSTANTS:
+        return _CONSTANTS[name]
+    if any(name in known for known in (_FUNCTIONS, _METERED, MODULES, _ENUMS)):
+        return Symbol(name)
+    raise NotDataError(f"`{name}`")
+
+
+def call_function(budget: Budget, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if name != "len":
+        # dict() only stores its keyword arguments.
+        budget.weigh(args if name == "dict" else (args, kwargs))
+    if name in _METERED:
+        return budget.admit(_METERED[name](budget, *args, **kwargs))
+    if name not in _FUNCTIONS:
+        raise NotDataError(f"a call of `{name}`")
+    if name != "len":
+        _pay_for_characters(budget, args)
+    return budget.admit(_FUNCTIONS[name](*args, **kwargs))
+
+
+def call_method(
+    budget: Budget, owner: Any, name: str, args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    if name not in _METHODS.get(type(owner), ()):
+        raise no_attribute(owner, name)
+    weight = budget.weigh((args, kwargs))
+    if name not in _CHEAP_METHODS:
+        budget.weigh(owner)
+    if isinstance(owner, str):
+        if name == "format":
+            budget.spend(len(owner))
+            return budget.admit(Formatter(budget).vformat(owner, args, kwargs))
+        if name == "zfill" and args:
+            require_width(args[0])
+        # Searching, replacing and joining can cost the product of the two lengths.
+        texts = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, str)]
+        budget.spend(len(owner) * (weight + sum(map(len, texts))) // CHARACTERS_PER_STEP)
+    result = getattr(owner, name)(*args, **kwargs)
+    budget.admit(owner if name == "extend" else None)
+    return budget.admit(list(result) if name in ("items", "keys", "values") else result)
+
+
+def no_attribute(owner: object, name: str) -> Exception:
+    """The error for an attribute that is not offered, which only exists in some cases."""
+    kind = "dict" if isinstance(owner, dict) else type(owner).__name__
+    if hasattr(type(owner), name):
+        return NotDataError(f"`{kind}.{name}`")
+    return AttributeError(f"a {kind} has no attribute {name!r}")
+
+
+def _pay_for_characters(budget: Budget, args: list[Any]) -> None:
+    # A function such as list() or zip() makes an object of each character.
+    budget.spend(sum(len(arg) for arg in args if isinstance(arg, str)))

@@ -1,0 +1,87 @@
+"""Bounds on the time and memory that reading one config may take."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from graphport_mmconfig._refusal import RefusalError
+
+T = TypeVar("T")
+
+MAX_FILE_SIZE = 4_000_000
+MAX_FILES = 100
+MAX_STEPS = 2_000_000
+MAX_DEPTH = 100
+MAX_LENGTH = 1_000_000
+MAX_INTEGER_BITS = 256
+MAX_FORMAT_WIDTH = 1_000
+
+# Native code handles about 64 bytes in the time that the interpreter takes for a step.
+CHARACTERS_PER_STEP = 64
+ITEMS_PER_STEP = 8
+
+
+def require(amount: int, limit: int, what: str) -> None:
+    """Refuse an ``amount`` over ``limit``. ``what`` has a ``{}`` for the limit."""
+    if amount > limit:
+        raise RefusalError(
+            what.format(f"{limit:,}"),
+            "That is far beyond any real config. Check that this is the right file.",
+        )
+
+
+def require_size(size: int) -> None:
+    require(size, MAX_FILE_SIZE, "this is larger than {} bytes")
+
+
+def require_length(length: int) -> None:
+    require(length, MAX_LENGTH, "a value is longer than {} items or characters")
+
+
+def require_bits(bits: int) -> None:
+    require(bits, MAX_INTEGER_BITS, "an integer has more than {} bits")
+
+
+def require_width(width: int) -> None:
+    require(width, MAX_FORMAT_WIDTH, "a width or precision is over {}")
+
+
+class Budget:
+    """Counts the steps of a config and all its bases."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        require(self.steps, MAX_STEPS, "reading takes more than {} steps")
+
+    def admit(self, value: T) -> T:
+        """Check the size of a value that was just made or moved, and pay for its top level."""
+        if isinstance(value, int):
+            require_bits(value.bit_length())
+        elif isinstance(value, str | list | tuple | dict | set):
+            require_length(len(value))
+            rate = CHARACTERS_PER_STEP if isinstance(value, str) else ITEMS_PER_STEP
+            self.spend(len(value) // rate)
+        return value
+
+    def weigh(self, value: object) -> int:
+        """Pay for a walk over all of ``value``, and return the price.
+
+        This must come before native code compares, hashes, prints or copies a value: a list that
+        is cheap to build can hold itself, or hold one item exponentially often.
+        """
+        before = self.steps
+        self._walk(value, 0)
+        return self.steps - before + 1
+
+    def _walk(self, value: object, depth: int) -> None:
+        if isinstance(value, str):
+            if len(value) >= CHARACTERS_PER_STEP:
+                self.spend(len(value) // CHARACTERS_PER_STEP)
+        elif isinstance(value, list | tuple | dict | set):
+            require(depth, MAX_DEPTH, "a value holds itself or is nested over {} deep")
+            self.spend(len(value))
+            for item in [*value, *value.values()] if isinstance(value, dict) else value:
+                self._walk(item, depth + 1)

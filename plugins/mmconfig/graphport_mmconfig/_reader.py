@@ -1,0 +1,199 @@
+"""Reads a config together with its bases."""
+
+from __future__ import annotations
+
+import ast
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphport.plugin import UnavailableError, note
+from graphport_mmconfig._files import is_file, is_json, normalised, package_folder, read_source
+from graphport_mmconfig._inheritance import BASE, Inherited, mark_scope, merge_key, rebuild
+from graphport_mmconfig._limits import MAX_FILES, Budget, require
+from graphport_mmconfig._refusal import RefusalError, at_line, reported_for
+from graphport_mmconfig._running import run
+from graphport_mmconfig._syntax import Script, parse_script
+from graphport_mmconfig._templates import (
+    fill_references,
+    fill_text,
+    follow_reference,
+    quote_references,
+)
+
+Config = dict[str, Any]
+MissingBase = Callable[[str], Mapping[str, Any] | None]
+
+
+def read_config(
+    path: Path | str, *, trust: bool = False, missing_base: MissingBase | None = None
+) -> Config:
+    """The values of a Python or JSON config file, merged with those of its bases.
+
+    With ``trust``, a file that cannot be read as data is executed. ``missing_base`` is given each
+    base that does not exist, as the config writes it, and returns its resolved values or None.
+    """
+    return _Reader(trust, missing_base).read_file(Path(path))
+
+
+def parse_config(text: str, *, name: str, trust: bool = False) -> Config:
+    """The values of Python config text that has no file and so no bases. Messages use ``name``."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    with reported_for(name):
+        return _Reader(trust, None).read_text(text, _Source(name, None))
+
+
+@dataclass(frozen=True)
+class _Source:
+    name: str
+    #: Absolute. None for the text in a checkpoint.
+    path: Path | None
+
+    @property
+    def folder(self) -> Path:
+        if self.path is None:
+            raise RefusalError(
+                "a config in a checkpoint cannot inherit from files",
+                "Give the config file with --config FILE.",
+            )
+        return self.path.parent
+
+
+class _Reader:
+    """One reading: its limits hold for all the files together."""
+
+    def __init__(self, trust: bool, missing_base: MissingBase | None) -> None:
+        self._trust = trust
+        self._missing_base = missing_base
+        self._budget = Budget()
+        self._files_read = 0
+        self._unfinished: list[Path] = []
+
+    def read_file(self, path: Path) -> Config:
+        with reported_for(str(path)):
+            text = read_source(path)
+            self._unfinished.append(path.resolve())
+            config = self.read_text(text, _Source(str(path), normalised(path)))
+            self._unfinished.pop()
+            return config
+
+    def read_text(self, text: str, source: _Source) -> Config:
+        text = fill_text(text, source.name, source.path, trust=self._trust)
+        self._budget.spend(len(text) // 8)  # for parsing it
+        if source.path and is_json(source.path):
+            own = _parse_json(text)
+            return self._merge(self._inherit(own.pop(BASE, []), source), own, {}, source)
+        script = parse_script(text)
+        inherited: Config = {}
+        if script.bases:
+            with at_line(script.bases.lineno):
+                inherited = self._inherit(self._run([script.bases], {}, source).get(BASE), source)
+        given = {BASE: inherited}
+        for statement in script.imports:
+            with at_line(statement.lineno):
+                given.update(self._import(statement, source))
+        referenced = self._follow(script, inherited)
+        own = self._run(script.body, given | referenced, source)
+        # As in mmengine, a reference also sees what the file changes in its bases further down.
+        if (changed := self._follow(script, own.get(BASE, inherited))) != referenced:
+            own = self._run(script.body, given | changed, source)
+        return self._merge(own.pop(BASE, inherited), own, script.lines, source)
+
+    def _follow(self, script: Script, inherited: Config) -> Config:
+        values = {}
+        for reference in script.references:
+            with at_line(reference.line):
+                values[reference.name] = follow_reference(reference.path, inherited, self._budget)
+        return values
+
+    def _run(self, statements: list[ast.stmt], given: Config, source: _Source) -> Config:
+        names = {key: rebuild(value, Inherited) for key, value in given.items()}
+        return run(statements, names, source.name, self._budget, trust=self._trust)
+
+    def _merge(
+        self, inherited: Config, own: Config, lines: dict[str, int], source: _Source
+    ) -> Config:
+        self._budget.weigh(inherited)
+        merged: Config = rebuild(inherited)
+        for key, value in own.items():
+            with at_line(lines.get(key)):
+                self._budget.weigh(value)
+                merge_key(merged, key, rebuild(fill_references(value, inherited, self._budget)))
+        if merged.pop("_deprecation_", None):
+            note(f"{source.name} says that it is deprecated.")
+        return merged
+
+    def _inherit(self, bases: object, source: _Source) -> Config:
+        """The values of all that ``_base_`` names."""
+        inherited: Config = {}
+        for base in bases if isinstance(bases, list | tuple) else [bases]:
+            if not isinstance(base, str):
+                raise RefusalError(f"{BASE} is not a path or a list of paths")
+            package, separator, inner = base.partition("::")
+            if separator:
+                values = self._read_base(base, source, package, f".mim/configs/{inner}")
+                mark_scope(values, package)
+            else:
+                values = self._read_base(base, source, None, base)
+            if repeated := sorted(map(str, inherited.keys() & values.keys())):
+                raise RefusalError(
+                    f"{base} and an earlier base both define {', '.join(repeated)}",
+                    "Keep each top-level name in one of the bases.",
+                )
+            inherited.update(values)
+        return inherited
+
+    def _import(self, statement: ast.ImportFrom, source: _Source) -> Config:
+        """The values that one import under ``read_base()`` binds."""
+        written = "." * statement.level + str(statement.module)
+        parts = str(statement.module).split(".")
+        package = None if statement.level else parts.pop(0)
+        relative = "../" * (statement.level - 1) + "/".join(parts) + ".py"
+        values = self._read_base(written, source, package, relative)
+        if statement.names[0].name == "*":
+            return values
+        for alias in statement.names:
+            if alias.name not in values:
+                raise RefusalError(f"{written} does not define {alias.name}")
+            self._budget.weigh(values[alias.name])
+        return {alias.asname or alias.name: values[alias.name] for alias in statement.names}
+
+    def _read_base(
+        self, written: str, source: _Source, package: str | None, relative: str
+    ) -> Config:
+        folder: Path | None = source.folder  # refuses a checkpoint's text, whatever the base
+        self._files_read += 1
+        require(self._files_read, MAX_FILES, "there are more than {} bases")
+        if package is not None:
+            folder = package_folder(package)
+        path = folder and normalised(folder / relative.replace("\\", "/"))
+        if path and is_file(path):
+            if path.resolve() in self._unfinished:
+                raise RefusalError(f"inheriting from {written} leads in a circle")
+            return self.read_file(path)
+        supplied = self._missing_base(written) if self._missing_base else None
+        if supplied is not None:
+            return dict(rebuild(supplied))
+        if path is None:
+            raise UnavailableError(
+                f"{source.name} inherits from {written}, but {package} is not installed.",
+                "Install that package, or give a config that has its bases merged in.",
+            )
+        raise RefusalError(
+            f"the base {written} is not at {path}",
+            "Keep the config in its place among its bases, or give one that has them merged in.",
+        )
+
+
+def _parse_json(text: str) -> Config:
+    try:
+        values = json.loads(quote_references(text))
+    except json.JSONDecodeError as error:
+        raise RefusalError(f"this is not valid JSON ({error.msg})", line=error.lineno) from None
+    except ValueError as error:  # an integer with thousands of digits
+        raise RefusalError(f"this is not valid JSON ({error})") from None
+    if not isinstance(values, dict):
+        raise RefusalError("the top level is not a JSON object")
+    return values
