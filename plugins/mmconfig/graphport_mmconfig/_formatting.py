@@ -35,6 +35,7 @@ class Formatter(string.Formatter):
         return self._budget.admit(format(value, format_spec))
 
     def percent(self, template: str, values: object) -> str:
+        self._budget.admit(template)
         weight = self._budget.weigh(values)
         for field in _PERCENT_FIELD.finditer(template):
             # Both would hide a width from the check below.

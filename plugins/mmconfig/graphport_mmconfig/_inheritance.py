@@ -15,7 +15,7 @@ class Inherited(dict[Any, Any]):
     """A dict from a base, as mmengine shows it: keys are attributes, and updates are recursive."""
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self:
+        if name.startswith("__") or name not in self:
             raise AttributeError(f"nothing named {name!r} is inherited here")
         return self[name]
 

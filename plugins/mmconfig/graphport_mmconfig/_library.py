@@ -117,13 +117,11 @@ def look_up(name: str) -> object:
 def call_function(budget: Budget, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
     if name != "len":
         # dict() only stores its keyword arguments.
-        budget.weigh(args if name == "dict" else (args, kwargs))
+        _pay_for(budget, args if name == "dict" else [*args, *kwargs.values()])
     if name in _METERED:
         return budget.admit(_METERED[name](budget, *args, **kwargs))
     if name not in _FUNCTIONS:
         raise NotDataError(f"a call of `{name}`")
-    if name != "len":
-        _pay_for_characters(budget, args)
     return budget.admit(_FUNCTIONS[name](*args, **kwargs))
 
 
@@ -132,31 +130,30 @@ def call_method(
 ) -> Any:
     if name not in _METHODS.get(type(owner), ()):
         raise no_attribute(owner, name)
-    weight = budget.weigh((args, kwargs))
-    if name not in _CHEAP_METHODS:
-        budget.weigh(owner)
+    price = _pay_for(budget, [*args, *kwargs.values()])
     if isinstance(owner, str):
+        # Searching, replacing and joining can cost the product of the two lengths.
+        budget.spend(len(owner) * (1 + price // CHARACTERS_PER_STEP))
         if name == "format":
-            budget.spend(len(owner))
             return budget.admit(Formatter(budget).vformat(owner, args, kwargs))
         if name == "zfill" and args:
             require_width(args[0])
-        # Searching, replacing and joining can cost the product of the two lengths.
-        texts = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, str)]
-        budget.spend(len(owner) * (weight + sum(map(len, texts))) // CHARACTERS_PER_STEP)
+    elif name not in _CHEAP_METHODS:
+        budget.weigh(owner)
     result = getattr(owner, name)(*args, **kwargs)
-    budget.admit(owner if name == "extend" else None)
     return budget.admit(list(result) if name in ("items", "keys", "values") else result)
 
 
+def _pay_for(budget: Budget, arguments: list[Any]) -> int:
+    # Strings cost extra here, because list(), zip() and others make an item of each character.
+    characters = sum(len(argument) for argument in arguments if isinstance(argument, str))
+    budget.spend(characters)
+    return characters + budget.weigh(arguments)
+
+
 def no_attribute(owner: object, name: str) -> Exception:
-    """The error for an attribute that is not offered, which only exists in some cases."""
+    """The error for an attribute that is not offered. Executing helps only if Python has it."""
     kind = "dict" if isinstance(owner, dict) else type(owner).__name__
     if hasattr(type(owner), name):
         return NotDataError(f"`{kind}.{name}`")
-    return AttributeError(f"a {kind} has no attribute {name!r}")
-
-
-def _pay_for_characters(budget: Budget, args: list[Any]) -> None:
-    # A function such as list() or zip() makes an object of each character.
-    budget.spend(sum(len(arg) for arg in args if isinstance(arg, str)))
+    return AttributeError(f"this {kind} has no attribute {name!r}")

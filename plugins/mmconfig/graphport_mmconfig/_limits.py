@@ -8,8 +8,9 @@ from graphport_mmconfig._refusal import RefusalError
 
 T = TypeVar("T")
 
-MAX_FILE_SIZE = 4_000_000
+MAX_FILE_SIZE = 2_000_000
 MAX_FILES = 100
+MAX_VARIABLES = 1_000
 MAX_STEPS = 2_000_000
 MAX_DEPTH = 100
 MAX_LENGTH = 1_000_000

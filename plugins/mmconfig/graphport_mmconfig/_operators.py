@@ -54,15 +54,16 @@ def calculate(
     budget: Budget, op: ast.operator, left: Any, right: Any, *, in_place: bool = False
 ) -> Any:
     if isinstance(op, ast.Mod) and isinstance(left, str):
-        return budget.admit(Formatter(budget).percent(budget.admit(left), right))
+        return budget.admit(Formatter(budget).percent(left, right))
     if isinstance(left, dict | set):
         budget.weigh((left, right))
     elif isinstance(op, ast.Mult):
         for sequence, times in ((left, right), (right, left)):
             if isinstance(sequence, str | list | tuple) and isinstance(times, int):
                 require_length(len(sequence) * times)
-    elif isinstance(op, ast.Pow | ast.LShift) and isinstance(left, int) and isinstance(right, int):
-        require_bits(right)
+    elif isinstance(left, int) and isinstance(right, int):
+        grows = isinstance(op, ast.LShift) or (isinstance(op, ast.Pow) and abs(left) > 1)
+        require_bits(right if grows else 0)
     return budget.admit(_BINARY[type(op)][in_place](left, right))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from graphport.plugin import UnavailableError, note
 from graphport_mmconfig._files import is_file, is_json, normalised, package_folder, read_source
-from graphport_mmconfig._inheritance import BASE, Inherited, mark_scope, merge_key, rebuild
+from graphport_mmconfig._inheritance import BASE, mark_scope, merge_key, rebuild
 from graphport_mmconfig._limits import MAX_FILES, Budget, require
 from graphport_mmconfig._refusal import RefusalError, at_line, reported_for
 from graphport_mmconfig._running import run
@@ -81,7 +81,7 @@ class _Reader:
 
     def read_text(self, text: str, source: _Source) -> Config:
         text = fill_text(text, source.name, source.path, trust=self._trust)
-        self._budget.spend(len(text) // 8)  # for parsing it
+        self._budget.spend(len(text) // 4)  # for parsing it
         if source.path and is_json(source.path):
             own = _parse_json(text)
             return self._merge(self._inherit(own.pop(BASE, []), source), own, {}, source)
@@ -109,8 +109,7 @@ class _Reader:
         return values
 
     def _run(self, statements: list[ast.stmt], given: Config, source: _Source) -> Config:
-        names = {key: rebuild(value, Inherited) for key, value in given.items()}
-        return run(statements, names, source.name, self._budget, trust=self._trust)
+        return run(statements, given, source.name, self._budget, trust=self._trust)
 
     def _merge(
         self, inherited: Config, own: Config, lines: dict[str, int], source: _Source
@@ -168,7 +167,13 @@ class _Reader:
         require(self._files_read, MAX_FILES, "there are more than {} bases")
         if package is not None:
             folder = package_folder(package)
-        path = folder and normalised(folder / relative.replace("\\", "/"))
+        relative = relative.replace("\\", "/")
+        if relative.startswith("//") and not self._trust:  # Windows would log in to that host
+            raise RefusalError(
+                f"the base {written} is on another machine",
+                "Copy it here, or pass --trust-config if you trust the config.",
+            )
+        path = folder and normalised(folder / relative)
         if path and is_file(path):
             if path.resolve() in self._unfinished:
                 raise RefusalError(f"inheriting from {written} leads in a circle")

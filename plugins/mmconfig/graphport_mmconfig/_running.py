@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-import copy
 import traceback
 from types import ModuleType
 from typing import Any
 
 from graphport.plugin import UnavailableError, brief, note
+from graphport_mmconfig._inheritance import Inherited, rebuild
 from graphport_mmconfig._library import Symbol
 from graphport_mmconfig._limits import Budget
 from graphport_mmconfig._refusal import NotDataError, as_refusal, place
@@ -18,19 +18,21 @@ from graphport_mmconfig._statements import interpret
 def run(
     statements: list[ast.stmt], given: dict[str, Any], name: str, budget: Budget, *, trust: bool
 ) -> dict[str, Any]:
-    """The settings that the statements leave, when they start with the ``given`` names."""
-    given = {**given, "__name__": "config"}
-    # The attempt as data may change inherited values before it is refused.
-    names = copy.deepcopy(given) if trust else given
+    """The settings that the statements leave, when they start with copies of the ``given`` ones."""
+    names = _namespace(given)
     try:
         interpret(statements, names, budget)
     except NotDataError as refusal:
         if not trust:
             raise
         note(f"{place(name, refusal.line)}: {refusal.cause}, so the config is executed.")
-        names = given
+        names = _namespace(given)  # afresh: the attempt as data may have changed values
         _execute(statements, names, name)
     return {key: value for key, value in names.items() if _is_setting(key, value)}
+
+
+def _namespace(given: dict[str, Any]) -> dict[str, Any]:
+    return {**rebuild(given, Inherited), "__name__": "config"}
 
 
 def _is_setting(key: str, value: object) -> bool:

@@ -73,7 +73,7 @@ def _statement(node: ast.stmt, scope: Evaluator) -> _Jump:
             scope.budget.spend(len(aliases))
             for alias in aliases:
                 scope.names[alias.asname or alias.name] = look_up(f"{module}.{alias.name}")
-        case ast.Pass() | ast.AnnAssign():
+        case ast.Pass():
             pass
         case _:
             raise unsupported(node)

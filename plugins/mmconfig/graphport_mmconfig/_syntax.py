@@ -43,6 +43,12 @@ def parse_script(text: str) -> Script:
                 pass
             case ast.With([ast.withitem(ast.Call(ast.Name("read_base")))], body):
                 script.imports += map(_base_import, body)
+            case ast.Expr(ast.Dict()) | ast.AnnAssign(value=None):
+                raise RefusalError(
+                    "this is valid Python but sets nothing, and looks like JSON or YAML",
+                    "Write NAME = VALUE, or name a JSON file *.json. YAML is not read.",
+                    node.lineno,
+                )
             case _:
                 _record_assignments(node, script.lines)
                 script.body.append(_ReferenceNamer(script.references).visit(node))
@@ -94,7 +100,7 @@ class _ReferenceNamer(ast.NodeTransformer):
             case [ast.Set([ast.Attribute() as attribute])]:
                 root, _, path = ast.unparse(attribute).partition(".")
                 if root == BASE:
-                    name = f"__reference_{len(self._references)}"
+                    name = f"__reference_{len(self._references)}__"
                     self._references.append(Reference(name, path, node.lineno))
                     return ast.copy_location(ast.Name(name, ast.Load()), node)
         return self.generic_visit(node)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphport.plugin import note
-from graphport_mmconfig._limits import Budget, require_size
+from graphport_mmconfig._limits import MAX_VARIABLES, Budget, require, require_size
 from graphport_mmconfig._refusal import RefusalError
 
 _FILE = re.compile(r"\{\{\s*(file(?:Dirname|Basename|BasenameNoExtension|Extname))\s*\}\}")
@@ -49,6 +49,7 @@ def fill_text(text: str, name: str, path: Path | None, *, trust: bool) -> str:
         return default
 
     require_size(len(text))
+    require(len(_VARIABLE.findall(text)), MAX_VARIABLES, "the environment is used over {} times")
     text = _FILE.sub(file_part, _VARIABLE.sub(variable, text))
     require_size(len(text))
     return text
