@@ -164,6 +164,7 @@ def test_files_as_editors_save_them(tmp_path, name, data):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
+        ("a.py", b"\n", "empty"),
         ("a.yaml", b"a: 1", "only Python"),
         ("a.py", b"a = '\xe9'", "line 1: this is not UTF-8"),
         ("a.json", b'{\n"a": }', "line 2: this is not valid JSON"),

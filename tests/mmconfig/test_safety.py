@@ -125,9 +125,11 @@ GREEDY = {
     "shared": (SHARED, "steps"),
     "shared key": (SHARED + "b = {a: 1}", "steps"),
     "shared text": (SHARED + "b = f'{a}'", "steps"),
+    "collisions": ("a = {i * (2**61 - 1): 0 for i in range(10**5)}", "steps"),
+    "tokens": ("a = [" + "1," * 900_000 + "]", "steps"),
     "cycle": ("a = []\na.append(a)", "holds itself"),
     "deep": ("a = ()\nfor i in range(999): a = (a,)\nb = {a}", "nested"),
-    "chain": ("a = " + "1+" * 200_000 + "1", "nested"),
+    "chain": ("a = " + "1+" * 150_000 + "1", "nested"),
     "signs": ("a = " + "-" * 100_000 + "1", "nested"),
     "size": ("#" * 2_000_001, "larger"),
 }

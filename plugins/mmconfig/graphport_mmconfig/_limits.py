@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TypeVar
 
 from graphport_mmconfig._refusal import RefusalError
@@ -20,6 +21,11 @@ MAX_FORMAT_WIDTH = 1_000
 # Native code handles about 64 bytes in the time that the interpreter takes for a step.
 CHARACTERS_PER_STEP = 64
 ITEMS_PER_STEP = 8
+_STEPS_PER_TOKEN = 4
+_TOKEN = re.compile(r"\w+|\S")
+# Integers this wide can be chosen to share one hash, which makes a dict quadratic.
+_COLLIDING_BITS = 61
+_STEPS_PER_COLLIDING_INTEGER = 1_000
 
 
 def require(amount: int, limit: int, what: str) -> None:
@@ -57,6 +63,9 @@ class Budget:
         self.steps += steps
         require(self.steps, MAX_STEPS, "reading takes more than {} steps")
 
+    def pay_to_parse(self, text: str) -> None:
+        self.spend(_STEPS_PER_TOKEN * len(_TOKEN.findall(text)))
+
     def admit(self, value: T) -> T:
         """Check the size of a value that was just made or moved, and pay for its top level."""
         if isinstance(value, int):
@@ -81,6 +90,9 @@ class Budget:
         if isinstance(value, str):
             if len(value) >= CHARACTERS_PER_STEP:
                 self.spend(len(value) // CHARACTERS_PER_STEP)
+        elif isinstance(value, int):
+            if value.bit_length() >= _COLLIDING_BITS:
+                self.spend(_STEPS_PER_COLLIDING_INTEGER)
         elif isinstance(value, list | tuple | dict | set):
             require(depth, MAX_DEPTH, "a value holds itself or is nested over {} deep")
             self.spend(len(value))

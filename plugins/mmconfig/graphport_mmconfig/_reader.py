@@ -74,6 +74,8 @@ class _Reader:
     def read_file(self, path: Path) -> Config:
         with reported_for(str(path)):
             text = read_source(path)
+            if not self._unfinished and not text.strip():  # a base may be empty
+                raise RefusalError("the file is empty", "Check that this is the right file.")
             self._unfinished.append(path.resolve())
             config = self.read_text(text, _Source(str(path), normalised(path)))
             self._unfinished.pop()
@@ -81,7 +83,7 @@ class _Reader:
 
     def read_text(self, text: str, source: _Source) -> Config:
         text = fill_text(text, source.name, source.path, trust=self._trust)
-        self._budget.spend(len(text) // 4)  # for parsing it
+        self._budget.pay_to_parse(text)
         if source.path and is_json(source.path):
             own = _parse_json(text)
             return self._merge(self._inherit(own.pop(BASE, []), source), own, {}, source)

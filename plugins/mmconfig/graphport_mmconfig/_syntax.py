@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import symtable
+import sys
 import warnings
 from dataclasses import dataclass, field
 
@@ -60,6 +62,9 @@ def _parse(text: str) -> ast.Module:
         with warnings.catch_warnings():
             # Such as for the escape in '\d', which still means what its writer meant.
             warnings.simplefilter("ignore")
+            if sys.version_info < (3, 11):
+                # There, a very deep tree crashes ast.parse, while this raises RecursionError.
+                symtable.symtable(text, "config", "exec")
             return ast.parse(text)
     except SyntaxError as error:
         raise RefusalError(f"this is not valid Python ({error.msg})", line=error.lineno) from None
