@@ -36,7 +36,10 @@ class SiblingsHook(MetadataHookInterface):
             extras["all"] = sorted({name for names in extras.values() for name in names})
             builds = self.config["builds"]
             metadata["optional-dependencies"] = {
-                extra: [*map(sibling, names), *sorted({b for n in names for b in builds.get(n, ())})]
+                extra: [
+                    *map(sibling, names),
+                    *sorted({b for n in names for b in builds.get(n, ())}),
+                ]
                 for extra, names in extras.items()
             }
         else:

@@ -1,1 +1,39 @@
+"""graphport: a model checked against the original, or a clear failure."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from graphport._errors import GraphportError, RequestError, UnavailableError, VerificationError
+
+if TYPE_CHECKING:
+    from graphport._bundle.bundle import Bundle
+    from graphport._pipeline.convert import convert
+    from graphport._predictor import Predictor, load
+
 __version__ = "0.1.0"
+__all__ = [
+    "Bundle",
+    "GraphportError",
+    "Predictor",
+    "RequestError",
+    "UnavailableError",
+    "VerificationError",
+    "convert",
+    "load",
+]
+
+# Imported on first use: the command line's supervisor needs none of this.
+_MODULES = {
+    "Bundle": "graphport._bundle.bundle",
+    "Predictor": "graphport._predictor",
+    "convert": "graphport._pipeline.convert",
+    "load": "graphport._predictor",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'graphport' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

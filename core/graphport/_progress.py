@@ -66,7 +66,9 @@ def explain(error: BaseException) -> GraphportError:
         return GraphportError("Memory ran out.", "Try a smaller size or batch.")
     if isinstance(error, OSError) and error.strerror:
         place = f": {error.filename}" if error.filename else ""
-        return GraphportError(f"{error.strerror}{place}.", "Check the path, its rights and the disk.")
+        return GraphportError(
+            f"{error.strerror}{place}.", "Check the path, its rights and the disk."
+        )
     return GraphportError(brief(error), "Run again with --debug for the traceback.")
 
 

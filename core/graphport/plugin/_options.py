@@ -104,7 +104,9 @@ ExtentText = Annotated[Extent, PlainValidator(Extent.parse), PlainSerializer(str
 class ConvertOptions(Options):
     """The core's own options for a conversion."""
 
-    backend: tuple[str, ...] = option((), "Runtime to convert for; repeat for several.", metavar="NAME")
+    backend: tuple[str, ...] = option(
+        (), "Runtime to convert for; repeat for several.", metavar="NAME"
+    )
     precision: Literal["fp32", "fp16", "bf16", "int8"] = option("fp32", "Number format.")
     batch: ExtentText | None = option(
         None, "Batch size: 1, 1..8 or dynamic. Default: 1, or an ONNX source's own.", metavar="N"
@@ -115,7 +117,9 @@ class ConvertOptions(Options):
         metavar="N",
         ge=11,
     )
-    loader: str | None = option(None, "Loader to use instead of the recognised one.", metavar="NAME")
+    loader: str | None = option(
+        None, "Loader to use instead of the recognised one.", metavar="NAME"
+    )
     exporter: str | None = option(None, "Exporter to use instead of the default.", metavar="NAME")
     verify: bool = option(True, "Check the result against the source.")
 
@@ -127,6 +131,9 @@ class RuntimeOptions(Options):
 
     backend: str | None = option(None, "Which of the bundle's backends to use.", metavar="NAME")
     threads: int | None = option(None, "Number of CPU threads.", metavar="N", ge=1)
+
+
+CORE_OPTIONS: tuple[type[Options], ...] = (ConvertOptions, RuntimeOptions)
 
 
 @dataclass(frozen=True)
@@ -142,7 +149,9 @@ class Request:
         """The validated values of one option class."""
         values = {**self.inherited, **self.given}
         try:
-            return options(**{name: values[name] for name in options.model_fields if name in values})
+            return options(
+                **{name: values[name] for name in options.model_fields if name in values}
+            )
         except ValidationError as error:
             first = error.errors()[0]
             reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")

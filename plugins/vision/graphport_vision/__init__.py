@@ -1,1 +1,29 @@
-"""Images, pre-processing, decoding, NMS, vision tasks and their metrics, for graphport."""
+"""What a loader needs to describe a vision model, and the results that predictors return."""
+
+from graphport_vision._classification.description import Classifier, ClassifierTrace
+from graphport_vision._classification.result import Classes
+from graphport_vision._detection.description import (
+    Decoding,
+    Detector,
+    DetectorTrace,
+    Level,
+    Selection,
+)
+from graphport_vision._detection.result import Detections
+from graphport_vision._image_model import Preprocess, SizeRule
+from graphport_vision._tensors.description import describe_tensors
+
+__all__ = [
+    "Classes",
+    "Classifier",
+    "ClassifierTrace",
+    "Decoding",
+    "Detections",
+    "Detector",
+    "DetectorTrace",
+    "Level",
+    "Preprocess",
+    "Selection",
+    "SizeRule",
+    "describe_tensors",
+]

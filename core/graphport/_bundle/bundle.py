@@ -1,0 +1,85 @@
+"""A converted model on the disk."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from pathlib import Path
+
+from graphport._bundle.manifest import Manifest, read_manifest
+from graphport._errors import RequestError
+from graphport.plugin._data import Check
+
+MANIFEST = "manifest.json"
+
+
+def sidecar(model: Path) -> Path:
+    """Where the manifest of a loose model file lies."""
+    return model.with_name(f"{model.name}.{MANIFEST}")
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+class Bundle:
+    """A bundle's folder, or a loose model file with its manifest beside it. Usable as a path."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        is_folder = self.path.is_dir()
+        self._folder = self.path if is_folder else self.path.parent
+        manifest = self.path / MANIFEST if is_folder else sidecar(self.path)
+        if not self.path.exists():
+            raise RequestError(f"There is no bundle at {self.path}.", "Check the path.")
+        if not manifest.is_file():
+            raise RequestError(
+                f"{self.path} is not a bundle: there is no {manifest}.",
+                "Give the folder that a conversion wrote, or convert this source first.",
+            )
+        self.manifest: Manifest = read_manifest(manifest)
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __repr__(self) -> str:
+        return f"Bundle({os.fspath(self)!r})"
+
+    @property
+    def model(self) -> Path:
+        """The ONNX file."""
+        return self.file(self.manifest.model)
+
+    @property
+    def verified(self) -> bool:
+        """Whether the conversion ran every check, and all passed."""
+        return all(check.status == "passed" for check in self.manifest.checks)
+
+    def file(self, name: str) -> Path:
+        """The path of a file that the manifest names."""
+        return self._folder / name
+
+    def check_files(self) -> Check:
+        """Compare the files with the manifest's hashes."""
+        faults = [
+            f"{name} has changed" if self.file(name).is_file() else f"{name} is missing"
+            for name, digest in self.manifest.files.items()
+            if not self.file(name).is_file() or sha256(self.file(name)) != digest
+        ]
+        if faults:
+            return Check(name="files", status="failed", detail=", ".join(faults))
+        count = len(self.manifest.files)
+        return Check(name="files", status="passed", detail=f"{count} of {count} match their hashes")
+
+
+def require_whole(bundle: Bundle) -> None:
+    check = bundle.check_files()
+    if check.status == "failed":
+        raise RequestError(
+            f"{bundle.path} does not match its manifest: {check.detail}.",
+            "Copy the bundle again, or convert the source again.",
+        )

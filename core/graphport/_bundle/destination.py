@@ -1,0 +1,86 @@
+"""Where a conversion goes, and the rules that keep it from destroying anything."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from graphport._bundle.bundle import MANIFEST, Bundle, sidecar
+from graphport._bundle.workspace import is_workspace, move_into_place, sweep
+from graphport._errors import GraphportError, RequestError
+from graphport.plugin._data import FileLayout, Source
+
+# What file managers leave in any folder that they have shown.
+_LITTER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*")
+
+
+class Destination:
+    """A bundle's folder, or a loose model file."""
+
+    def __init__(self, output: str | os.PathLike[str] | FileLayout | None, source: Source) -> None:
+        self.loose = isinstance(output, FileLayout)
+        if output is None:
+            stem = source.path.resolve().stem if source.path else re.split("[/:]", source.text)[-1]
+            output = re.sub(r"[^\w.-]+", "-", stem) + "-bundle"
+        self.path = output.model if isinstance(output, FileLayout) else Path(output)
+        self.resolved = self.path.resolve()
+        self.model_name = self.resolved.name if self.loose else "model.onnx"
+        sweep(self.resolved)
+
+    def refuse_overwriting(self, sources: Iterable[Path]) -> None:
+        for source in sources:
+            if source.resolve().is_relative_to(self.resolved):
+                raise RequestError(
+                    f"The output {self.path} would replace the source {source}.",
+                    "Choose another output.",
+                )
+
+    def refuse_foreign_files(self) -> None:
+        fix = "Choose a new or empty folder, or move those files away."
+        blocker = next(path for path in self.resolved.parents if path.exists())
+        if not blocker.is_dir():
+            raise RequestError(
+                f"The output lies below the file {blocker}.", "Choose another output."
+            )
+        if self.loose:
+            if self.resolved.is_dir():
+                raise RequestError(f"The output {self.path} is a folder.", "Give a file's name.")
+        elif self.resolved.is_dir():
+            if foreign := self._foreign_files():
+                more = f" and {len(foreign) - 3} more" if len(foreign) > 3 else ""
+                raise RequestError(
+                    f"{self.path} holds files that are not part of a bundle: "
+                    f"{', '.join(foreign[:3])}{more}.",
+                    fix,
+                )
+        elif self.resolved.exists():
+            raise RequestError(
+                f"The output {self.path} is a file.", "A bundle is a folder: name one."
+            )
+
+    def publish(self, finished: Path) -> Bundle:
+        self.refuse_foreign_files()  # again: the conversion took a while
+        if self.loose:
+            (finished / self.model_name).replace(self.resolved)
+            (finished / MANIFEST).replace(sidecar(self.resolved))
+            return Bundle(self.resolved if self.path.is_symlink() else self.path)
+        move_into_place(finished, self.resolved)
+        return Bundle(self.path)
+
+    def _foreign_files(self) -> list[str]:
+        try:
+            own = {MANIFEST, *Bundle(self.resolved).manifest.files}
+        except GraphportError:
+            own = set()
+        foreign = []
+        pending = [self.resolved]
+        for folder in pending:
+            for entry in sorted(folder.iterdir()):
+                name = entry.relative_to(self.resolved).as_posix()
+                if entry.is_dir() and any(file.startswith(f"{name}/") for file in own):
+                    pending.append(entry)
+                elif not (name in own or is_workspace(entry) or _LITTER.fullmatch(entry.name)):
+                    foreign.append(name)
+        return foreign

@@ -1,0 +1,129 @@
+"""The ``plugins`` and ``doctor`` commands."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import graphport
+from graphport._cli.reports import Row, show_rows, status_text
+from graphport._cli.terminal import Terminal
+from graphport._errors import GraphportError
+from graphport._install import install_line, installed_versions, pip_line
+from graphport._progress import stage
+from graphport._registry import Plugin, Registry, kind_name
+from graphport.plugin._options import Request
+from graphport.plugin._records import Backend, Library
+
+
+@dataclass(frozen=True)
+class _Finding:
+    name: str
+    #: "broken" makes ``doctor`` fail. What is merely absent or limited does not.
+    status: str
+    detail: str
+    fix: str = ""
+
+
+def _describe(registry: Registry, plugin: Plugin) -> dict[str, Any]:
+    problem = plugin.problem or " ".join(dict.fromkeys(registry.conflicts(plugin))) or None
+    records = [record for record in plugin.records if not isinstance(record, Library)]
+    return {
+        "name": plugin.name,
+        "distribution": plugin.distribution,
+        "version": plugin.version,
+        "status": "broken" if problem else "ok",
+        "problem": problem,
+        "provides": [f"{kind_name(type(record))}:{record.name}" for record in records],
+    }
+
+
+def plugins(terminal: Terminal, registry: Registry, /) -> None:
+    listing = [_describe(registry, plugin) for plugin in registry.plugins]
+    if terminal.as_json:
+        terminal.json(listing)
+        return
+    rows: list[Row] = [
+        (
+            status_text(p["status"]),
+            p["name"],
+            p["version"],
+            p["problem"] or ", ".join(p["provides"]) or "options for other plugins",
+        )
+        for p in listing
+    ]
+    show_rows(terminal, "Plugins", rows or [("none",)])
+
+
+def doctor(terminal: Terminal, registry: Registry, /) -> int:
+    sections = {
+        "plugins": list(_plugin_findings(registry)),
+        "libraries": [_library_finding(registry, library) for library in registry.all(Library)],
+        "backends": [_backend_finding(backend) for backend in registry.all(Backend)],
+    }
+    findings = [finding for section in sections.values() for finding in section]
+    system = {
+        "graphport": graphport.__version__,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "environment": sys.prefix,
+    }
+    if terminal.as_json:
+        terminal.json(
+            system | {title: list(map(asdict, found)) for title, found in sections.items()}
+        )
+    else:
+        show_rows(terminal, "System", system.items())
+        for title, found in sections.items():
+            rows = [(status_text(f.status), f.name, f.detail) for f in found]
+            show_rows(terminal, title.capitalize(), rows or [("none",)])
+        for finding in findings:
+            if finding.fix:
+                terminal.print(f"For {finding.name}: {finding.fix}")
+    return int(any(finding.status == "broken" for finding in findings))
+
+
+def _plugin_findings(registry: Registry) -> Iterator[_Finding]:
+    for plugin in registry.plugins:
+        if problem := _describe(registry, plugin)["problem"]:
+            fix = f"update it, or {pip_line('uninstall', plugin.distribution)}"
+            yield _Finding(plugin.name, "broken", problem, fix)
+        else:
+            yield _Finding(plugin.name, "ok", f"{plugin.distribution} {plugin.version}")
+    for extra in registry.missing_extras():
+        yield _Finding(extra, "absent", "not installed", install_line(extra))
+
+
+def _library_finding(registry: Registry, library: Library) -> _Finding:
+    builds = installed_versions(library.distributions)
+    detail = " and ".join(f"{name} {version}" for name, version in builds.items())
+    if len(builds) > 1:
+        fix = f"{pip_line('uninstall', *builds)}, then install just one of them"
+        return _Finding(library.name, "broken", f"{detail} overwrite each other's files", fix)
+    if not builds and find_spec(library.name) is None:
+        fix = pip_line("install", library.distributions[0])
+        return _Finding(library.name, "broken", f"not installed; {library.summary}", fix)
+    try:
+        with stage("import", library.name):
+            module = library.load() if library.load else import_module(library.name)
+    except GraphportError as error:
+        fix = pip_line("install", "--force-reinstall", *(builds or library.distributions[:1]))
+        return _Finding(library.name, "broken", error.cause, fix)
+    return _Finding(library.name, "ok", detail or str(getattr(module, "__version__", "")))
+
+
+def _backend_finding(backend: Backend) -> _Finding:
+    try:
+        with stage("import", backend.name):
+            state = backend.availability(Request())
+    except GraphportError as error:
+        return _Finding(backend.name, "broken", error.cause, error.fix)
+    abilities = (("compile", state.can_compile), ("run", state.can_run))
+    summary = ", ".join(f"can{'' if able else 'not'} {verb}" for verb, able in abilities)
+    status = "ok" if state.can_compile and state.can_run else "limited"
+    return _Finding(backend.name, status, f"{summary}. {state.detail}".strip(), state.fix)

@@ -1,0 +1,107 @@
+"""How bundles and checks are shown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from graphport._bundle.bundle import Bundle
+from graphport._cli.terminal import Terminal
+from graphport._install import shell_line
+from graphport.plugin._data import Check, TensorSpec
+
+Row = Sequence[str | Text]
+_COLOURS = {"passed": "green", "ok": "green", "failed": "bold red", "broken": "bold red"}
+
+
+def status_text(status: str) -> Text:
+    return Text(status, _COLOURS.get(status, "yellow"))
+
+
+def show_rows(terminal: Terminal, title: str, rows: Iterable[Row]) -> None:
+    """A heading, and under it columns of which the last may wrap."""
+    rows = list(rows)
+    table = Table.grid(padding=(0, 2))
+    for column in range(max(map(len, rows), default=0), 0, -1):
+        table.add_column(no_wrap=column > 1, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    terminal.print(Text(title, "bold"))
+    terminal.show(Padding(table, (0, 0, 0, 2)))
+
+
+def tensor_rows(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> list[Row]:
+    return [
+        (title if index == 0 else "", str(spec))
+        for title, specs in (("input", inputs), ("output", outputs))
+        for index, spec in enumerate(specs)
+    ]
+
+
+def checks_json(checks: Sequence[Check]) -> dict[str, Any]:
+    return {
+        "verified": all(check.status == "passed" for check in checks),
+        "checks": [check.model_dump(mode="json") for check in checks],
+    }
+
+
+def show_checks(terminal: Terminal, checks: Sequence[Check]) -> None:
+    statuses = {check.status for check in checks}
+    backends = list(dict.fromkeys(check.backend for check in checks if check.backend))
+    if "failed" in statuses:
+        title = "Verification failed"
+    elif "not run" in statuses:
+        title = "Not verified: some checks were not run"
+    else:
+        title = f"Verified against the source, on {' and '.join(backends)}"
+    rows = [
+        (
+            status_text(check.status),
+            f"{check.name} ({check.backend})"
+            if check.backend and len(backends) > 1
+            else check.name,
+            check.detail,
+        )
+        for check in checks
+    ]
+    show_rows(terminal, title, rows)
+
+
+def bundle_json(bundle: Bundle) -> dict[str, Any]:
+    return {
+        "bundle": str(bundle.path),
+        "verified": bundle.verified,
+        **bundle.manifest.model_dump(mode="json"),
+    }
+
+
+def bundle_rows(bundle: Bundle) -> list[Row]:
+    manifest = bundle.manifest
+    size = f", {bundle.model.stat().st_size / 1e6:.1f} MB" if bundle.model.is_file() else ""
+    return [
+        ("model", f"{manifest.model}{size}, {manifest.precision}, opset {manifest.opset}"),
+        ("source", f"{manifest.source.name} ({manifest.source.loader}, {manifest.task})"),
+        *tensor_rows(manifest.inputs, manifest.outputs),
+    ]
+
+
+def show_conversion(terminal: Terminal, bundle: Bundle) -> None:
+    """The closing summary: what was written, what was checked, and how to run it."""
+    terminal.progress.stop()
+    if terminal.as_json:
+        terminal.json(bundle_json(bundle))
+        return
+    manifest = bundle.manifest
+    others = [name for name in manifest.files if name != manifest.model]
+    beside = ", ".join(["manifest.json", *others]) if others else f"{manifest.model}.manifest.json"
+    show_rows(terminal, f"Wrote {bundle.path}", [*bundle_rows(bundle), ("beside it", beside)])
+    show_checks(terminal, manifest.checks)
+    path = shell_line([str(bundle.path)])
+    terminal.print(Text("Next", "bold"))
+    terminal.print(f"  {terminal.program} run {path} FILE_OR_FOLDER")
+    if manifest.evidence:
+        terminal.print(f"  {terminal.program} verify {path}    (on the machine where it is to run)")

@@ -1,0 +1,95 @@
+"""Runs the command in one worker process, so that a crash in native code gets an explanation.
+
+The supervisor imports no plugin and no library, which keeps its cost to one bare interpreter.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from graphport._bundle.workspace import clear
+from graphport._cli.journal import error_json, read_journal
+from graphport._errors import GraphportError
+
+# The current folder is taken off the path: the user's files there must not be imported.
+_START = (
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "from graphport._cli.worker import main; main()"
+)
+_SECONDS_TO_CLEAN_UP = 3
+
+
+class _Stopped(BaseException):
+    pass
+
+
+def supervise(program: str, arguments: Sequence[str]) -> int:
+    """Returns the exit status."""
+    descriptor, name = tempfile.mkstemp(prefix="graphport-journal-")
+    try:
+        with os.fdopen(descriptor, "rb") as journal:
+            # Nothing is written to the pipe. It closes when we die, and the worker sees that.
+            command = [sys.executable, "-c", _START, name, program, *arguments]
+            with subprocess.Popen(command, stdin=subprocess.PIPE) as worker:
+                stopped_by = _wait(worker)
+            state, scratch = read_journal(journal)
+    finally:
+        Path(name).unlink(missing_ok=True)
+    for folder in scratch:
+        clear(folder)
+    if "status" in state and not stopped_by:
+        return int(state["status"])
+
+    if sys.stderr.isatty():
+        sys.stderr.write("\r\x1b[2K\x1b[?25h")  # the progress line may have hidden the cursor
+    if stopped_by:
+        print("Stopped.", file=sys.stderr)
+        return 128 + stopped_by
+    error = _crash(worker.returncode)
+    error.stage = state.get("stage") or "start"
+    print(f"error: {error}", file=sys.stderr)
+    if "--json" in arguments and not state.get("printed"):
+        print(json.dumps(error_json(error)))
+    return error.exit_status
+
+
+def _wait(worker: subprocess.Popen[bytes]) -> int | None:
+    """Wait for the worker. If a signal comes first, end the worker and return the signal."""
+    names = ("SIGINT", "SIGTERM", "SIGHUP")
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+
+    def stop(number: int, frame: object) -> None:
+        for each in numbers:
+            signal.signal(each, signal.SIG_IGN)
+        raise _Stopped(number)
+
+    try:
+        for number in numbers:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as nohup asks
+                signal.signal(number, stop)
+        worker.wait()
+    except _Stopped as stopped:
+        worker.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            worker.wait(_SECONDS_TO_CLEAN_UP)
+        worker.kill()
+        return int(stopped.args[0])
+    return None
+
+
+def _crash(code: int) -> GraphportError:
+    how = f"exit status {code}"
+    with suppress(ValueError):
+        how = signal.Signals(-code).name if code < 0 else how
+    fix = "A library crashed in this stage. Run again with --debug to see where."
+    if how == "SIGKILL":
+        fix = "The system does this when memory runs out. Try a smaller size or batch."
+    return GraphportError(f"The worker process ended abruptly ({how}).", fix)

@@ -1,0 +1,83 @@
+"""The process that does the work. It ends when its supervisor does."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import TextIO
+
+from graphport._cli.journal import Journal
+from graphport._errors import GraphportError
+from graphport._progress import explain, observer
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    journal_path, program, *arguments = sys.argv[1:]
+    journal = Journal(Path(journal_path))
+    _end_with_supervisor()
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        status = _run(program, arguments, journal)
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    journal.write("status", status)
+    sys.exit(status)
+
+
+def _run(program: str, arguments: list[str], journal: Journal) -> int:
+    from graphport._cli.app import dispatch
+    from graphport._cli.terminal import Terminal
+
+    debug = "--debug" in arguments
+    if debug:
+        faulthandler.enable()
+    terminal = Terminal(
+        program, _reserve_stdout(), journal, as_json="--json" in arguments, debug=debug
+    )
+    observer.set(terminal.progress)
+    try:
+        return dispatch([word for word in arguments if word not in ("--debug", "--json")], terminal)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        return 1
+    except Exception as caught:
+        terminal.progress.stop()
+        if debug:
+            traceback.print_exc()
+        error = caught if isinstance(caught, GraphportError) else explain(caught)
+        terminal.error(error)
+        return error.exit_status
+    finally:
+        terminal.progress.stop()
+
+
+def _reserve_stdout() -> TextIO:
+    """Keep standard output for reports. What libraries print, natively too, goes to stderr."""
+    reports = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return reports
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise KeyboardInterrupt
+
+
+def _end_with_supervisor() -> None:
+    if sys.platform == "linux":  # works even while native code holds the interpreter's lock
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # so that nothing else waits on the pipe
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,1 @@
+"""The one pipeline, from a source to a bundle."""

@@ -1,0 +1,193 @@
+"""The pipeline: load, export, postprocess, compile, verify, and only then publish."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from graphport import __version__
+from graphport._bundle.bundle import MANIFEST, Bundle, sha256
+from graphport._bundle.destination import Destination
+from graphport._bundle.manifest import FORMAT_VERSION, METADATA_KEY, Interface, Manifest
+from graphport._bundle.workspace import workspace
+from graphport._errors import RequestError
+from graphport._pipeline import provenance
+from graphport._pipeline.graph import GraphBuild
+from graphport._pipeline.job import Job, settle
+from graphport._progress import collect_notes, observer, stage
+from graphport._registry import Registry
+from graphport._requests import make_request
+from graphport._verify.evidence import write_evidence
+from graphport._verify.reference import Reference
+from graphport._verify.scorecard import raise_on_failure
+from graphport._verify.trial import Subject
+from graphport._verify.verify import not_run, run_checks
+from graphport.graphs import input_specs, output_specs
+from graphport.plugin._data import Check, FileLayout, Source
+from graphport.plugin._options import ConvertOptions
+from graphport.plugin._records import Artifact
+
+_NETWORK = "source/network.onnx"
+_EVIDENCE = "source/results.npz"
+
+
+def convert(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str] | FileLayout | None = None,
+    *,
+    contract: str | None = None,
+    **options: Any,
+) -> Bundle:
+    """Convert a source into a verified bundle, or raise a ``GraphportError`` and write nothing.
+
+    The keywords are the command line's flags, with underscores: ``size="480x640"``,
+    ``batch="1..8"``, ``embed_preprocess=True``. ``contract`` names a plugin's tensor contract.
+    """
+    with collect_notes() as notes:
+        with stage("request"):
+            registry = Registry()
+            request = make_request(registry, "convert", options)
+            given = Source(os.fspath(source))
+            destination = Destination(output, given)
+            destination.refuse_overwriting(filter(None, [given.path]))
+            destination.refuse_foreign_files()
+        job = settle(registry, given, request, contract)
+        with stage("request"):
+            destination.refuse_overwriting(job.conversion.model.files)
+            if destination.loose and any(backend.compile for backend in job.backends):
+                raise RequestError(
+                    "A loose ONNX file cannot hold a backend's files.", "Write a bundle."
+                )
+        with stage("verify", "source"):
+            reference = Reference(job.conversion, job.task, job.adapter)
+        build = GraphBuild(job.recipe, job.conversion)
+        interface = _interface(job, build)
+
+        with stage("write"), workspace(destination.resolved) as scratch:
+            observer.get().made_scratch(str(scratch))
+            folder = scratch / "finished"
+            folder.mkdir()
+            model = folder / destination.model_name
+            if not destination.loose:
+                _write_extras(folder, interface, build.network)
+            _write_model(model, interface, build.graph)
+            _compile(job, model)
+            checks = [*job.conversion.model.checks, *reference.checks, build.check]
+            checks += _verify(job, interface, model, reference)
+            if not destination.loose:
+                write_evidence(folder / _EVIDENCE, reference.kept)
+            manifest = _manifest(registry, job, build, interface, model, checks, notes)
+            (folder / MANIFEST).write_text(
+                manifest.model_dump_json(indent=2) + "\n", encoding="utf-8"
+            )
+            return destination.publish(folder)
+
+
+def _interface(job: Job, build: GraphBuild) -> Interface:
+    model, plan = job.conversion.model, job.conversion.plan
+    return Interface(
+        format_version=FORMAT_VERSION,
+        name=model.name,
+        task=model.task,
+        description=dict(plan.description),
+        labels=model.labels,
+        contract=job.recipe.contract.name if job.recipe.contract else None,
+        inputs=input_specs(build.graph),
+        outputs=output_specs(build.graph),
+        axes=dict(plan.axes),
+        batch=plan.batch,
+        opset=build.conversion.opset,
+        precision=job.conversion.request.read(ConvertOptions).precision,
+    )
+
+
+def _write_extras(folder: Path, interface: Interface, network: onnx.ModelProto) -> None:
+    (folder / _NETWORK).parent.mkdir()
+    (folder / _NETWORK).write_bytes(network.SerializeToString())
+    lines = "".join(" ".join(label.splitlines()) + "\n" for label in interface.labels)
+    (folder / "labels.txt").write_text(lines, encoding="utf-8", newline="\n")
+
+
+def _write_model(path: Path, interface: Interface, graph: onnx.ModelProto) -> None:
+    entries = {entry.key: entry.value for entry in graph.metadata_props}
+    onnx.helper.set_model_props(graph, entries | {METADATA_KEY: interface.model_dump_json()})
+    graph.producer_name, graph.producer_version = "graphport", __version__
+    path.write_bytes(graph.SerializeToString())
+
+
+def _compile(job: Job, model: Path) -> None:
+    for backend in job.backends:
+        if backend.compile:
+            with stage("compile", backend.name):
+                artifact = Artifact(model, model.parent / backend.name)
+                artifact.folder.mkdir()
+                backend.compile(artifact, job.conversion.request)
+                if not any(artifact.folder.iterdir()):
+                    artifact.folder.rmdir()
+
+
+def _verify(job: Job, interface: Interface, model: Path, reference: Reference) -> list[Check]:
+    request = job.conversion.request
+    with stage("verify"):
+        if not request.read(ConvertOptions).verify:
+            for _ in reference:  # the source's results are kept all the same, for a later check
+                pass
+            return [not_run(backend.name, "--no-verify was given") for backend in job.backends]
+        backends = [(backend, request) for backend in job.backends]
+        subject = Subject(
+            interface, job.adapter, job.recipe.contract, model, model.parent, backends
+        )
+        checks = run_checks(subject, reference)
+        raise_on_failure(
+            checks,
+            "Nothing was written. Try another exporter or opset, or fixed shapes, "
+            "to narrow it down.",
+        )
+        return checks
+
+
+def _manifest(
+    registry: Registry,
+    job: Job,
+    build: GraphBuild,
+    interface: Interface,
+    model_file: Path,
+    checks: Sequence[Check],
+    notes: Sequence[str],
+) -> Manifest:
+    model, plan, request = job.conversion.model, job.conversion.plan, job.conversion.request
+    folder = model_file.parent
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    files = {path.relative_to(folder).as_posix(): sha256(path) for path in paths}
+    # The values of the options that were left open, by where they came from.
+    from_model: dict[str, Any] = {"loader": job.loader.name, **plan.settings}
+    defaults = {
+        "backend": [backend.name for backend in job.backends],
+        "exporter": job.recipe.exporter.name,
+        "batch": plan.batch and str(plan.batch),
+        "opset": interface.opset,
+    }
+    if model.batch:
+        from_model["batch"] = defaults["batch"]
+    if model.opset or interface.opset != job.conversion.opset:
+        from_model["opset"] = interface.opset
+    earlier = model.bundle and model.bundle.manifest
+    return Manifest(
+        **dict(interface),
+        source=provenance.source_info(job.source, job.loader, model),
+        original_source=(earlier.original_source or earlier.source) if earlier else None,
+        backends=tuple(provenance.backend_info(backend, request) for backend in job.backends),
+        options=provenance.effective_options(request, job.records, from_model, defaults),
+        steps=tuple(build.steps),
+        tools=provenance.tool_versions(registry, job.records),
+        model=model_file.name,
+        network=_NETWORK if _NETWORK in files else None,
+        evidence=_EVIDENCE if _EVIDENCE in files else None,
+        files=files,
+        checks=tuple(checks),
+        notes=tuple(notes),
+    )

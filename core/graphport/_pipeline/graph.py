@@ -1,0 +1,171 @@
+"""From a model to its finished graph, with the request held to account after every step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import onnx
+
+from graphport._errors import GraphportError, RequestError, VerificationError, brief
+from graphport._progress import note, stage
+from graphport.graphs import GraphEditor, all_nodes, input_specs, opset_of, output_specs
+from graphport.plugin._data import Check, Conversion
+from graphport.plugin._options import ConvertOptions
+from graphport.plugin._records import Contract, Exporter, OpsetTooLowError, Pass, Postprocessor
+
+_STANDARD_DOMAINS = frozenset({"", "ai.onnx", "ai.onnx.ml"})
+_FAULTY_STEP = "That step's plugin is at fault. Leave the step out, or report this to its authors."
+
+
+@dataclass(frozen=True)
+class Recipe:
+    exporter: Exporter
+    postprocessors: Sequence[Postprocessor]
+    passes: Sequence[Pass]
+    contract: Contract | None
+
+
+class GraphBuild:
+    """Runs a recipe. ``network`` is the raw FP32 network, and ``graph`` the finished one."""
+
+    def __init__(self, recipe: Recipe, conversion: Conversion) -> None:
+        self.conversion = conversion
+        self.steps: list[str] = []
+        self.graph = self._export(recipe.exporter)
+        for step in recipe.passes:
+            if step.scope == "network":
+                self._run("pass", step)
+        self.network = self.graph
+        for postprocessor in recipe.postprocessors:
+            self._run("postprocess", postprocessor)
+        for step in recipe.passes:
+            if step.scope == "graph":
+                self._run("pass", step)
+        if recipe.contract:
+            self._attach(recipe.contract)
+        with stage("check"):
+            self.check = self._finish()
+
+    def _export(self, exporter: Exporter) -> onnx.ModelProto:
+        with stage("export", exporter.name):
+            while True:
+                _refuse_high_opset(self.conversion)
+                try:
+                    graph = exporter.export(self.conversion)
+                    break
+                except OpsetTooLowError as error:
+                    chosen = self.conversion.request.read(ConvertOptions).opset
+                    if chosen or error.needed <= self.conversion.opset:
+                        raise
+                    note(f"{error.cause} Using opset {error.needed}.")
+                    self.conversion = replace(self.conversion, opset=error.needed)
+            plan = self.conversion.plan
+            _require_same("inputs", map(str, plan.inputs), map(str, input_specs(graph)))
+            _require_same(
+                "outputs", self.conversion.model.outputs, (o.name for o in graph.graph.output)
+            )
+            self._accept(graph, f"export: {exporter.name}")
+            return graph
+
+    def _run(self, kind: str, step: Postprocessor | Pass) -> None:
+        with stage(kind, step.name):
+            before = self._signature(self.graph)
+            graph = step.run(self.graph, self.conversion)
+            if isinstance(step, Pass):
+                _require_same("inputs and outputs", before, self._signature(graph))
+            self._accept(graph, f"{kind}: {step.name}" if graph is not self.graph else None)
+            self.graph = graph
+
+    def _attach(self, contract: Contract) -> None:
+        with stage("contract", contract.name):
+            editor = GraphEditor(contract.attach(self.graph, self.conversion), contract.name)
+            for old, new in contract.inputs.items():
+                editor[old].name = new
+            self.graph = editor.finish()
+            self._accept(self.graph, f"contract: {contract.name}")
+
+    @staticmethod
+    def _signature(graph: onnx.ModelProto) -> list[str]:
+        return [str(spec) for spec in (*input_specs(graph), *output_specs(graph))]
+
+    def _accept(self, graph: onnx.ModelProto, step: str | None) -> None:
+        """The opset, the varying axes and the operator domains are still those asked for."""
+        _require_same("opset", [self.conversion.opset], [opset_of(graph)])
+        varying = {dim for spec in input_specs(graph) for dim in spec.shape if isinstance(dim, str)}
+        _require_same("dynamic axes", sorted(self.conversion.plan.axes), sorted(varying))
+        allowed = _STANDARD_DOMAINS | self.conversion.model.custom_domains
+        allowed |= {function.domain for function in graph.functions}
+        if custom := {
+            f"{n.domain}::{n.op_type}" for n in all_nodes(graph) if n.domain not in allowed
+        }:
+            raise VerificationError(
+                f"The graph has operators that are not standard: {', '.join(sorted(custom))}.",
+                _FAULTY_STEP,
+            )
+        if step:
+            self.steps.append(step)
+
+    def _finish(self) -> Check:
+        operators = {node.op_type for node in all_nodes(self.graph)}
+        if unsupported := operators & self.conversion.capabilities.unsupported_operators:
+            raise RequestError(
+                f"The backend cannot take these operators: {', '.join(sorted(unsupported))}.",
+                "Choose another backend, or a form of the outputs that does without them.",
+            )
+        for graph in (self.network, self.graph):
+            _lower_ir_version(graph)
+        if self.graph.ByteSize() >= onnx.checker.MAXIMUM_PROTOBUF:
+            raise RequestError(
+                "The model is over the 2 GB that one ONNX file holds.", "Use a smaller model."
+            )
+        try:
+            onnx.checker.check_model(self.graph)
+        except onnx.checker.ValidationError as error:
+            raise GraphportError(
+                f"The graph is not valid ONNX. {brief(error)}", _FAULTY_STEP
+            ) from error
+        axes = ", ".join(
+            f"{name} {axis.extent}" for name, axis in self.conversion.plan.axes.items()
+        )
+        domains = ", ".join(sorted(self.conversion.model.custom_domains))
+        detail = [
+            f"opset {self.conversion.opset}",
+            f"the source's operators from {domains}" if domains else "standard operators",
+            axes or "fixed shapes",
+        ]
+        return Check(name="graph", status="passed", detail=", ".join(detail))
+
+
+def _require_same(what: str, expected: Iterable[object], actual: Iterable[object]) -> None:
+    expected, actual = list(expected), list(actual)
+    if expected != actual:
+        if len(expected) == len(actual):
+            pairs = [(e, a) for e, a in zip(expected, actual, strict=True) if e != a]
+            expected, actual = [e for e, _ in pairs], [a for _, a in pairs]
+        was, now = ("; ".join(map(str, side)) or "none" for side in (expected, actual))
+        raise VerificationError(
+            f"The graph's {what} should be {was}, but it has {now}.", _FAULTY_STEP
+        )
+
+
+def _refuse_high_opset(conversion: Conversion) -> None:
+    highest = min(filter(None, (conversion.capabilities.max_opset, onnx.defs.onnx_opset_version())))
+    if conversion.opset > highest:
+        raise RequestError(
+            f"Opset {conversion.opset} is beyond what the backend and the installed onnx know.",
+            f"Use --opset {highest} or lower.",
+        )
+
+
+def _lower_ir_version(graph: onnx.ModelProto) -> None:
+    """Older runtimes refuse a newer IR version even if the file uses nothing of it."""
+    for node in all_nodes(graph):
+        del node.metadata_props[:]  # IR 10; exporters put stack traces with local paths here
+    used = {"", *(node.domain for node in all_nodes(graph))}
+    imports = [entry for entry in graph.opset_import if entry.domain in used | {"ai.onnx"}]
+    graph.ClearField("opset_import")
+    graph.opset_import.extend(imports)
+    # Weights that are not inputs came with IR 4, and local functions with IR 8.
+    lowest = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
+    graph.ir_version = max(lowest, 8 if graph.functions else 4)

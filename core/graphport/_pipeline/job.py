@@ -1,0 +1,76 @@
+"""Settling a request: the model, the plan and the records, before any file is written."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphport._errors import RequestError
+from graphport._pipeline import choose
+from graphport._pipeline.graph import Recipe
+from graphport._progress import stage
+from graphport._registry import Registry
+from graphport._requests import refuse_unread
+from graphport.plugin._adapter import Adapter
+from graphport.plugin._data import Conversion, Source
+from graphport.plugin._options import ConvertOptions, Request
+from graphport.plugin._records import Backend, Contract, Loader, Pass, Postprocessor, Record, Task
+
+DEFAULT_OPSET = 17
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    loader: Loader
+    task: Task
+    adapter: Adapter
+    recipe: Recipe
+    backends: Sequence[Backend]
+    conversion: Conversion
+
+    @property
+    def records(self) -> list[Record]:
+        recipe = self.recipe
+        steps = [recipe.exporter, *recipe.postprocessors, *recipe.passes]
+        return [self.loader, self.task, *steps, *filter(None, [recipe.contract]), *self.backends]
+
+
+def settle(registry: Registry, source: Source, request: Request, contract: str | None) -> Job:
+    options = request.read(ConvertOptions)
+    with stage("load"):
+        loader = choose.choose_loader(registry, source, options.loader)
+    with stage("request"):
+        backends = choose.choose_backends(registry, request)
+    with stage("load", loader.name):
+        model = loader.load(source, request)
+    with stage("request"):
+        task = registry.get(Task, model.task)
+        capabilities = choose.shared_capabilities(backends)
+        plan = task.plan(model, request, options.batch or model.batch, capabilities)
+        if plan.axes and not capabilities.dynamic_shapes:
+            raise RequestError(
+                "The backend takes fixed shapes only, and these would vary: "
+                f"{', '.join(plan.axes)}.",
+                "Ask for one size and one batch.",
+            )
+        usual_opset = min(DEFAULT_OPSET, capabilities.max_opset or DEFAULT_OPSET)
+        conversion = Conversion(
+            request=request,
+            model=model,
+            plan=plan,
+            opset=options.opset or model.opset or usual_opset,
+            capabilities=capabilities,
+        )
+        recipe = Recipe(
+            choose.choose_exporter(registry, model, options.exporter),
+            choose.choose_steps(registry, Postprocessor, conversion),
+            choose.choose_steps(registry, Pass, conversion),
+            registry.get(Contract, contract) if contract else None,
+        )
+        adapter = task.adapter(plan.description, model.labels, Request())
+        job = Job(source, loader, task, adapter, recipe, backends, conversion)
+        refuse_unread(
+            request, "convert", job.records, f"this source (loader {loader.name}, task {task.name})"
+        )
+    return job

@@ -1,0 +1,118 @@
+"""Opening a bundle and predicting with it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import TracebackType
+from typing import Any
+
+from graphport._bundle.bundle import Bundle, require_whole
+from graphport._errors import RequestError, UnavailableError
+from graphport._progress import stage
+from graphport._registry import Registry
+from graphport._requests import make_request, refuse_unread
+from graphport._session import Session
+from graphport.plugin._adapter import Adapter
+from graphport.plugin._options import Request, RuntimeOptions
+from graphport.plugin._records import Artifact, Backend, Contract, Task
+
+
+@dataclass(frozen=True)
+class OpenBundle:
+    """A bundle, with the records that read it and the backends that a command asked for."""
+
+    bundle: Bundle
+    adapter: Adapter
+    contract: Contract | None
+    #: Each with the request that it reads: the user's options over those that were stored.
+    backends: Sequence[tuple[Backend, Request]]
+
+    def artifact(self, backend: Backend) -> Artifact:
+        return Artifact(self.bundle.model, self.bundle.file(backend.name))
+
+
+def open_bundle(
+    registry: Registry, path: str | os.PathLike[str], command: str, options: Mapping[str, Any]
+) -> OpenBundle:
+    """``verify`` gets every backend unless one is named; the other commands get the first."""
+    request = make_request(registry, command, options)
+    bundle = Bundle(path)
+    manifest = bundle.manifest
+    wanted = request.read(RuntimeOptions).backend
+    stored = [info for info in manifest.backends if wanted in (None, info.name)]
+    if not stored:
+        raise RequestError(
+            f"{bundle.path} was made for {', '.join(b.name for b in manifest.backends)}, "
+            f"not {wanted}.",
+            f"Convert the bundle itself with --backend {wanted}.",
+        )
+    backends = [
+        (registry.get(Backend, info.name), replace(request, inherited=info.options))
+        for info in (stored if command == "verify" else stored[:1])
+    ]
+    task = registry.get(Task, manifest.task)
+    subject = f"this bundle (task {task.name})"
+    refuse_unread(request, command, [task, *(backend for backend, _ in backends)], subject)
+    contract = registry.get(Contract, manifest.contract) if manifest.contract else None
+    return OpenBundle(
+        bundle, task.adapter(manifest.description, manifest.labels, request), contract, backends
+    )
+
+
+class Predictor:
+    """Call it with one input for one result, or with a list for a list. Made by ``load``."""
+
+    def __init__(self, opened: OpenBundle) -> None:
+        self.bundle = opened.bundle
+        self._adapter = opened.adapter
+        require_whole(self.bundle)
+        backend, request = opened.backends[0]
+        with stage("open", backend.name):
+            availability = backend.availability(request)
+            if not availability.can_run:
+                raise UnavailableError(availability.detail, availability.fix)
+            self._runner = backend.open(opened.artifact(backend), request)
+        self._session = Session(self._runner, self.bundle.manifest, opened.contract)
+
+    def __call__(self, inputs: Any) -> Any:
+        if not isinstance(inputs, list | tuple):
+            return self([inputs])[0]
+        results: list[Any] = []
+        step = self._session.batch_size
+        for start in range(0, len(inputs), step):
+            samples = [self._adapter.prepare(item) for item in inputs[start : start + step]]
+            outputs = self._session.run([self._adapter.feed(sample) for sample in samples])
+            results.extend(map(self._adapter.interpret, outputs, samples))
+        return results
+
+    def close(self) -> None:
+        """Free the runtime's memory now."""
+        self._runner.close()
+
+    def __enter__(self) -> Predictor:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.close()
+
+
+def load(
+    bundle: str | os.PathLike[str],
+    backend: str | None = None,
+    threads: int | None = None,
+    **options: Any,
+) -> Predictor:
+    """Open a bundle for prediction, on its first backend unless another is named.
+
+    Further keywords are the options of its task and backend, as ``convert run`` takes them.
+    """
+    with stage("open"):
+        keywords = {"backend": backend, "threads": threads, **options}
+        return Predictor(open_bundle(Registry(), bundle, "load", keywords))

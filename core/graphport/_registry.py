@@ -1,0 +1,147 @@
+"""Finding the installed plugins and their records. The only caller of pluggy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from importlib import metadata
+from typing import TypeVar
+
+import pluggy
+
+from graphport._errors import RequestError, UnavailableError, brief
+from graphport._install import extras, install_line
+from graphport.plugin import _hookspecs, _records
+from graphport.plugin._options import CORE_OPTIONS, Options, flag
+from graphport.plugin._records import Record
+
+R = TypeVar("R", bound=Record)
+
+_HOOKS: dict[type[Record], str] = {
+    _records.Loader: "graphport_loaders",
+    _records.Exporter: "graphport_exporters",
+    _records.Postprocessor: "graphport_postprocessors",
+    _records.Pass: "graphport_passes",
+    _records.Backend: "graphport_backends",
+    _records.Task: "graphport_tasks",
+    _records.Contract: "graphport_contracts",
+    _records.Command: "graphport_commands",
+    _records.Library: "graphport_libraries",
+}
+# Arguments of the commands and functions themselves, which no option may be named after.
+_RESERVED = frozenset({"source", "output", "contract", "bundle", "inputs", "json", "debug", "help"})
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    distribution: str
+    version: str
+    records: tuple[Record, ...] = ()
+    #: Why it could not be loaded.
+    problem: str | None = None
+
+
+def kind_name(kind: type[Record]) -> str:
+    return kind.__name__.lower()
+
+
+class Registry:
+    """The records of every plugin that loaded. Made anew for each run."""
+
+    def __init__(self) -> None:
+        points = sorted(metadata.entry_points(group="graphport"), key=lambda p: (p.name, p.value))
+        self.plugins = tuple(_load(point) for point in points)
+
+    def all(self, kind: type[R]) -> list[R]:
+        """Every record of a kind, by name."""
+        found = [r for plugin in self.plugins for r in plugin.records if isinstance(r, kind)]
+        return sorted(found, key=lambda record: record.name)
+
+    def get(self, kind: type[R], name: str) -> R:
+        """The one record of that name."""
+        found = [record for record in self.all(kind) if record.name == name]
+        if len(found) > 1:
+            raise RequestError(self._clash(found), "Uninstall all but one of them.")
+        if found:
+            return found[0]
+        names = [record.name for record in self.all(kind)]
+        what = f"No {kind_name(kind)} named {name!r} is installed"
+        known = f"{what}; there is: {', '.join(names)}." if names else f"{what}."
+        if near := get_close_matches(name.lower(), names, n=1, cutoff=0.8):
+            raise RequestError(known, f"Did you mean {near[0]}?")
+        if name in self.missing_extras():
+            raise UnavailableError(known, f"Install it: {install_line(name)}")
+        raise UnavailableError(known, f"Install the plugin that provides it.{self.broken_hint()}")
+
+    def owner(self, record: Record) -> Plugin:
+        return next(p for p in self.plugins if any(r is record for r in p.records))
+
+    def missing_extras(self) -> list[str]:
+        installed = {plugin.name for plugin in self.plugins}
+        return [extra for extra in extras() if extra not in installed]
+
+    def broken_hint(self) -> str:
+        """Further lines for an error that a broken plugin may be behind."""
+        broken = (plugin for plugin in self.plugins if plugin.problem)
+        return "".join(f"\nThe plugin {p.name} is broken: {p.problem}" for p in broken)
+
+    def options(self, command: str) -> dict[type[Options], str]:
+        """The option classes of a command, each with the name of a plugin that reads it."""
+        found: dict[type[Options], str] = dict.fromkeys(CORE_OPTIONS, "graphport")
+        for plugin in self.plugins:
+            for record in plugin.records:
+                for options in record.options:
+                    found.setdefault(options, plugin.distribution)
+        return {options: owner for options, owner in found.items() if command in options.commands}
+
+    def conflicts(self, plugin: Plugin) -> Iterator[str]:
+        """The plugin's records and flags whose names something else has taken too."""
+        for record in plugin.records:
+            twins = [other for other in self.all(type(record)) if other.name == record.name]
+            if len(twins) > 1:
+                yield self._clash(twins)
+        for options in dict.fromkeys(o for record in plugin.records for o in record.options):
+            for name in options.model_fields:
+                clashes = (self.flag_clash(command, name) for command in options.commands)
+                if clash := next(filter(None, clashes), None):
+                    yield clash
+
+    def flag_clash(self, command: str, name: str) -> str | None:
+        owners = [owner for o, owner in self.options(command).items() if name in o.model_fields]
+        return f"{flag(name)} is declared by {' and '.join(owners)}." if len(owners) > 1 else None
+
+    def _clash(self, twins: Sequence[Record]) -> str:
+        owners = " and ".join(self.owner(record).distribution for record in twins)
+        return f"The {kind_name(type(twins[0]))} {twins[0].name!r} is provided by {owners}."
+
+
+def _load(point: metadata.EntryPoint) -> Plugin:
+    distribution, version = (point.dist.name, point.dist.version) if point.dist else ("?", "?")
+    try:
+        return Plugin(point.name, distribution, version, tuple(_records_of(point)))
+    except (Exception, SystemExit) as error:  # one plugin's fault must not stop the others
+        return Plugin(point.name, distribution, version, problem=brief(error))
+
+
+def _records_of(point: metadata.EntryPoint) -> Iterator[Record]:
+    module = point.load()
+    wanted = getattr(module, "GRAPHPORT_API", None)
+    if wanted != _hookspecs.API_VERSION:
+        raise ValueError(
+            f"its GRAPHPORT_API is {wanted}, and this graphport offers {_hookspecs.API_VERSION}"
+        )
+    # A manager for each plugin, so that records and faults can be traced to their owner.
+    manager = pluggy.PluginManager("graphport")
+    manager.add_hookspecs(_hookspecs)
+    manager.register(module, point.name)
+    manager.check_pending()
+    for kind, hook in _HOOKS.items():
+        for records in getattr(manager.hook, hook)():
+            for record in records:
+                if not isinstance(record, kind):
+                    raise TypeError(f"{hook} gave a {type(record).__name__}, not a {kind.__name__}")
+                if taken := _RESERVED & {n for o in record.options for n in o.model_fields}:
+                    raise ValueError(f"the option name {min(taken)!r} is reserved")
+                yield record

@@ -1,0 +1,63 @@
+"""Running samples through a backend's runner: batches, and the tensor contract."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphport._bundle.manifest import Interface
+from graphport.plugin._data import Tensors
+from graphport.plugin._records import Contract, Runner
+
+# Larger batches gain little, and their memory grows with them.
+_LARGEST_BATCH = 8
+
+
+def shapes_of(tensors: Tensors) -> tuple[tuple[int, ...], ...]:
+    return tuple(array.shape for array in tensors.values())
+
+
+class Session:
+    def __init__(
+        self,
+        runner: Runner,
+        interface: Interface,
+        contract: Contract | None,
+        taps: Sequence[str] = (),
+    ) -> None:
+        self._runner = runner
+        self._interface = interface
+        self._contract = contract
+        self._taps = taps
+
+    @property
+    def batch_size(self) -> int:
+        """How many samples are best run at once."""
+        return self._interface.batch.clamp(_LARGEST_BATCH) if self._interface.batch else 1
+
+    def run(self, feeds: Sequence[Tensors]) -> list[Tensors]:
+        """The outputs of samples that fit one batch, or that differ in shape."""
+        batch = self._interface.batch
+        if batch is None:
+            return [self._run_graph(feed) for feed in feeds]
+        if len(set(map(shapes_of, feeds))) > 1:
+            return [self.run([feed])[0] for feed in feeds]
+        filled = [*feeds, *[feeds[-1]] * (batch.low - len(feeds))]
+        if len(filled) == 1:
+            return [self._run_graph(filled[0])]
+        outputs = self._run_graph(
+            {name: np.concatenate([f[name] for f in filled]) for name in feeds[0]}
+        )
+        return [
+            {name: array[row : row + 1] for name, array in outputs.items()}
+            for row in range(len(feeds))
+        ]
+
+    def _run_graph(self, feeds: Tensors) -> Tensors:
+        if self._contract is None:
+            return self._runner.run(feeds)
+        names = self._contract.inputs
+        outputs = self._runner.run({names.get(name, name): array for name, array in feeds.items()})
+        read = self._contract.read(outputs, feeds, self._interface.description)
+        return {**read, **{tap: outputs[tap] for tap in self._taps}}

@@ -1,0 +1,37 @@
+"""The probe: a copy of the finished graph that lets verification look inside."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx
+
+from graphport._errors import VerificationError
+from graphport.plugin._adapter import Adapter
+
+
+def write_probe(model: Path, adapter: Adapter, folder: Path) -> Path | None:
+    """Expose the adapter's taps and set its constants. None if the model can serve as it is."""
+    graph = onnx.load(model, load_external_data=False)
+    outputs = {value.name for value in graph.graph.output}
+    taps = [name for name in adapter.taps if name not in outputs]
+    if not taps and not adapter.probe_constants:
+        return None
+
+    constants = {tensor.name: tensor for tensor in graph.graph.initializer}
+    computed = {name for node in graph.graph.node for name in node.output}
+    lost = (set(taps) - computed) | (set(adapter.probe_constants) - set(constants))
+    if lost:
+        raise VerificationError(
+            f"The graph has lost tensors that verification reads: {', '.join(sorted(lost))}.",
+            "A postprocessor or a pass has renamed or removed them; it must keep them.",
+        )
+    for name, value in adapter.probe_constants.items():
+        constants[name].CopyFrom(onnx.numpy_helper.from_array(value, name))
+    known = {value.name: value for value in graph.graph.value_info}
+    for name in taps:
+        unshaped = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        graph.graph.output.append(known.get(name, unshaped))
+    path = folder / "probe.onnx"
+    onnx.save(graph, path)
+    return path

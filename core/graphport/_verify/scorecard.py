@@ -1,0 +1,101 @@
+"""Adding up comparisons, case by case, into checks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from graphport._errors import VerificationError
+from graphport._verify.evidence import TOLERANCE, Expectation
+from graphport.plugin._adapter import Adapter, Observation
+from graphport.plugin._data import Check
+
+
+@dataclass
+class _Tally:
+    cases: int = 0
+    largest_gap: float | None = None
+    agreeing: int | None = None
+    fault: str | None = None
+
+    def detail(self) -> str:
+        parts = [f"{self.cases} inputs" if self.cases != 1 else "1 input"]
+        if self.largest_gap is not None:
+            parts.append(
+                f"tensors within {self.largest_gap:.0e} of their peak (limit {TOLERANCE:.0e})"
+                if self.largest_gap
+                else "tensors equal"
+            )
+        if self.agreeing is not None:
+            parts.append(
+                f"all results agree ({self.agreeing})"
+                if self.agreeing
+                else "both sides find nothing"
+            )
+        return ", ".join(parts)
+
+
+class Scorecard:
+    """A tally for each check, in the order in which they first come up."""
+
+    def __init__(self, adapter: Adapter, backend: str | None = None) -> None:
+        self._adapter = adapter
+        self._backend = backend
+        self._tallies: dict[str, _Tally] = {}
+
+    def add(self, expected: Expectation, seen: Observation, check: str | None = None) -> None:
+        """Compare each step that was observed. Each is its own check, unless one is named."""
+        counted = set()
+        for step in (*expected.tensors, *expected.results):
+            name = check or step
+            tally = self._tallies.setdefault(name, _Tally())
+            if step in seen.tensors:
+                for key, tensor in expected.tensors[step].items():
+                    array = seen.tensors[step].get(key)
+                    gap, fault = (0, "is missing") if array is None else tensor.compare(array)
+                    tally.largest_gap = max(tally.largest_gap or 0, gap)
+                    if fault:
+                        self.fail(name, f"{key} {fault} ({expected.name})")
+            elif step in seen.results:
+                count, fault = self._adapter.compare(
+                    step, expected.results[step], seen.results[step], expected.sample
+                )
+                tally.agreeing = (tally.agreeing or 0) + count
+                if fault:
+                    self.fail(name, f"{fault} ({expected.name})")
+            else:
+                continue
+            counted.add(name)
+        for name in counted:
+            self._tallies[name].cases += 1
+
+    def fail(self, check: str, fault: str) -> None:
+        tally = self._tallies.setdefault(check, _Tally())
+        tally.fault = tally.fault or fault
+
+    def checks(self, why_not_run: str) -> list[Check]:
+        return [
+            Check(
+                name=name,
+                backend=self._backend,
+                status="failed" if tally.fault else "passed" if tally.cases else "not run",
+                detail=tally.fault or (tally.detail() if tally.cases else why_not_run),
+            )
+            for name, tally in self._tallies.items()
+        ]
+
+
+def raise_on_failure(checks: Iterable[Check], fix: str) -> None:
+    """The first failed check is nearest to the cause, as checks follow the data's way."""
+    failed = [check for check in checks if check.status == "failed"]
+    if failed:
+        first, *others = failed
+        where = f" on {first.backend}" if first.backend else ""
+        also = (
+            f" Also failed: {', '.join(dict.fromkeys(c.name for c in others))}." if others else ""
+        )
+        error = VerificationError(
+            f"The {first.name} check failed{where}: {first.detail}.{also}", fix
+        )
+        error.stage = f"verify ({first.name})"
+        raise error

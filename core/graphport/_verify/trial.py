@@ -1,0 +1,153 @@
+"""Putting the cases through one backend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphport._bundle.manifest import Interface
+from graphport._errors import GraphportError, brief
+from graphport._session import Session, shapes_of
+from graphport._verify.evidence import Expectation
+from graphport._verify.scorecard import Scorecard
+from graphport.plugin._adapter import Adapter, Observation
+from graphport.plugin._data import Check, Tensors
+from graphport.plugin._options import Request
+from graphport.plugin._records import Artifact, Backend, Contract, Runner
+
+_NEIGHBOURS = 5
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is to be verified."""
+
+    interface: Interface
+    adapter: Adapter
+    contract: Contract | None
+    model: Path
+    #: The folder that holds the backends' folders.
+    folder: Path
+    backends: Sequence[tuple[Backend, Request]]
+
+
+class _ShapeWatcher:
+    """A runner that holds each call to the names, types and shapes that the graph declares."""
+
+    def __init__(self, runner: Runner, interface: Interface) -> None:
+        self._runner = runner
+        self._interface = interface
+        self.seen: set[str] = set()
+        self.fault: str | None = None
+
+    def run(self, feeds: Tensors) -> Tensors:
+        outputs = self._runner.run(feeds)
+        self.seen.add(" ".join("x".join(map(str, shape)) for shape in shapes_of(feeds)))
+        lengths: dict[str, int] = {}
+        declared = [(s, feeds) for s in self._interface.inputs] + [
+            (s, outputs) for s in self._interface.outputs
+        ]
+        for spec, tensors in declared:
+            array = tensors[spec.name]
+            shape = tuple(
+                lengths.setdefault(dim, length) if isinstance(dim, str) else dim
+                for dim, length in zip(spec.shape, array.shape, strict=False)
+            )
+            if (array.dtype.name, array.shape, array.ndim) != (spec.dtype, shape, len(spec.shape)):
+                self.fault = self.fault or f"{spec} came as {array.dtype.name} {list(array.shape)}"
+        return outputs
+
+    def close(self) -> None:
+        self._runner.close()
+
+
+class Trial:
+    """One backend's runners, and how they have fared so far."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        backend: Backend,
+        request: Request,
+        probe: Path | None,
+        stack: ExitStack,
+    ) -> None:
+        self._subject = subject
+        self._backend = backend.name
+        self._scorecard = Scorecard(subject.adapter, backend.name)
+        self._why_not_run = "an earlier check stopped the run"
+        # Cases of one shape, each with what the model made of it alone.
+        self._alone: dict[object, list[Expectation]] = {}
+
+        def open_runner(artifact: Artifact) -> Runner:
+            runner = backend.open(artifact, request)
+            stack.callback(runner.close)
+            return runner
+
+        artifact = Artifact(subject.model, subject.folder / backend.name)
+        self._watcher = _ShapeWatcher(open_runner(artifact), subject.interface)
+        self._model = Session(self._watcher, subject.interface, subject.contract)
+        self._probe: Session | None = self._model
+        if probe and backend.compile and not backend.availability(request).can_compile:
+            self._probe = None
+            self._why_not_run = f"it needs a second build, and {backend.name} cannot compile here"
+        elif probe:
+            artifact = Artifact(probe, probe.parent / backend.name)
+            if backend.compile:
+                artifact.folder.mkdir()
+                backend.compile(artifact, request)
+            runner = open_runner(artifact)
+            self._probe = Session(runner, subject.interface, subject.contract, subject.adapter.taps)
+
+    def add(self, expected: Expectation) -> None:
+        for seen in self._observe([expected], "run"):
+            self._scorecard.add(expected, seen)
+            batch = self._subject.interface.batch
+            if batch and batch.high != 1:
+                feeds = self._subject.adapter.feed(expected.sample)
+                group = self._alone.setdefault(shapes_of(feeds), [])
+                if len(group) < _NEIGHBOURS:
+                    group.append(
+                        Expectation.of(f"{expected.name}, in a batch", expected.sample, seen)
+                    )
+
+    def finish(self) -> list[Check]:
+        for group in self._alone.values():
+            self._mix(group)
+        fault, seen = self._watcher.fault, sorted(self._watcher.seen)
+        shapes_run = (
+            ", ".join(seen) if len(seen) < 4 else f"{seen[0]}, {seen[-1]} and {len(seen) - 2} more"
+        )
+        shapes = Check(
+            name="shapes",
+            backend=self._backend,
+            status="failed" if fault else "passed" if seen else "not run",
+            detail=fault or f"as declared, for input shapes {shapes_run}",
+        )
+        return [*self._scorecard.checks(self._why_not_run), shapes]
+
+    def _mix(self, group: Sequence[Expectation]) -> None:
+        """Run the cases side by side, in both orders: no result may depend on its neighbours."""
+        batch = self._subject.interface.batch
+        assert batch is not None
+        for wanted, order in ((3, group), (_NEIGHBOURS, group[::-1])):
+            cases = [order[row % len(order)] for row in range(batch.clamp(wanted))]
+            for alone, seen in zip(cases, self._observe(cases, "batch"), strict=False):
+                self._scorecard.add(alone, seen, "batch")
+
+    def _observe(self, cases: Sequence[Expectation], check: str) -> list[Observation]:
+        """Run one batch. A model that cannot be run fails the check, and nothing is observed."""
+        adapter = self._subject.adapter
+        feeds = [adapter.feed(case.sample) for case in cases]
+        try:
+            outputs = self._model.run(feeds)
+            probed: Sequence[Tensors | None] = [None] * len(cases)
+            if self._probe:
+                probed = outputs if self._probe is self._model else self._probe.run(feeds)
+            return list(map(adapter.observe, outputs, probed, (case.sample for case in cases)))
+        except Exception as error:
+            cause = error.cause if isinstance(error, GraphportError) else brief(error)
+            self._scorecard.fail(check, f"the model does not run ({cases[0].name}). {cause}")
+            return []

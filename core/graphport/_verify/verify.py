@@ -1,0 +1,94 @@
+"""Verification as a whole: during a conversion, and of a stored bundle."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+import onnx
+
+from graphport._bundle.bundle import Bundle
+from graphport._bundle.manifest import METADATA_KEY, Interface
+from graphport._errors import RequestError, UnavailableError
+from graphport._predictor import OpenBundle
+from graphport._progress import observer, stage, track
+from graphport._verify.evidence import Expectation, read_evidence
+from graphport._verify.probe import write_probe
+from graphport._verify.trial import Subject, Trial
+from graphport.plugin._data import Check
+
+
+def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> list[Check]:
+    """Put each case through every backend that can run here. Cases are not held in memory."""
+    checks = []
+    with ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="graphport-"))
+        observer.get().made_scratch(scratch)
+        probe = write_probe(subject.model, subject.adapter, Path(scratch))
+        trials = {}
+        for backend, request in subject.backends:
+            with stage("verify", backend.name):
+                availability = backend.availability(request)
+                if availability.can_run:
+                    trials[backend.name] = Trial(subject, backend, request, probe, stack)
+                else:
+                    checks.append(not_run(backend.name, availability.detail))
+        for expected in expectations:
+            for name, trial in trials.items():
+                with stage("verify", name):
+                    trial.add(expected)
+        for name, trial in trials.items():
+            with stage("verify", name):
+                checks.extend(trial.finish())
+    return checks
+
+
+def not_run(backend: str, reason: str) -> Check:
+    return Check(name="results", backend=backend, status="not run", detail=reason)
+
+
+def stored_expectations(bundle: Bundle) -> list[Expectation]:
+    if bundle.manifest.evidence is None:
+        raise RequestError(
+            f"{bundle.path} is a loose file, which keeps none of the source's results.",
+            "Convert the source into a bundle to verify it elsewhere.",
+        )
+    return read_evidence(bundle.file(bundle.manifest.evidence))
+
+
+def verify_bundle(opened: OpenBundle) -> list[Check]:
+    """Check a bundle against the results of its source that it keeps."""
+    bundle = opened.bundle
+    files = bundle.check_files()
+    if files.status == "failed":
+        return [files]
+    expectations = stored_expectations(bundle)
+    states = [backend.availability(request) for backend, request in opened.backends]
+    if not any(state.can_run for state in states):
+        raise UnavailableError(f"Nothing was verified. {states[0].detail}", states[0].fix)
+    subject = Subject(
+        bundle.manifest,
+        opened.adapter,
+        opened.contract,
+        bundle.model,
+        bundle.file(""),
+        opened.backends,
+    )
+    return [files, *run_checks(subject, track(expectations)), _check_description(bundle)]
+
+
+def _check_description(bundle: Bundle) -> Check:
+    """The manifest has no hash, so it is held to the copy inside the ONNX file, which has."""
+    entries = onnx.load(bundle.model, load_external_data=False).metadata_props
+    copy: object = next(
+        (json.loads(entry.value) for entry in entries if entry.key == METADATA_KEY), {}
+    )
+    stated = bundle.manifest.model_dump(mode="json")
+    carried = Interface.model_validate(copy).model_dump(mode="json")
+    if changed := [key for key, value in carried.items() if stated[key] != value]:
+        detail = f"the manifest and the ONNX file disagree on: {', '.join(changed)}"
+        return Check(name="manifest", status="failed", detail=detail)
+    return Check(name="manifest", status="passed", detail="it agrees with the ONNX file's metadata")

@@ -1,0 +1,210 @@
+"""ONNX helpers for exporters, postprocessors and passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from graphport._errors import RequestError, brief
+from graphport.plugin._data import Plan, Tensors, TensorSpec
+
+__all__ = [
+    "GraphEditor",
+    "all_nodes",
+    "declare",
+    "example_feeds",
+    "input_specs",
+    "measure_outputs",
+    "opset_of",
+    "output_specs",
+]
+
+
+def opset_of(graph: onnx.ModelProto) -> int:
+    """The version of the standard operator set, or 0 if the graph imports none."""
+    return next((o.version for o in graph.opset_import if o.domain in ("", "ai.onnx")), 0)
+
+
+def all_nodes(graph: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Every node, those in branches, loops and local functions too."""
+    pending = [*graph.graph.node, *(node for f in graph.functions for node in f.node)]
+    for node in pending:
+        yield node
+        for attribute in node.attribute:
+            pending.extend(
+                inner for body in (attribute.g, *attribute.graphs) for inner in body.node
+            )
+
+
+def input_specs(graph: onnx.ModelProto) -> tuple[TensorSpec, ...]:
+    weights = {tensor.name for tensor in graph.graph.initializer}
+    return tuple(_spec(value) for value in graph.graph.input if value.name not in weights)
+
+
+def output_specs(graph: onnx.ModelProto) -> tuple[TensorSpec, ...]:
+    return tuple(map(_spec, graph.graph.output))
+
+
+def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
+    tensor = value.type.tensor_type
+    if not tensor.elem_type:
+        raise RequestError(
+            f"The graph's {value.name!r} is not a tensor of a known type.",
+            "Export the model with tensors for all inputs and outputs.",
+        )
+    return TensorSpec(
+        name=value.name,
+        dtype=onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name,
+        shape=tuple(
+            d.dim_value if d.dim_value > 0 else d.dim_param or "?" for d in tensor.shape.dim
+        ),
+        meaning=value.doc_string,
+    )
+
+
+def declare(graph: onnx.ModelProto, specs: Sequence[TensorSpec]) -> None:
+    """Write the shapes and meanings of the named inputs and outputs into the graph."""
+    by_name = {spec.name: spec for spec in specs}
+    for value in (*graph.graph.input, *graph.graph.output):
+        if spec := by_name.get(value.name):
+            element = value.type.tensor_type.elem_type
+            value.CopyFrom(
+                onnx.helper.make_tensor_value_info(spec.name, element, spec.shape, spec.meaning)
+            )
+
+
+def example_feeds(plan: Plan, lengths: Mapping[str, int] | None = None) -> Tensors:
+    """Seeded inputs at the traced lengths, or with some of them replaced."""
+    lengths = {name: axis.traced for name, axis in plan.axes.items()} | dict(lengths or {})
+    random = np.random.default_rng(0)
+    return {
+        spec.name: random.random(spec.shape_at(lengths), dtype=np.float32).astype(spec.dtype)
+        for spec in plan.inputs
+    }
+
+
+def measure_outputs(run: Callable[[Tensors], Tensors], plan: Plan) -> tuple[TensorSpec, ...]:
+    """Find the network's true output shapes by running it at several lengths of each axis.
+
+    Exporters and shape inference declare too much as varying, and some files too little.
+    """
+
+    def outputs_at(lengths: Mapping[str, int]) -> Tensors:
+        feeds = example_feeds(plan, lengths)
+        try:
+            return run(feeds)
+        except Exception as error:
+            shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items())
+            raise RequestError(
+                f"The source network cannot take {shapes}. {brief(error)}",
+                "Ask for a fixed size and batch that it takes, such as its own.",
+            ) from error
+
+    base = outputs_at({})
+    shapes: dict[str, list[int | str]] = {name: list(array.shape) for name, array in base.items()}
+    trials = [
+        (name, axis.traced, other) for name, axis in plan.axes.items() for other in axis.others
+    ]
+    for axis, traced, other in trials:
+        for name, array in outputs_at({axis: other}).items():
+            for index, pair in enumerate(zip(base[name].shape, array.shape, strict=False)):
+                if pair[0] != pair[1]:
+                    follows = pair == (traced, other) and shapes[name][index] in (traced, axis)
+                    shapes[name][index] = axis if follows else f"{name}_dim{index}"
+    return tuple(
+        TensorSpec(name=name, dtype=base[name].dtype.name, shape=tuple(shape))
+        for name, shape in shapes.items()
+    )
+
+
+class GraphEditor:
+    """Adds nodes to a copy of a graph. Values are onnx-ir's."""
+
+    def __init__(self, graph: onnx.ModelProto, prefix: str) -> None:
+        self.opset = opset_of(graph)
+        self._model = ir.from_proto(graph)
+        self._graph = self._model.graph
+        self._tape = ir.tape.Tape(self._graph)
+        self._prefix = prefix
+        self._count = 0
+
+    def __getitem__(self, name: str) -> ir.Value:
+        """The input, initializer or node output of that name."""
+        return ir.convenience.create_value_mapping(self._graph)[name]
+
+    def constant(
+        self, value: Any, dtype: str | None = None, *, name: str | None = None
+    ) -> ir.Value:
+        """An initializer. Plain integers become int64, and plain floats float32."""
+        array = np.asarray(value, dtype=dtype)
+        if dtype is None and not isinstance(value, np.ndarray):
+            array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        return self._tape.initializer(ir.tensor(array), name or self._fresh("constant"))
+
+    def op(self, operator: str, *inputs: Any, **attributes: Any) -> ir.Value:
+        """Add a node with one output. Inputs that are not values become constants."""
+        return self.multi_op(operator, 1, *inputs, **attributes)[0]
+
+    def multi_op(
+        self, operator: str, count: int, *inputs: Any, **attributes: Any
+    ) -> Sequence[ir.Value]:
+        """Add a node with ``count`` outputs."""
+        values = [v if v is None or isinstance(v, ir.Value) else self.constant(v) for v in inputs]
+        name = self._fresh(operator)
+        outputs = [ir.Value(name=f"{name}_{index}") for index in range(count)]
+        return self._tape.op_multi_out(operator, values, attributes, outputs=outputs, name=name)
+
+    def along(
+        self, operator: str, value: ir.Value, axes: Sequence[int], **attributes: Any
+    ) -> ir.Value:
+        """Squeeze, Unsqueeze or a reduction, whose ``axes`` newer opsets take as an input."""
+        moved_in = 13 if operator in ("Squeeze", "Unsqueeze", "ReduceSum") else 18
+        if self.opset >= moved_in:
+            return self.op(operator, value, list(axes), **attributes)
+        return self.op(operator, value, axes=list(axes), **attributes)
+
+    def cast(self, value: ir.Value, dtype: str) -> ir.Value:
+        return self.op("Cast", value, to=int(ir.DataType.from_numpy(np.dtype(dtype))))
+
+    def slice(self, value: ir.Value, axis: int, start: int, end: int) -> ir.Value:
+        return self.op("Slice", value, [start], [end], [axis])
+
+    def length(self, value: ir.Value, axis: int) -> ir.Value:
+        """The length of an axis at run time, as a tensor of one element."""
+        return self.op("Gather", self.op("Shape", value), [axis])
+
+    def replace_input(
+        self, name: str, spec: TensorSpec, convert: Callable[[ir.Value], ir.Value]
+    ) -> ir.Value:
+        """Take ``spec`` in place of an input, which ``convert`` computes from it. Returns that."""
+        old = self[name]
+        new = _typed(ir.Value(), spec)
+        converted = convert(new)
+        ir.convenience.replace_all_uses_with(old, converted)
+        self._graph.inputs[list(self._graph.inputs).index(old)] = new
+        return converted
+
+    def set_outputs(self, outputs: Sequence[tuple[ir.Value, TensorSpec]]) -> None:
+        """Make these the graph's outputs, named and typed as their specs say."""
+        self._graph.outputs.clear()
+        self._graph.outputs.extend(_typed(value, spec) for value, spec in outputs)
+
+    def finish(self) -> onnx.ModelProto:
+        self._graph.sort()
+        return ir.to_proto(self._model)
+
+    def _fresh(self, stem: str) -> str:
+        self._count += 1
+        return f"{self._prefix}/{stem}_{self._count}"
+
+
+def _typed(value: ir.Value, spec: TensorSpec) -> ir.Value:
+    value.name = spec.name
+    value.dtype = ir.DataType.from_numpy(np.dtype(spec.dtype))
+    value.shape = ir.Shape(spec.shape)
+    value.doc_string = spec.meaning
+    return value

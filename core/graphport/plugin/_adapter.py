@@ -1,0 +1,126 @@
+"""What the core asks of a task in order to predict, verify and score."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from graphport._errors import RequestError
+from graphport.plugin._data import Plan, Tensors
+from graphport.plugin._options import Request
+
+
+class Result(Protocol):
+    """A task's typed answer for one input."""
+
+    def to_json(self) -> dict[str, Any]: ...
+
+    def lines(self) -> list[str]:
+        """The answer as text, for a person."""
+
+
+@dataclass(frozen=True)
+class NetworkReference:
+    """The reference of a source that is already a graph: a way to run it, unchanged."""
+
+    run: Callable[[Tensors], Tensors]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One input to verify with."""
+
+    name: str
+    #: The input as a predictor takes it, and what ``Adapter.prepare`` made of it.
+    item: Any
+    sample: Tensors
+    #: Whether the bundle may keep it. The user's own data stays out.
+    keep: bool
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What one side, the source or the converted model, made of a case.
+
+    Both mappings go by step, in the order of the data's way, and each step becomes a check.
+    """
+
+    #: Tensors before any selection. The core compares them value by value.
+    tensors: Mapping[str, Tensors]
+    #: Results after selection, which ``Adapter.compare`` compares.
+    results: Mapping[str, Tensors] = field(default_factory=dict)
+
+
+class Adapter(ABC):
+    """A task, bound to one model's description: from inputs to tensors, and back to results.
+
+    It handles one input at a time. Where the plan has a batch, feeds and outputs have a first
+    axis of length 1, and the core stacks and splits them.
+    """
+
+    #: What an input is called in ``run --json``.
+    item_name = "input"
+
+    @abstractmethod
+    def prepare(self, item: Any) -> Tensors:
+        """Make a sample: all that is needed to feed the model and to read its answer."""
+
+    @abstractmethod
+    def feed(self, sample: Tensors) -> Tensors:
+        """The graph's inputs for a sample."""
+
+    @abstractmethod
+    def interpret(self, outputs: Tensors, sample: Tensors) -> Result:
+        """The result that the graph's outputs stand for."""
+
+    @abstractmethod
+    def find(self, paths: Sequence[Path]) -> Sequence[Path]:
+        """The input files among, and below, the paths given to ``run``."""
+
+    def present(self, path: Path, result: Any, *, complete: bool) -> Result:
+        """Apply ``run``'s options to a result. ``complete`` asks for all of it, as JSON does."""
+        presented: Result = result
+        return presented
+
+    def evaluate(self, predict: Callable[[Any], Any]) -> Mapping[str, float | int]:
+        """Score the model on the labelled data that ``eval``'s options name."""
+        raise RequestError("This kind of model has no metric.", "Use `run` to see its outputs.")
+
+    @abstractmethod
+    def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
+        """Makers of the inputs to verify with. They vary every axis but the plan's batch."""
+
+    @abstractmethod
+    def expect(self, reference: Any, case: Case) -> Observation:
+        """The source's side. ``reference`` is the loader's, or a ``NetworkReference``."""
+
+    @abstractmethod
+    def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
+        """The converted side, from the outputs of the model and of its probe.
+
+        The probe is a copy of the model with ``taps`` as further outputs and ``probe_constants``
+        in place. It is None where it cannot be compiled; leave out the steps that need it.
+        """
+
+    def compare(
+        self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
+    ) -> tuple[int, str | None]:
+        """Compare results: how many agree, and a description of the first fault, if any."""
+        raise NotImplementedError
+
+    @property
+    def taps(self) -> Sequence[str]:
+        """Inner tensors of the graph that ``observe`` reads."""
+        return ()
+
+    @property
+    def probe_constants(self) -> Tensors:
+        """New values for initializers, such as a threshold so low that something is found."""
+        return {}
+
+    @abstractmethod
+    def fingerprint(self) -> Any:
+        """JSON data that differs whenever the source's side of a case would."""

@@ -1,0 +1,150 @@
+"""The values that travel between the stages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+
+from graphport.plugin._options import Extent, ExtentText, Request
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from graphport._bundle.bundle import Bundle
+
+#: Arrays by name.
+Tensors: TypeAlias = Mapping[str, "NDArray[Any]"]
+
+
+class Stored(BaseModel):
+    """A value that goes into the manifest."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class TensorSpec(Stored):
+    """An input or output of a graph. A string in the shape names an axis that varies."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+    meaning: str = ""
+
+    def shape_at(self, lengths: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(lengths[dim] if isinstance(dim, str) else dim for dim in self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.dtype} [{', '.join(map(str, self.shape))}]"
+
+
+class Axis(Stored):
+    """An input axis that varies."""
+
+    extent: ExtentText
+    #: The length at which the network is traced.
+    traced: int
+    #: Other lengths to try. Far from the first, so that all that depends on the axis changes too.
+    others: tuple[int, ...]
+
+
+class Check(Stored):
+    """The outcome of one check. ``detail`` says what was measured, or why nothing was."""
+
+    name: str
+    status: Literal["passed", "failed", "not run"]
+    detail: str
+    backend: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """What the user asked to convert: a path, or a name that a loader knows."""
+
+    text: str
+
+    @property
+    def path(self) -> Path | None:
+        """The file or folder of that name, if there is one."""
+        path = Path(self.text)
+        try:
+            return path if self.text and path.exists() else None
+        except OSError:  # a name need not be a legal path
+            return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """What a loader makes of a source."""
+
+    name: str
+    #: Name of the task record, which alone reads ``description`` and ``reference``.
+    task: str
+    #: Picks the exporter, which alone reads ``network``.
+    framework: str
+    network: Any
+    #: Names for the network's outputs, in order.
+    outputs: tuple[str, ...]
+    #: JSON data: pre-processing, decoding, thresholds.
+    description: Mapping[str, Any]
+    #: How the source itself predicts. It must share no code with the exported graph's decoding.
+    reference: Any
+    labels: tuple[str, ...] = ()
+    #: The files that were read, the weights first. Their hashes go into the manifest.
+    files: tuple[Path, ...] = ()
+    #: Checks that the loader made, such as strict loading.
+    checks: tuple[Check, ...] = ()
+    #: Defaults for ``--batch`` and ``--opset``, where the source has its own.
+    batch: Extent | None = None
+    opset: int | None = None
+    #: Operator domains, beside the standard ones, that the source itself uses.
+    custom_domains: frozenset[str] = frozenset()
+    #: The bundle that the model was read from, whose record of the original is carried on.
+    bundle: Bundle | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a backend can take. Other records read this, never a backend's name."""
+
+    precisions: frozenset[str] = frozenset({"fp32"})
+    dynamic_shapes: bool = True
+    max_opset: int | None = None
+    unsupported_operators: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a task makes of a model and a request."""
+
+    #: The model's description with the options applied. All later stages read this one.
+    description: Mapping[str, Any]
+    #: The inputs of the raw network, and the axes that they name.
+    inputs: tuple[TensorSpec, ...]
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    #: Batch sizes along the first axis of every input and output; None if there is no such axis.
+    batch: Extent | None = None
+    #: Values taken from the model for options that the user left open, by option name.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    """All that is settled before export. Exporters, postprocessors and passes read it."""
+
+    request: Request
+    model: Model
+    plan: Plan
+    opset: int
+    #: What all of the chosen backends can take.
+    capabilities: Capabilities
+
+
+@dataclass(frozen=True)
+class FileLayout:
+    """An output that is a loose model file and ``<file>.manifest.json``, instead of a bundle."""
+
+    model: Path

@@ -1,0 +1,188 @@
+"""The frozen, named records that hooks yield."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from graphport._errors import RequestError
+from graphport.plugin._adapter import Adapter
+from graphport.plugin._data import Capabilities, Conversion, Model, Plan, Source, Tensors
+from graphport.plugin._options import Extent, Options, Request
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from graphport._bundle.bundle import Bundle
+
+
+def deferred(target: str) -> Callable[..., Any]:
+    """A stand-in for ``"package.module:function"`` that imports the module when it is called."""
+    module, _, name = target.partition(":")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return getattr(import_module(module), name)(*args, **kwargs)
+
+    return call
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    name: str
+    summary: str
+    #: The option classes that the record reads. Records may share a class.
+    options: tuple[type[Options], ...] = ()
+
+
+class Claim(enum.IntEnum):
+    """How well a loader knows a source. The highest claim wins."""
+
+    NONE = 0
+    GENERIC = 1
+    SPECIFIC = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loader(Record):
+    #: Imports no framework. May raise ``RequestError`` for a damaged file of the loader's kind,
+    #: which is reported if no other loader claims the source.
+    claim: Callable[[Source], Claim]
+    load: Callable[[Source, Request], Model]
+
+
+class OpsetTooLowError(RequestError):
+    """Raised by an exporter. The core tries ``needed`` unless the user chose the opset."""
+
+    def __init__(self, cause: str, needed: int) -> None:
+        super().__init__(cause, f"Use --opset {needed} or higher.")
+        self.args = (cause, needed)
+        self.needed = needed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exporter(Record):
+    framework: str
+    #: Gives the raw network, with the plan's inputs and the model's output names.
+    export: Callable[[Conversion], ModelProto]
+    #: Whether this is the framework's exporter when the user names none.
+    default: bool = False
+
+
+def _always(conversion: Conversion) -> bool:
+    return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphStep(Record):
+    #: Returns a new graph and leaves the given one alone; or that very one, if it did nothing.
+    run: Callable[[ModelProto, Conversion], ModelProto]
+    applies: Callable[[Conversion], bool] = _always
+    #: Steps of one kind run by rising order, and then by name.
+    order: int = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Postprocessor(GraphStep):
+    """Attaches work to the graph's ends, and so may change its inputs and outputs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pass(GraphStep):
+    """Rewrites the graph, and keeps its inputs, outputs and opset."""
+
+    #: "network" runs before the postprocessors, "graph" after them.
+    scope: Literal["network", "graph"] = "graph"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contract(Record):
+    """Tensor names and layouts that other programs expect, in place of the task's own."""
+
+    #: Replaces the finished graph's outputs.
+    attach: Callable[[ModelProto, Conversion], ModelProto]
+    #: Turns those outputs back into the task's, given the feeds and the description.
+    read: Callable[[Tensors, Tensors, Mapping[str, Any]], Tensors]
+    #: The file's name for each of the task's inputs.
+    inputs: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Record):
+    #: Applies the request to a model. The extent is ``--batch``, or the model's default.
+    plan: Callable[[Model, Request, Extent | None, Capabilities], Plan]
+    #: Binds a description and the labels.
+    adapter: Callable[[Mapping[str, Any], Sequence[str], Request], Adapter]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Availability:
+    """What a backend can do on this machine."""
+
+    can_compile: bool = True
+    can_run: bool = True
+    #: What is there, or what is missing and how to get it.
+    detail: str = ""
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """The files of one backend."""
+
+    #: The ONNX graph.
+    model: Path
+    #: The backend's own folder. It exists if the backend compiles.
+    folder: Path
+
+
+class Runner(Protocol):
+    def run(self, feeds: Tensors) -> Tensors:
+        """All of the graph's outputs by name, as arrays that a later call does not change."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend(Record):
+    availability: Callable[[Request], Availability]
+    open: Callable[[Artifact, Request], Runner]
+    #: Writes the backend's files into the artifact's folder. None if it runs ONNX as it is.
+    compile: Callable[[Artifact, Request], None] | None = None
+    capabilities: Capabilities = field(default_factory=Capabilities)
+    #: Whether this is the backend when the user names none.
+    default: bool = False
+
+
+class Shell(Protocol):
+    """The terminal, as a plugin's command sees it."""
+
+    @property
+    def program(self) -> str:
+        """The name that the user typed."""
+
+    def print(self, text: str) -> None:
+        """Write to standard output; with ``--json``, to standard error."""
+
+    def report(self, bundle: Bundle) -> None:
+        """Print the closing summary of a conversion, as JSON if that was asked for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command(Record):
+    """A subcommand that parses its own arguments. The core takes out --debug and --json."""
+
+    run: Callable[[Sequence[str], Shell], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Library(Record):
+    """A module that a plugin imports, for ``doctor`` and for the manifest's tool versions."""
+
+    #: The distributions that can provide it. Two of them in one environment are a fault.
+    distributions: tuple[str, ...]
+    #: Imports it, where a plain import of ``name`` will not do.
+    load: Callable[[], object] | None = None

@@ -1,0 +1,32 @@
+"""Argument parsing for commands that stand in for another project's script."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any, NoReturn
+
+from graphport._errors import RequestError
+from graphport.plugin._records import Shell
+
+
+class HelpShown(Exception):  # noqa: N818
+    """The user asked for help, and got it."""
+
+
+class ScriptParser(argparse.ArgumentParser):
+    """argparse, so that old command lines keep their meaning, with graphport's errors."""
+
+    def __init__(self, shell: Shell, name: str, description: str) -> None:
+        super().__init__(
+            prog=f"{shell.program} {name}",
+            description=description,
+            epilog="Like every command, it also takes --json and --debug.",
+        )
+        self._shell = shell
+
+    def print_help(self, file: Any = None) -> NoReturn:
+        self._shell.print(self.format_help().rstrip())
+        raise HelpShown
+
+    def error(self, message: str) -> NoReturn:
+        raise RequestError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")

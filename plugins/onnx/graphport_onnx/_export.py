@@ -1,0 +1,88 @@
+"""Fitting a network that is ONNX already to the request."""
+
+from __future__ import annotations
+
+import onnx
+from onnx import version_converter
+
+from graphport.graphs import (
+    all_nodes,
+    declare,
+    input_specs,
+    measure_outputs,
+    opset_of,
+    output_specs,
+)
+from graphport.plugin import Conversion, Extent, RequestError, TensorSpec, brief
+
+
+def export(conversion: Conversion) -> onnx.ModelProto:
+    model, plan = conversion.model, conversion.plan
+    _refuse_widening(conversion)
+    model.reference.run.open()
+    measured = measure_outputs(model.reference.run, plan)
+
+    graph = onnx.ModelProto()
+    graph.CopyFrom(model.network)
+    # Old files list their weights as inputs, which keeps runtimes from folding them.
+    inputs = [
+        value for value in graph.graph.input if value.name in {spec.name for spec in plan.inputs}
+    ]
+    graph.graph.ClearField("input")
+    graph.graph.input.extend(inputs)
+    graph.ir_version = max(graph.ir_version, 4)
+    graph.graph.ClearField("value_info")  # it may hold the shapes at which the file was traced
+    data_dependent = _depends_on_data(graph)
+    outputs = [
+        _keep_varying(spec, declared) if data_dependent else spec
+        for spec, declared in zip(measured, output_specs(graph), strict=True)
+    ]
+    declare(graph, [*plan.inputs, *outputs])
+    if conversion.opset == opset_of(graph):
+        return graph
+    try:
+        converted: onnx.ModelProto = version_converter.convert_version(graph, conversion.opset)
+    except Exception as error:
+        raise RequestError(
+            f"The graph cannot be taken from opset {opset_of(graph)} to {conversion.opset}. "
+            f"{brief(error)}",
+            "Leave --opset out, or convert the original checkpoint with it.",
+        ) from error
+    declare(converted, outputs)
+    return converted
+
+
+def _refuse_widening(conversion: Conversion) -> None:
+    """What was fixed when the network was traced may be baked into it."""
+    bundle, plan = conversion.model.bundle, conversion.plan
+    fix = "An ONNX graph's shapes can only be narrowed. Convert the original checkpoint for others."
+    for wanted, present in zip(plan.inputs, input_specs(conversion.model.network), strict=True):
+        for new, old in zip(wanted.shape, present.shape, strict=True):
+            if isinstance(old, int) and new != old:
+                raise RequestError(f"The source takes {present}, and cannot take {wanted}.", fix)
+            if isinstance(old, str) and bundle:
+                had = bundle.manifest.axes[old].extent
+                asked = plan.axes[new].extent if isinstance(new, str) else Extent(new, new)
+                if not had.covers(asked):
+                    raise RequestError(
+                        f"The bundle's {old} is {had}, and cannot become {asked}.", fix
+                    )
+
+
+def _depends_on_data(graph: onnx.ModelProto) -> bool:
+    """Whether two runs at one shape can give different shapes, which measuring cannot see."""
+    operators = {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
+    return any(node.op_type in operators or node.domain for node in all_nodes(graph))
+
+
+def _keep_varying(measured: TensorSpec, declared: TensorSpec) -> TensorSpec:
+    stated = (
+        declared.shape
+        if len(declared.shape) == len(measured.shape)
+        else ("?",) * len(measured.shape)
+    )
+    shape = tuple(
+        f"{measured.name}_dim{index}" if isinstance(seen, int) and seen != said else seen
+        for index, (seen, said) in enumerate(zip(measured.shape, stated, strict=True))
+    )
+    return measured.model_copy(update={"shape": shape})

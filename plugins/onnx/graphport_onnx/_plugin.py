@@ -1,0 +1,74 @@
+"""Declares ONNX files and bundles as sources, and the simplifier."""
+
+from collections.abc import Iterator
+
+from graphport.plugin import Claim, Exporter, Library, Loader, Pass, Source, deferred, hookimpl
+from graphport_onnx._options import SimplifyOptions
+
+GRAPHPORT_API = 1
+
+
+def _claim_file(source: Source) -> Claim:
+    path = source.path
+    if path is None or not path.is_file():
+        return Claim.NONE
+    with path.open("rb") as file:
+        start = file.read(3)
+    # A model starts with its IR version (field 1), and then a text or message field.
+    looks_right = (
+        len(start) == 3 and start[0] == 0x08 and 0 < start[1] < 32 and start[2] in b"\x12\x1a:"
+    )
+    return Claim.GENERIC if path.suffix.lower() == ".onnx" or looks_right else Claim.NONE
+
+
+def _claim_bundle(source: Source) -> Claim:
+    path = source.path
+    return Claim.GENERIC if path and (path / "manifest.json").is_file() else Claim.NONE
+
+
+@hookimpl
+def graphport_loaders() -> Iterator[Loader]:
+    yield Loader(
+        name="onnx",
+        summary="any ONNX file",
+        claim=_claim_file,
+        load=deferred("graphport_onnx._sources:load_file"),
+    )
+    yield Loader(
+        name="bundle",
+        summary="a folder that graphport wrote",
+        claim=_claim_bundle,
+        load=deferred("graphport_onnx._sources:load_bundle"),
+    )
+
+
+@hookimpl
+def graphport_exporters() -> Iterator[Exporter]:
+    yield Exporter(
+        name="onnx",
+        summary="narrows the axes and changes the opset of a network that is ONNX already",
+        framework="onnx",
+        export=deferred("graphport_onnx._export:export"),
+        default=True,
+    )
+
+
+@hookimpl
+def graphport_passes() -> Iterator[Pass]:
+    yield Pass(
+        name="simplify",
+        summary="folds constants and fuses layers with onnxsim",
+        options=(SimplifyOptions,),
+        run=deferred("graphport_onnx._simplify:simplify"),
+        scope="network",
+    )
+
+
+@hookimpl
+def graphport_libraries() -> Iterator[Library]:
+    yield Library(
+        name="onnxsim",
+        summary="it simplifies graphs",
+        distributions=("onnxsim",),
+        load=deferred("graphport_onnx._simplify:import_onnxsim"),
+    )

@@ -1,0 +1,51 @@
+"""Running a source graph as it stands, to have something to compare with."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import Any
+
+import onnx
+
+from graphport.plugin import RequestError, Tensors, brief
+
+_FATAL_ONLY = 4
+
+
+def import_runtime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, when the library starts
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+class SourceRunner:
+    """Opens its session on first use, since ``inspect`` loads a source without running it."""
+
+    def __init__(self, graph: onnx.ModelProto) -> None:
+        self._graph = graph
+
+    @cached_property
+    def _session(self) -> Any:
+        runtime = import_runtime()
+        options = runtime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY  # the source's wrong declarations get repaired
+        try:
+            return runtime.InferenceSession(
+                self._graph.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:
+            raise RequestError(
+                f"ONNX Runtime cannot load the source, so nothing could be checked. {brief(error)}",
+                "Export it again with standard operators, or upgrade ONNX Runtime.",
+            ) from error
+
+    def open(self) -> None:
+        """Report now if the source cannot be loaded."""
+        assert self._session
+
+    def __call__(self, feeds: Tensors) -> Tensors:
+        names = [output.name for output in self._graph.graph.output]
+        return dict(zip(names, self._session.run(names, dict(feeds)), strict=True))

@@ -1,0 +1,34 @@
+"""Simplification with onnxsim."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+
+from graphport.graphs import declare, input_specs, output_specs
+from graphport.plugin import Conversion, GraphportError, brief
+from graphport_onnx._options import SimplifyOptions
+from graphport_onnx._runtime import import_runtime
+
+
+def import_onnxsim() -> Any:
+    import_runtime()  # onnxsim would start it with telemetry on
+    import onnxsim
+
+    return onnxsim
+
+
+def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
+    if not conversion.request.read(SimplifyOptions).simplify:
+        return graph
+    onnxsim = import_onnxsim()
+    specs = (*input_specs(graph), *output_specs(graph))
+    try:
+        # No shapes are passed, since onnxsim would write them into the graph. Its own check is
+        # left off too: ours follows, on real inputs.
+        simplified: onnx.ModelProto = onnxsim.simplify(graph)[0]
+    except Exception as error:
+        raise GraphportError(f"onnxsim failed. {brief(error)}", "Try --no-simplify.") from error
+    declare(simplified, specs)  # shape inference renames the varying axes of outputs
+    return simplified

@@ -1,0 +1,31 @@
+"""Declares the ONNX Runtime backend."""
+
+from collections.abc import Iterator
+
+from graphport.plugin import Backend, Library, deferred, hookimpl
+from graphport_onnxruntime._options import ProviderOptions
+
+GRAPHPORT_API = 1
+
+
+@hookimpl
+def graphport_backends() -> Iterator[Backend]:
+    yield Backend(
+        name="onnxruntime",
+        summary="ONNX Runtime, on the execution provider of your choice",
+        options=(ProviderOptions,),
+        availability=deferred("graphport_onnxruntime._runner:availability"),
+        open=deferred("graphport_onnxruntime._runner:SessionRunner"),
+        default=True,
+    )
+
+
+@hookimpl
+def graphport_libraries() -> Iterator[Library]:
+    builds = ("", "-gpu", "-directml", "-openvino", "-qnn", "-rocm", "-migraphx", "-training")
+    yield Library(
+        name="onnxruntime",
+        summary="it runs ONNX files",
+        distributions=tuple(f"onnxruntime{build}" for build in builds),
+        load=deferred("graphport_onnxruntime._runner:import_runtime"),
+    )

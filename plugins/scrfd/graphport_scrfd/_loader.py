@@ -1,0 +1,145 @@
+"""From a checkpoint to a model, with the insightface client's defaults."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import torch
+
+from graphport.plugin import Check, Model, Request, RequestError, Source, note
+from graphport_mmconfig import ConfigOptions, select_config
+from graphport_scrfd._architecture import Head, read_architecture
+from graphport_scrfd._infer import infer_config
+from graphport_scrfd._network import KEYPOINTS, Scrfd
+from graphport_scrfd._normalisation import Normalisation, read_normalisation
+from graphport_scrfd._reference import Reference
+from graphport_torch import Checkpoint, load_weights, read_checkpoint
+from graphport_vision import Decoding, Detector, Level, Preprocess, Selection
+
+_SIZE = (640, 640)
+# The client has no limit, but a graph needs one. The fullest WIDER FACE photos stay below it.
+_MAX_DETECTIONS = 1000
+_TRAINING_BASES = ("default_runtime.py", "schedule_")
+
+
+def load(source: Source, request: Request) -> Model:
+    checkpoint = read_checkpoint(Path(source.text))
+    options = request.read(ConfigOptions)
+    name = checkpoint.path.name
+    origin = str(options.config or f"the config in {name}")
+    config = select_config(
+        options, checkpoint.config_text, name=origin, missing_base=_training_base
+    )
+    if config is None:
+        if options.trust_config:
+            raise RequestError(
+                f"--trust-config does not apply: {name} has no config.", "Leave it out."
+            )
+        config, origin = infer_config(checkpoint.shapes, name), f"the layout of {name}"
+    architecture = read_architecture(config, origin)
+    head = architecture.bbox_head
+    network = Scrfd(architecture).eval()
+    loaded = load_weights(network, checkpoint, advise=partial(_advise, head))
+    _check_strides(network, head, origin)
+
+    normalisation = read_normalisation(config, origin)
+    labels = _labels(checkpoint, head)
+    detector = _describe(head, normalisation, labels)
+    return Model(
+        name=checkpoint.path.stem,
+        task="detection",
+        framework="torch",
+        network=network,
+        outputs=detector.decoding.maps,
+        description=detector.as_json(),
+        reference=Reference(network, head, detector.decoding.maps, normalisation),
+        labels=labels,
+        files=(checkpoint.path, *filter(None, [options.config])),
+        checks=(Check(name="weights", status="passed", detail=loaded),),
+    )
+
+
+def _training_base(base: str) -> Mapping[str, Any] | None:
+    """A config that was copied out of its repository lacks bases that hold nothing we read."""
+    if not PurePosixPath(base).name.startswith(_TRAINING_BASES):
+        return None
+    note(f"The config's base {base} is missing. It holds only training settings, and is left out.")
+    return {}
+
+
+def _advise(head: Head, key: str, stored: tuple[int, ...], built: tuple[int, ...]) -> str | None:
+    anchors = head.anchor_generator.per_cell
+    if ".stride_cls." not in key or stored[1:] != built[1:] or stored[0] % anchors:
+        return None
+    classes = stored[0] // anchors - (not head.sigmoid)
+    return (
+        f"The checkpoint has {classes} classes, and the config {head.num_classes}. Give its own "
+        f"config, or --cfg-options model.bbox_head.num_classes={classes}."
+    )
+
+
+def _check_strides(network: Scrfd, head: Head, origin: str) -> None:
+    """Wrong strides would put every box in the wrong place, on both sides of verification."""
+    stated = head.anchor_generator.strides
+    side = 2 * max(stated)
+    with torch.no_grad():
+        levels = network.neck(network.backbone(torch.zeros(1, 3, side, side)))
+    actual = tuple(side // level.shape[-1] for level in levels)
+    if actual != stated:
+        raise RequestError(
+            f"{origin} gives the head strides {stated}, and the network makes {actual}.",
+            "Give this checkpoint's own config with --config.",
+        )
+
+
+def _labels(checkpoint: Checkpoint, head: Head) -> tuple[str, ...]:
+    names = checkpoint.meta.get("CLASSES")
+    names = [names] if isinstance(names, str) else names
+    # Upstream's data set calls its one class "FG", for faces and for people.
+    if isinstance(names, list | tuple) and len(names) == head.num_classes and list(names) != ["FG"]:
+        return tuple(map(str, names))
+    if head.num_classes > 1:
+        note("The checkpoint does not name its classes, so their numbers serve as names.")
+        return tuple(map(str, range(head.num_classes)))
+    anchors = head.anchor_generator
+    return ("person",) if (len(anchors.strides), anchors.per_cell) == (5, 1) else ("face",)
+
+
+def _describe(head: Head, normalisation: Normalisation, labels: tuple[str, ...]) -> Detector:
+    levels = tuple(
+        Level(
+            stride=stride,
+            scores=f"class_map_{stride}",
+            boxes=f"box_map_{stride}",
+            keypoints=f"keypoint_map_{stride}" if head.use_kps else None,
+        )
+        for stride in head.anchor_generator.strides
+    )
+    return Detector(
+        preprocess=Preprocess(
+            size=_SIZE,
+            resize="fit-truncated",
+            color_order="RGB" if normalisation.to_rgb else "BGR",
+            mean=normalisation.mean,
+            std=normalisation.std,
+        ),
+        decoding=Decoding(
+            levels=levels,
+            classes=head.num_classes,
+            anchors=head.anchor_generator.per_cell,
+            activation="sigmoid" if head.sigmoid else "softmax",
+            bins=head.bins,
+            keypoints=KEYPOINTS if head.use_kps else 0,
+        ),
+        selection=Selection(
+            score_threshold=0.5,
+            score_inclusive=True,
+            iou_threshold=0.4,
+            extent_offset=1,
+            max_detections=_MAX_DETECTIONS,
+        ),
+        metric="AP50" if labels == ("face",) else "AP",
+    )

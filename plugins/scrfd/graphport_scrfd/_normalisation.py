@@ -1,0 +1,57 @@
+"""The mean, scale and colour order that a model was trained with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel, PositiveFloat, ValidationError
+
+from graphport.plugin import RequestError
+
+# The client's own resizing and padding stand in for these steps of the evaluation pipeline.
+_GEOMETRY_AND_PLUMBING = frozenset(
+    {"LoadImageFromFile", "MultiScaleFlipAug", "Resize", "RandomFlip", "Pad"}
+    | {"ImageToTensor", "DefaultFormatBundle", "Collect"}
+)
+
+
+class Normalisation(BaseModel):
+    """The defaults are those of every published model, and what insightface assumes."""
+
+    mean: tuple[float, float, float] = (127.5, 127.5, 127.5)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (128, 128, 128)
+    to_rgb: bool = True
+
+
+def read_normalisation(config: Mapping[str, Any], origin: str) -> Normalisation:
+    """From the test pipeline. ``img_norm_cfg`` counts only without one, as it may lie unused."""
+    found: Any = config
+    for key in ("data", "test", "pipeline"):
+        found = found.get(key) if isinstance(found, dict) else None
+    steps = list(_steps(found or config.get("test_pipeline")))
+    known = _GEOMETRY_AND_PLUMBING | {"Normalize"}
+    if unknown := [str(step.get("type")) for step in steps if str(step.get("type")) not in known]:
+        raise RequestError(
+            f"The test pipeline of {origin} has a step that is not understood: {unknown[0]}.",
+            f"These are: {', '.join(sorted(known))}. Give a --config without it, "
+            "if it does not matter.",
+        )
+    unnormalised = {"mean": (0, 0, 0), "std": (1, 1, 1), "to_rgb": False}
+    default = unnormalised if steps else config.get("img_norm_cfg", {})
+    try:
+        return Normalisation.model_validate(
+            next((s for s in steps if s["type"] == "Normalize"), default)
+        )
+    except ValidationError as error:
+        raise RequestError(
+            f"{origin} has a normalisation that cannot be read: {error.errors()[0]['msg']}.",
+            "It needs three means and three positive deviations.",
+        ) from error
+
+
+def _steps(pipeline: Any) -> Iterator[Mapping[str, Any]]:
+    for entry in pipeline if isinstance(pipeline, list | tuple) else ():
+        step = entry if isinstance(entry, dict) else {"type": entry}
+        yield step
+        yield from _steps(step.get("transforms"))

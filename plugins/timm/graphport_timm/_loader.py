@@ -1,0 +1,147 @@
+"""A timm classifier, with its own pre-processing and class names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+from numpy.typing import NDArray
+from PIL import Image
+
+from graphport.plugin import Check, Model, Request, RequestError, Source, brief, note, read_json
+from graphport_timm._source import model_files
+from graphport_torch import load_weights, read_checkpoint, reference_mode
+from graphport_vision import Classifier, ClassifierTrace, Preprocess, SizeRule
+
+_RESIZE = {"center": "cover", "squash": "stretch", "border": "fit"}
+_INTERPOLATION = {name: name for name in ("nearest", "bilinear", "bicubic", "lanczos")} | {
+    "box": "area"
+}
+# With these a config could have timm read other files, or load weights without our checks.
+_NOT_ARCHITECTURE = ("pretrained", "checkpoint_path", "cache_dir")
+
+
+def load(source: Source, request: Request) -> Model:
+    config_file, weights_file = model_files(source)
+    config = read_json(config_file)
+    # The oldest configs have no pretrained_cfg, and hold its keys at the top.
+    settings = {**config.get("pretrained_cfg", config), **config}
+    network = _build(settings, config_file)
+    loaded = load_weights(network, read_checkpoint(weights_file), advise=_advise)
+    data = timm.data.resolve_data_config(pretrained_cfg=settings)
+    classifier = Classifier(
+        preprocess=_preprocess(data, config_file),
+        size_rule=SizeRule(fixed=bool(settings.get("fixed_input_size"))),
+    )
+    return Model(
+        name=source.path.resolve().name
+        if source.path
+        else source.text.replace(":", "/").split("/")[-1],
+        task="classification",
+        framework="torch",
+        network=network,
+        outputs=("logits",),
+        description=classifier.as_json(),
+        reference=partial(_predict, network, data),
+        labels=_labels(settings, network.num_classes),
+        files=(weights_file, config_file),
+        checks=(Check(name="weights", status="passed", detail=loaded),),
+    )
+
+
+def _build(settings: Mapping[str, Any], origin: Path) -> Any:
+    name = str(settings["architecture"])
+    if ":" in name or not timm.is_model(name):
+        raise RequestError(
+            f"timm {timm.__version__} has no architecture {name!r}.",
+            f"Upgrade timm, or check {origin}.",
+        )
+    arguments = {key: settings[key] for key in ("num_classes", "global_pool") if key in settings}
+    arguments |= settings.get("model_args") or {}
+    if refused := [key for key in arguments if key.startswith(_NOT_ARCHITECTURE)]:
+        raise RequestError(
+            f"{origin} sets model_args.{refused[0]}, which is no part of a network.", "Remove it."
+        )
+    try:
+        network = timm.create_model(name, pretrained=False, exportable=True, **arguments)
+    except Exception as error:
+        raise RequestError(
+            f"timm cannot build the network of {origin}. {brief(error)}", "Check its model_args."
+        ) from error
+    if not network.num_classes:
+        raise RequestError(
+            f"This {name} has no classifier: it gives features.", "Choose a model with classes."
+        )
+    return network.eval()
+
+
+def _advise(key: str, stored: tuple[int, ...], built: tuple[int, ...]) -> str | None:
+    if stored[1:] != built[1:] or not any(part in key for part in ("fc", "head", "classifier")):
+        return None
+    return f"If the weights have {stored[0]} classes, set num_classes to that in config.json."
+
+
+def _preprocess(data: Mapping[str, Any], origin: Path) -> Preprocess:
+    channels, height, width = data["input_size"]
+    for what, value, known in (
+        ("channel count", channels, [3]),
+        ("crop_mode", data["crop_mode"], _RESIZE),
+        ("interpolation", data["interpolation"], _INTERPOLATION),
+    ):
+        if value not in known:
+            raise RequestError(
+                f"{origin} has the {what} {value!r}, which graphport cannot reproduce.",
+                f"It knows: {', '.join(map(str, known))}.",
+            )
+    mean, std = (np.broadcast_to(data[key], 3) * 255.0 for key in ("mean", "std"))
+    rule = {
+        "size": (height, width),
+        "resize": _RESIZE[data["crop_mode"]],
+        "crop_fraction": data["crop_pct"],
+        "library": "pillow",
+        "interpolation": _INTERPOLATION[data["interpolation"]],
+        "placement": "center",
+        "color_order": "RGB",
+        "pad_value": [
+            round(value) if data["crop_mode"] == "border" else 0 for value in mean.tolist()
+        ],
+        "mean": mean.round(9).tolist(),
+        "std": std.round(9).tolist(),
+    }
+    return Preprocess.model_validate(rule)
+
+
+def _labels(settings: Mapping[str, Any], count: int) -> tuple[str, ...]:
+    names = settings.get("label_names") or settings.get("labels")
+    if isinstance(names, dict):
+        names = [names.get(str(index), index) for index in range(count)]
+    if names:
+        if len(names) != count:
+            raise RequestError(
+                f"config.json names {len(names)} classes, and the model has {count}.",
+                "Correct label_names.",
+            )
+        described = settings.get("label_descriptions") or {}
+        return tuple(str(described.get(str(name), name)) for name in names)
+    if subset := timm.data.infer_imagenet_subset({"num_classes": count}):
+        # A description lists synonyms, of which the first is the usual name.
+        return tuple(
+            text.split(",")[0] for text in timm.data.ImageNetInfo(subset).label_descriptions()
+        )
+    note("The model does not name its classes, so their numbers serve as names.")
+    return tuple(map(str, range(count)))
+
+
+def _predict(
+    network: Any, data: Mapping[str, Any], image: NDArray[np.uint8], size: tuple[int, int]
+) -> ClassifierTrace:
+    """timm's own transform and forward pass."""
+    transform = timm.data.create_transform(**{**data, "input_size": (3, *size)})
+    tensor = transform(Image.fromarray(np.ascontiguousarray(image[..., ::-1])))[None]
+    with reference_mode():
+        logits = network(tensor)
+    return ClassifierTrace(tensor.numpy(), logits.numpy(), logits.softmax(1).numpy())

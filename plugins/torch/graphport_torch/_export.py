@@ -1,0 +1,159 @@
+"""Exporting a ``torch.nn.Module``, with the opset and the axes that were asked for.
+
+The module takes the plan's inputs in order, and returns a tensor or a tuple of tensors.
+"""
+
+from __future__ import annotations
+
+import inspect
+import io
+import logging
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import onnx
+import torch
+
+from graphport.graphs import declare, example_feeds, measure_outputs, opset_of
+from graphport.plugin import (
+    Conversion,
+    GraphportError,
+    OpsetTooLowError,
+    RequestError,
+    Tensors,
+    UnavailableError,
+    brief,
+)
+
+_HIGHEST_TORCHSCRIPT_OPSET = 20
+_LOWEST_DYNAMO_OPSET = 18
+
+
+def export_torchscript(conversion: Conversion) -> onnx.ModelProto:
+    if conversion.opset > _HIGHEST_TORCHSCRIPT_OPSET:
+        raise RequestError(
+            f"The torchscript exporter writes opsets up to {_HIGHEST_TORCHSCRIPT_OPSET}.",
+            "Lower --opset, or add --exporter dynamo.",
+        )
+    return _export(conversion, _trace)
+
+
+def export_dynamo(conversion: Conversion) -> onnx.ModelProto:
+    # Asked for less, it writes 18 all the same or converts the result unreliably.
+    if conversion.opset < _LOWEST_DYNAMO_OPSET:
+        raise OpsetTooLowError(
+            f"The dynamo exporter starts at opset {_LOWEST_DYNAMO_OPSET}.", _LOWEST_DYNAMO_OPSET
+        )
+    if "dynamic_shapes" not in inspect.signature(torch.onnx.export).parameters:
+        raise UnavailableError(
+            f"torch {torch.__version__} has no dynamo exporter.",
+            "Leave --exporter out, or upgrade torch.",
+        )
+    return _export(conversion, _capture)
+
+
+def _export(conversion: Conversion, write: Callable[..., onnx.ModelProto]) -> onnx.ModelProto:
+    network, plan, names = (
+        conversion.model.network.eval(),
+        conversion.plan,
+        conversion.model.outputs,
+    )
+
+    def run(feeds: Tensors) -> Tensors:
+        outputs = network(*map(torch.from_numpy, feeds.values()))
+        tensors = [outputs] if isinstance(outputs, torch.Tensor) else outputs
+        return {name: tensor.numpy() for name, tensor in zip(names, tensors, strict=True)}
+
+    with torch.no_grad(), _quiet():
+        outputs = measure_outputs(run, plan)
+        graph = write(
+            conversion,
+            tuple(map(torch.from_numpy, example_feeds(plan).values())),
+            input_names=[spec.name for spec in plan.inputs],
+            output_names=list(names),
+            opset_version=conversion.opset,
+        )
+    if opset_of(graph) != conversion.opset:
+        raise RequestError(
+            f"The exporter cannot write this network in opset {conversion.opset}; "
+            f"it gave {opset_of(graph)}.",
+            f"Use --opset {opset_of(graph)}.",
+        )
+    declare(graph, [*plan.inputs, *outputs])
+    return graph
+
+
+def _varying(conversion: Conversion) -> dict[str, dict[int, str]]:
+    return {
+        spec.name: {index: dim for index, dim in enumerate(spec.shape) if isinstance(dim, str)}
+        for spec in conversion.plan.inputs
+    }
+
+
+def _trace(
+    conversion: Conversion, example: tuple[torch.Tensor, ...], **settings: Any
+) -> onnx.ModelProto:
+    if "dynamo" in inspect.signature(torch.onnx.export).parameters:
+        settings["dynamo"] = False
+    file: Any = io.BytesIO()
+    try:
+        torch.onnx.export(
+            conversion.model.network, example, file, dynamic_axes=_varying(conversion), **settings
+        )
+    except Exception as error:
+        text = str(error)
+        operator = re.search(r"operator '([^']+)'", text)
+        if since := re.search(r"added in version (\d+)", text):
+            what = operator[1] if operator else "An operator of this network"
+            raise OpsetTooLowError(f"{what} needs opset {since[1]}.", int(since[1])) from error
+        raise GraphportError(
+            f"The network could not be traced. {brief(error)}",
+            "Try --exporter dynamo, or fixed shapes.",
+        ) from error
+    return onnx.load_from_string(file.getvalue())
+
+
+def _capture(
+    conversion: Conversion, example: tuple[torch.Tensor, ...], **settings: Any
+) -> onnx.ModelProto:
+    # DYNAMIC fails if the network fixes the axis, where AUTO would bake it in.
+    shapes = tuple(
+        dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in _varying(conversion).values()
+    )
+    try:
+        program = torch.onnx.export(
+            conversion.model.network,
+            example,
+            dynamo=True,
+            dynamic_shapes=shapes,
+            verbose=False,
+            **settings,
+        )
+    except ImportError:
+        raise
+    except Exception as error:
+        raise GraphportError(
+            f"The network could not be captured. {brief(error.__cause__ or error)}",
+            "Try --exporter torchscript, or fixed shapes.",
+        ) from error
+    assert program is not None
+    graph: onnx.ModelProto = program.model_proto
+    graph.graph.ClearField("value_info")  # it speaks of axes by the exporter's own names
+    return graph
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters warn of what might have gone wrong. Verification finds out."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from graphport_vision._image_model import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """The classes of one image with their scores, best first."""
+
+    labels: Array
+    scores: Array
+    #: The name of each class, by label.
+    class_names: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def names(self) -> list[str]:
+        """The name for each entry of ``labels``."""
+        known = self.class_names
+        return [
+            known[label] if label < len(known) else str(label) for label in self.labels.tolist()
+        ]
+
+    def above(self, score: float) -> Classes:
+        """The classes from that score up."""
+        keep = self.scores >= score
+        return replace(self, labels=self.labels[keep], scores=self.scores[keep])
+
+    def to_json(self) -> dict[str, Any]:
+        rows = zip(self.labels.tolist(), self.names, self.scores.tolist(), strict=True)
+        return {
+            "classes": [
+                {"label": label, "name": name, "score": score} for label, name, score in rows
+            ]
+        }
+
+    def lines(self) -> list[str]:
+        rows = zip(self.scores, self.names, strict=True)
+        return [f"{score:.3f}  {name}" for score, name in rows] or [
+            "no class scores high enough; see --min-score"
+        ]

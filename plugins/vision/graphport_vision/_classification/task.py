@@ -1,0 +1,103 @@
+"""Planning, reading, verifying and drawing a classifier's scores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from graphport.plugin import (
+    Capabilities,
+    Case,
+    Extent,
+    Model,
+    NetworkReference,
+    Observation,
+    Plan,
+    Request,
+    Tensors,
+)
+from graphport_vision._classification.description import Classifier, ClassifierTrace
+from graphport_vision._classification.metrics import score_classifier
+from graphport_vision._classification.result import Classes
+from graphport_vision._drawing import Pen, colour_of
+from graphport_vision._host_ops import HostOps
+from graphport_vision._image_model import Array
+from graphport_vision._image_task import ImageAdapter, plan_images
+from graphport_vision._names import INPUT, LOGITS
+
+_DRAWN_CLASSES = 10
+_SCORE_SHARE, _SCORE_FLOOR = 1e-3, 1e-6
+
+
+def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
+    return plan_images(Classifier.model_validate(model.description), request, batch)
+
+
+class ClassificationAdapter(ImageAdapter[Classifier]):
+    def __init__(
+        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
+    ) -> None:
+        super().__init__(Classifier.model_validate(description), labels, request)
+
+    def interpret(self, outputs: Tensors, sample: Tensors) -> Classes:
+        scores = self._scores(outputs)[0]
+        order = np.argsort(-scores, kind="stable")
+        return Classes(order.astype(np.int32), scores[order], self.labels)
+
+    @property
+    def taps(self) -> Sequence[str]:
+        return (*super().taps, LOGITS)
+
+    def expect(self, reference: Any, case: Case) -> Observation:
+        if isinstance(reference, NetworkReference):
+            tensor = self.network_input(case.sample)
+            logits = reference.run({INPUT: tensor})[LOGITS]
+            trace = ClassifierTrace(tensor, logits, self._activate(logits))
+        else:
+            trace = reference(case.item, case.sample["pixels"].shape[:2])
+        return Observation(
+            {"preprocess": {INPUT: trace.input}, "network": {LOGITS: trace.logits}},
+            {"results": {"scores": trace.scores[0]}},
+        )
+
+    def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
+        tensors = self.observe_input(probed, sample)
+        if probed:
+            tensors["network"] = {LOGITS: probed[LOGITS]}
+        return Observation(tensors, {"results": {"scores": self._scores(outputs)[0]}})
+
+    def compare(
+        self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
+    ) -> tuple[int, str | None]:
+        """Every score must agree, so the best classes can only trade places in a tie."""
+        wanted, given = expected["scores"], actual["scores"]
+        if wanted.shape != given.shape:
+            return 0, f"there are {given.size} scores, not {wanted.size}"
+        wrong = ~(np.abs(given - wanted) <= _SCORE_SHARE * wanted + _SCORE_FLOOR)
+        if wrong.any():
+            label = int(np.where(wrong, np.maximum(wanted, given), -1).argmax())
+            return (
+                0,
+                f"class {label} scores {given[label]:.6f}, and {wanted[label]:.6f} in the source",
+            )
+        return wanted.size, None
+
+    def draw(self, picture: Image.Image, result: Classes) -> None:
+        pen = Pen(picture)
+        for row, line in enumerate(result.lines()[: min(len(result), _DRAWN_CLASSES)]):
+            pen.caption(0, row * pen.line_height, line, colour_of(int(result.labels[row])))
+
+    def score(
+        self, predict: Callable[[Any], Any], images: Path, annotations: Path
+    ) -> Mapping[str, float | int]:
+        return score_classifier(predict, self.labels, images, annotations)
+
+    def _scores(self, outputs: Tensors) -> Array:
+        return self._activate(outputs[LOGITS]) if self.model.outputs == "raw" else outputs["scores"]
+
+    def _activate(self, logits: Array) -> Array:
+        return np.asarray(getattr(HostOps(), self.model.activation)(logits))

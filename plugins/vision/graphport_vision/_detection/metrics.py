@@ -1,0 +1,174 @@
+"""COCO metrics on an annotation file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+from pydantic import BaseModel, ValidationError
+
+from graphport.plugin import RequestError, note, read_json, track
+from graphport_vision._detection.description import Detector
+from graphport_vision._detection.result import Detections
+from graphport_vision._images import read_image
+from graphport_vision._labelled import locate
+
+_COCO_LIMIT = 100
+# Published figures are made with a threshold this low or lower.
+_USUAL_THRESHOLD = 0.05
+
+
+class _Image(BaseModel):
+    id: int | str
+    file_name: str
+    height: int | None = None
+    width: int | None = None
+
+
+class _Annotation(BaseModel):
+    image_id: int | str
+    category_id: int | str
+    bbox: tuple[float, float, float, float]
+    area: float | None = None
+    iscrowd: bool = False
+
+
+class _Category(BaseModel):
+    id: int | str
+    name: str
+
+
+class _Dataset(BaseModel):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+def score_detector(
+    predict: Callable[[Any], Detections],
+    model: Detector,
+    labels: Sequence[str],
+    folder: Path,
+    annotations: Path,
+) -> dict[str, float | int]:
+    """AP in points, from 0 to 100."""
+    dataset = _read(annotations)
+    label_of = _match_categories(dataset.categories, labels, annotations)
+    paths = locate([image.file_name for image in dataset.images], folder, annotations)
+    images = [image for image in dataset.images if image.file_name in paths]
+    number_of = {image.id: number for number, image in enumerate(images)}
+    truths = [
+        {
+            "id": number,
+            "image_id": number_of[each.image_id],
+            "category_id": label_of[each.category_id],
+            "bbox": list(each.bbox),
+            "area": each.bbox[2] * each.bbox[3] if each.area is None else each.area,
+            "iscrowd": int(each.iscrowd),
+        }
+        for number, each in enumerate(dataset.annotations, 1)
+        if each.image_id in number_of and each.category_id in label_of
+    ]
+    if all(truth["iscrowd"] for truth in truths):
+        raise RequestError(
+            f"{annotations} has no object of the model's classes in these images.",
+            "Give annotations that belong to the images.",
+        )
+    if model.selection.score_threshold > _USUAL_THRESHOLD:
+        note(
+            f"This bundle drops scores below {model.selection.score_threshold}, "
+            "which lowers its AP. "
+            "To compare with published figures, convert it with a --score-threshold such as 0.02."
+        )
+
+    found = []
+    for number, image in enumerate(track(images)):
+        pixels = read_image(paths[image.file_name])
+        if image.height and image.width and (image.height, image.width) != pixels.shape[:2]:
+            raise RequestError(
+                f"{paths[image.file_name]} is {pixels.shape[0]}x{pixels.shape[1]}, and "
+                f"{annotations} says {image.height}x{image.width}.",
+                "Give the images as they were annotated, not resized or turned.",
+            )
+        result = predict(pixels)
+        for (x1, y1, x2, y2), score, label in zip(
+            result.boxes.tolist(), result.scores.tolist(), result.labels.tolist(), strict=True
+        ):
+            box = [x1, y1, x2 - x1, y2 - y1]
+            found.append({"image_id": number, "category_id": label, "bbox": box, "score": score})
+
+    # Crowds of faces run to several hundred, so COCO's limit would cap their recall.
+    limit = (
+        max(model.selection.max_detections, _COCO_LIMIT) if model.metric == "AP50" else _COCO_LIMIT
+    )
+    figures = _average_precision(truths, found, len(images), len(labels), limit)
+    return {
+        model.metric: figures[model.metric],
+        **figures,
+        "images": len(images),
+        "objects": len(truths),
+    }
+
+
+def _read(path: Path) -> _Dataset:
+    try:
+        return _Dataset.model_validate(read_json(path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "the top level"
+        raise RequestError(
+            f"{path} is not a COCO annotation file ({place}: {first['msg']}).",
+            "It needs the lists images, annotations and categories.",
+        ) from error
+
+
+def _match_categories(
+    categories: Sequence[_Category], labels: Sequence[str], path: Path
+) -> dict[int | str, int]:
+    """The model's label for each category that it knows, by name."""
+
+    def key(name: str) -> str:
+        return " ".join(name.replace("_", " ").casefold().split())
+
+    known = {key(name): label for label, name in enumerate(labels)}
+    matched = {c.id: known[key(c.name)] for c in categories if key(c.name) in known}
+    if not matched and len(categories) == len(labels):
+        note(
+            f"No class name of the model is in {path}, "
+            "so they are paired with its categories in order."
+        )
+        return {category.id: label for label, category in enumerate(categories)}
+    if not matched:
+        raise RequestError(
+            f"{path} has none of the model's classes ({', '.join(labels[:5])}).",
+            "Give annotations whose category names are those of the bundle's labels.txt.",
+        )
+    if left := [category.name for category in categories if category.id not in matched]:
+        note(f"{len(left)} categories that the model lacks, such as {left[0]}, are not scored.")
+    return matched
+
+
+def _average_precision(
+    truths: list[Any], found: list[Any], images: int, classes: int, limit: int
+) -> dict[str, float]:
+    if not found:
+        return {"AP": 0.0, "AP50": 0.0, "AP75": 0.0}
+    ground = COCO(
+        {
+            "images": [{"id": number} for number in range(images)],
+            "categories": [{"id": label, "name": str(label)} for label in range(classes)],
+            "annotations": truths,
+        }
+    )
+    evaluation = COCOeval_faster(ground, ground.loadRes(found), "bbox")
+    evaluation.params.maxDets = [limit]
+    evaluation.evaluate()
+    evaluation.accumulate()
+    precision = np.asarray(evaluation.eval["precision"])[
+        ..., 0, -1
+    ]  # all areas; [IoU, recall, class]
+    parts = {"AP": precision, "AP50": precision[0], "AP75": precision[5]}
+    return {name: 100 * float(part[part > -1].mean()) for name, part in parts.items()}

@@ -1,0 +1,193 @@
+"""Planning, reading, verifying and drawing detections."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from graphport.plugin import (
+    Capabilities,
+    Case,
+    Extent,
+    Model,
+    NetworkReference,
+    Observation,
+    Plan,
+    Request,
+    RequestError,
+    Tensors,
+    note,
+)
+from graphport_vision._detection.compare import CANDIDATE, compare_detections
+from graphport_vision._detection.decode import decode
+from graphport_vision._detection.description import Detector, DetectorTrace, Selection
+from graphport_vision._detection.result import Detections
+from graphport_vision._detection.select import select, strict_threshold
+from graphport_vision._drawing import Pen, colour_of
+from graphport_vision._host_ops import HostOps
+from graphport_vision._image_model import Array
+from graphport_vision._image_task import ImageAdapter, plan_images
+from graphport_vision._names import CLASS_LIMIT, DECODED, INPUT, SCORE_THRESHOLD
+from graphport_vision._options import SelectionOptions
+from graphport_vision._preprocess import to_original
+
+_PROBED_DETECTIONS = 50
+
+
+def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
+    detector = Detector.model_validate(model.description)
+    own = detector.selection.model_dump(include=set(SelectionOptions.model_fields))
+    given = request.read(SelectionOptions).model_dump(exclude_none=True)
+    detector = detector.model_copy(
+        update={"selection": detector.selection.model_copy(update=given)}
+    )
+    asked = request.given.get("outputs")
+    if (
+        "NonMaxSuppression" in capabilities.unsupported_operators
+        and (asked or detector.outputs) == "final"
+    ):
+        if asked:
+            raise RequestError(
+                "The backend cannot take NMS in the graph.", "Use --outputs decoded."
+            )
+        note(
+            "The backend cannot take NMS in the graph, so its outputs are decoded; "
+            "`run` does the rest."
+        )
+        detector = detector.model_copy(update={"outputs": "decoded"})
+    return plan_images(detector, request, batch, **own)
+
+
+class DetectionAdapter(ImageAdapter[Detector]):
+    def __init__(
+        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
+    ) -> None:
+        super().__init__(Detector.model_validate(description), labels, request)
+        selection = self.model.selection
+        # With no threshold any model finds something, so the "selection" check can always fail.
+        limit = min(_PROBED_DETECTIONS, selection.max_detections)
+        lowered = selection.model_copy(update={"score_threshold": -1.0, "max_detections": limit})
+        self._selections = {"selection": lowered, "results": selection}
+        self._decoded = ("boxes", "scores", "keypoints")[
+            : 3 if self.model.decoding.keypoints else 2
+        ]
+
+    def interpret(self, outputs: Tensors, sample: Tensors) -> Detections:
+        return self._detections(self._found(outputs, self.model.selection), sample)
+
+    @property
+    def taps(self) -> Sequence[str]:
+        inner = [DECODED + name for name in self._decoded if self.model.outputs == "final"]
+        return (*super().taps, *self.model.decoding.maps, *inner)
+
+    @property
+    def probe_constants(self) -> Tensors:
+        if self.model.outputs != "final":
+            return {}
+        lowered = self._selections["selection"]
+        limit = np.array([lowered.max_detections], np.int64)
+        return {SCORE_THRESHOLD: strict_threshold(lowered), CLASS_LIMIT: limit}
+
+    def expect(self, reference: Any, case: Case) -> Observation:
+        if isinstance(reference, NetworkReference):
+            trace = self._trace_network(reference, case.sample)
+        else:
+            trace = reference(case.item, case.sample["pixels"].shape[:2])
+        return Observation(
+            {"preprocess": {INPUT: trace.input}, "network": trace.maps, "decode": trace.decoded},
+            {
+                step: _arrays(trace.select(selection))
+                for step, selection in self._selections.items()
+            },
+        )
+
+    def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
+        tensors = self.observe_input(probed, sample)
+        results = {}
+        if probed:
+            tensors["network"] = {name: probed[name] for name in self.model.decoding.maps}
+        if self.model.outputs != "final":
+            tensors["decode"] = self._decode(outputs)
+        elif probed:
+            tensors["decode"] = {name: probed[DECODED + name] for name in self._decoded}
+        candidates = {}
+        if decoded := tensors.get("decode"):
+            first = self._in_original({name: array[0] for name, array in decoded.items()}, sample)
+            candidates = {CANDIDATE + name: array for name, array in first.items()}
+        final = self.model.outputs == "final"
+        for step, given in (("selection", probed if final else outputs), ("results", outputs)):
+            if given:
+                found = self._in_original(self._found(given, self._selections[step]), sample)
+                blank = np.array(not final or self._spare_rows_are_blank(given))
+                results[step] = {**found, **candidates, "spare_rows_are_blank": blank}
+        return Observation(tensors, results)
+
+    def compare(
+        self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
+    ) -> tuple[int, str | None]:
+        if not actual.get("spare_rows_are_blank", True):
+            return 0, "the rows past num_dets are not 0 with label -1"
+        return compare_detections(expected, actual, self._selections[step], sample["scale"])
+
+    def draw(self, picture: Image.Image, result: Detections) -> None:
+        pen = Pen(picture)
+        names = result.names
+        for index in reversed(range(len(result))):  # the best ones on top
+            colour = colour_of(int(result.labels[index]))
+            (x1, y1), (x2, y2) = np.sort(result.boxes[index].reshape(2, 2), axis=0).tolist()
+            pen.draw.rectangle((x1, y1, x2, y2), outline=colour, width=pen.width)
+            radius = pen.width * min(1.5, (x2 - x1) / 60)
+            for x, y in [] if result.keypoints is None else result.keypoints[index].tolist():
+                pen.draw.ellipse((x - radius, y - radius, x + radius, y + radius), fill="red")
+            name = f"{names[index]} " if len(self.labels) > 1 else ""
+            pen.caption(x1, y1 - pen.line_height, f"{name}{result.scores[index]:.2f}", colour)
+
+    def score(
+        self, predict: Callable[[Any], Any], images: Path, annotations: Path
+    ) -> Mapping[str, float | int]:
+        from graphport_vision._detection.metrics import score_detector
+
+        return score_detector(predict, self.model, self.labels, images, annotations)
+
+    def _decode(self, outputs: Tensors) -> Tensors:
+        if self.model.outputs == "raw":
+            return decode(HostOps(), outputs, self.model.decoding)
+        return {name: outputs[name] for name in self._decoded}
+
+    def _found(self, outputs: Tensors, selection: Selection) -> Tensors:
+        """The detections in input pixels: the graph's own, or finished on the host."""
+        if self.model.outputs != "final":
+            return select(self._decode(outputs), selection)
+        count = min(int(outputs["num_dets"][0, 0]), selection.max_detections)
+        return {name: outputs[name][0, :count].copy() for name in (*self._decoded, "labels")}
+
+    def _in_original(self, found: Tensors, sample: Tensors) -> dict[str, Array]:
+        moved = {"boxes": to_original(found["boxes"].reshape(-1, 2, 2), sample).reshape(-1, 4)}
+        if "keypoints" in found:
+            moved["keypoints"] = to_original(found["keypoints"], sample)
+        return {**found, **moved}
+
+    def _detections(self, found: Tensors, sample: Tensors) -> Detections:
+        return Detections(**self._in_original(found, sample), class_names=self.labels)
+
+    def _spare_rows_are_blank(self, outputs: Tensors) -> bool:
+        count = int(outputs["num_dets"][0, 0])
+        filled = any(outputs[name][0, count:].any() for name in self._decoded)
+        return not filled and bool(np.all(outputs["labels"][0, count:] == -1))
+
+    def _trace_network(self, network: NetworkReference, sample: Tensors) -> DetectorTrace:
+        tensor = self.network_input(sample)
+        maps = network.run({INPUT: tensor})
+        decoded = decode(HostOps(), maps, self.model.decoding)
+        return DetectorTrace(
+            tensor, maps, decoded, lambda rule: self._detections(select(decoded, rule), sample)
+        )
+
+
+def _arrays(found: Detections) -> dict[str, Array]:
+    arrays = {"boxes": found.boxes, "scores": found.scores, "labels": found.labels}
+    return arrays if found.keypoints is None else arrays | {"keypoints": found.keypoints}

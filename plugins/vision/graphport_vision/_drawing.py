@@ -1,0 +1,65 @@
+"""Drawing results, and the folder that the pictures go into."""
+
+from __future__ import annotations
+
+import colorsys
+from collections.abc import Mapping
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+
+from graphport.plugin import RequestError
+
+
+def colour_of(label: int) -> tuple[int, int, int]:
+    """Light colours, far apart for neighbouring labels."""
+    red, green, blue = colorsys.hsv_to_rgb((0.33 + label * 0.618) % 1, 0.7, 1)
+    return int(red * 255), int(green * 255), int(blue * 255)
+
+
+class Pen:
+    """Draws lines and captions in proportion to the picture."""
+
+    def __init__(self, picture: Image.Image) -> None:
+        self.draw = ImageDraw.Draw(picture)
+        self.width = max(1, round(max(picture.size) / 500))
+        self.line_height = max(12, round(max(picture.size) / 60))
+        self._font = ImageFont.load_default(self.line_height - 2)
+        self._right = picture.width
+
+    def caption(self, x: float, y: float, text: str, colour: tuple[int, int, int]) -> None:
+        """Black text on a coloured strip, moved to stay inside the picture."""
+        text = " ".join(text.split())
+        length = self.draw.textlength(text, self._font) + 4
+        x, y = max(0, min(x, self._right - length)), max(0, y)
+        self.draw.rectangle((x, y, x + length, y + self.line_height), fill=colour)
+        self.draw.text((x + 2, y), text, fill="black", font=self._font)
+
+
+class PictureFolder:
+    """Gives each input image a place of its own, which is never that of an input."""
+
+    def __init__(self, folder: Path, images: Mapping[Path, Path]) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise RequestError(f"--draw {folder} is a file.", "Name a folder.")
+        inputs = {path.resolve() for path in images}
+        self._places: dict[Path, Path] = {}
+        taken: set[str] = set()
+        for path, name in images.items():
+            if name.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+                name = name.with_name(f"{name.name}.png")
+            place, count = folder / name, 1
+            while str(place).casefold() in taken:
+                count += 1
+                place = folder / name.with_stem(f"{name.stem}-{count}")
+            if place.resolve() in inputs:
+                raise RequestError(
+                    f"--draw {folder} would write over the input {place}.",
+                    "Name a folder outside the inputs.",
+                )
+            taken.add(str(place).casefold())
+            self._places[path] = place
+
+    def save(self, path: Path, picture: Image.Image) -> None:
+        self._places[path].parent.mkdir(parents=True, exist_ok=True)
+        picture.save(self._places[path], quality=92)

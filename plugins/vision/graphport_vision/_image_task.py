@@ -1,0 +1,193 @@
+"""What all tasks on images share: planning the input, samples, cases and showing results."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from graphport.plugin import (
+    Adapter,
+    Case,
+    Extent,
+    Plan,
+    Request,
+    RequestError,
+    Result,
+    Tensors,
+    TensorSpec,
+)
+from graphport_vision._drawing import PictureFolder
+from graphport_vision._image_model import Array, ImageModel
+from graphport_vision._images import find_images, read_image, shipped_photos
+from graphport_vision._names import INPUT, NORMALISED
+from graphport_vision._options import (
+    FormOptions,
+    LabelledOptions,
+    PhotoOptions,
+    RunSizeOptions,
+    ShowOptions,
+    Size,
+    SizeOptions,
+)
+from graphport_vision._preprocess import make_sample, normalise
+from graphport_vision._sizes import Side, batch_axis, check_size, other_sizes
+
+Described = TypeVar("Described", bound=ImageModel)
+
+_SHOWN_FROM = 0.3
+_PHOTOS_AT_OTHER_SIZES = 2
+
+
+class ScoredResult(Result, Protocol):
+    def above(self, score: float) -> ScoredResult: ...
+
+
+def _sides(model: ImageModel) -> tuple[Side, Side]:
+    own = model.preprocess.size
+    size = model.size or Size.parse(own)
+    return Side(size.height, own[0], model.size_rule), Side(size.width, own[1], model.size_rule)
+
+
+def plan_images(model: ImageModel, request: Request, batch: Extent | None, **settings: Any) -> Plan:
+    """Apply the options that all image tasks have. ``settings`` are the task's own."""
+    size = request.read(SizeOptions).size or model.size or Size.parse(model.preprocess.size)
+    check_size(size, model.preprocess.size, model.size_rule)
+    inherited = model.model_dump(include=set(FormOptions.model_fields), exclude_defaults=True)
+    model = model.model_copy(
+        update={"size": size, **request.read(FormOptions).model_dump(exclude_unset=True)}
+    )
+    height, width = _sides(model)
+    preprocess = model.preprocess.model_copy(update={"size": (height.usual, width.usual)})
+
+    batch = batch or Extent(1, 1)
+    axes = {} if batch.fixed else {"batch": batch_axis(batch)}
+    axes |= {
+        name: side.axis
+        for name, side in (("height", height), ("width", width))
+        if not side.extent.fixed
+    }
+    lengths = {"batch": batch.low, "channels": 3, "height": height.usual, "width": width.usual}
+    spec = TensorSpec(
+        name=INPUT,
+        dtype="float32",
+        shape=tuple(name if name in axes else length for name, length in lengths.items()),
+        meaning="images, prepared as description.preprocess says",
+    )
+    return Plan(
+        description=model.model_copy(update={"preprocess": preprocess}).as_json(),
+        inputs=(spec,),
+        axes=axes,
+        batch=batch,
+        settings={"size": str(size), **inherited, **settings},
+    )
+
+
+class ImageAdapter(Adapter, Generic[Described]):
+    item_name = "image"
+
+    def __init__(self, model: Described, labels: Sequence[str], request: Request) -> None:
+        self.model = model
+        self.labels = tuple(labels)
+        self._request = request
+        self._size = self._chosen_size(request.read(RunSizeOptions).size)
+        self._show = request.read(ShowOptions)
+        self._pictures: PictureFolder | None = None
+
+    @abstractmethod
+    def draw(self, picture: Image.Image, result: Any) -> None: ...
+
+    @abstractmethod
+    def score(
+        self, predict: Callable[[Any], Any], images: Path, annotations: Path
+    ) -> Mapping[str, float | int]: ...
+
+    def prepare(self, item: Any) -> Tensors:
+        return make_sample(read_image(item), self.model.preprocess, self._size)
+
+    def feed(self, sample: Tensors) -> Tensors:
+        return {
+            INPUT: sample["pixels"][None]
+            if self.model.embed_preprocess
+            else self.network_input(sample)
+        }
+
+    def network_input(self, sample: Tensors) -> Array:
+        return normalise(sample["pixels"], self.model.preprocess)
+
+    def find(self, paths: Sequence[Path]) -> Sequence[Path]:
+        images = find_images(paths)
+        if self._show.draw:
+            self._pictures = PictureFolder(self._show.draw, images)
+        return list(images)
+
+    def present(self, path: Path, result: ScoredResult, *, complete: bool) -> Result:
+        asked = self._show.min_score
+        shown = result.above(_SHOWN_FROM if asked is None else asked)
+        if self._pictures:
+            picture = Image.fromarray(np.ascontiguousarray(read_image(path)[..., ::-1]))
+            self.draw(picture, shown)
+            self._pictures.save(path, picture)
+        return result if complete and asked is None else shown
+
+    def evaluate(self, predict: Callable[[Any], Any]) -> Mapping[str, float | int]:
+        given = self._request.read(LabelledOptions)
+        if given.images is None or given.annotations is None:
+            raise RequestError(
+                "Scoring needs labelled images.", "Give both --images DIR and --annotations FILE."
+            )
+        if not given.images.is_dir():
+            raise RequestError(f"There is no folder {given.images}.", "Check --images.")
+        return self.score(predict, given.images, given.annotations)
+
+    def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
+        photos = shipped_photos()
+        own = find_images(request.read(PhotoOptions).images)
+        blank = np.zeros((480, 640, 3), np.uint8)
+        return [
+            *(partial(self._case, photo.stem, photo, self._size) for photo in photos),
+            partial(self._case, "blank", blank, self._size),
+            *(
+                partial(self._case, photo.stem, photo, size)
+                for size in other_sizes(*_sides(self.model))
+                for photo in photos[:_PHOTOS_AT_OTHER_SIZES]
+            ),
+            *(partial(self._case, str(path), path, self._size, keep=False) for path in own),
+        ]
+
+    def fingerprint(self) -> Any:
+        return self.model.model_dump(mode="json", exclude=set(FormOptions.model_fields))
+
+    @property
+    def taps(self) -> Sequence[str]:
+        return (NORMALISED,) if self.model.embed_preprocess else ()
+
+    def observe_input(self, probed: Tensors | None, sample: Tensors) -> dict[str, Tensors]:
+        """The first step of an observation: what the network itself was given."""
+        if not self.model.embed_preprocess:
+            return {"preprocess": {INPUT: self.network_input(sample)}}
+        return {"preprocess": {INPUT: probed[NORMALISED]}} if probed else {}
+
+    def _case(self, name: str, item: Any, size: tuple[int, int], keep: bool = True) -> Case:
+        image = read_image(item)
+        sample = make_sample(image, self.model.preprocess, size)
+        return Case(f"{name} at {size[0]}x{size[1]}", image, sample, keep)
+
+    def _chosen_size(self, asked: Size | None) -> tuple[int, int]:
+        if asked is None:
+            return self.model.preprocess.size
+        height, width = _sides(self.model)
+        if not (
+            asked.fixed and height.extent.covers(asked.height) and width.extent.covers(asked.width)
+        ):
+            raise RequestError(
+                f"This bundle was made for size {self.model.size}, and cannot be run at {asked}.",
+                "Give one size that it takes, or convert the source again with another --size.",
+            )
+        check_size(asked, self.model.preprocess.size, self.model.size_rule)
+        return asked.height.low, asked.width.low

@@ -1,0 +1,11 @@
+"""Tensor names that postprocessors write and adapters read. Stored bundles depend on them."""
+
+INPUT = "images"
+#: The network's input, where the graph itself normalises.
+NORMALISED = "normalised_images"
+#: Put before boxes, scores and keypoints where NMS follows and takes those names.
+DECODED = "decoded_"
+#: Initializers of the NMS, which verification replaces in its probe.
+SCORE_THRESHOLD = "nms_score_threshold"
+CLASS_LIMIT = "nms_class_limit"
+LOGITS = "logits"

@@ -1,0 +1,89 @@
+"""Declares the tasks, and the postprocessors that finish their graphs."""
+
+from collections.abc import Callable, Iterator
+
+from graphport.plugin import Conversion, Library, Postprocessor, Task, deferred, hookimpl
+from graphport_vision import _options as options
+
+GRAPHPORT_API = 1
+
+_IMAGE_OPTIONS = (
+    options.SizeOptions,
+    options.FormOptions,
+    options.PhotoOptions,
+    options.RunSizeOptions,
+    options.ShowOptions,
+    options.LabelledOptions,
+)
+
+
+@hookimpl
+def graphport_tasks() -> Iterator[Task]:
+    yield Task(
+        name="detection",
+        summary="boxes with scores and labels, and keypoints where the model has them",
+        options=(*_IMAGE_OPTIONS, options.SelectionOptions),
+        plan=deferred("graphport_vision._detection.task:plan"),
+        adapter=deferred("graphport_vision._detection.task:DetectionAdapter"),
+    )
+    yield Task(
+        name="classification",
+        summary="a score for each class",
+        options=_IMAGE_OPTIONS,
+        plan=deferred("graphport_vision._classification.task:plan"),
+        adapter=deferred("graphport_vision._classification.task:ClassificationAdapter"),
+    )
+    yield Task(
+        name="tensors",
+        summary="arrays in, arrays out",
+        options=(options.SizeOptions,),
+        plan=deferred("graphport_vision._tensors.plan:plan"),
+        adapter=deferred("graphport_vision._tensors.task:TensorAdapter"),
+    )
+
+
+def _when(task: str, *outputs: str) -> Callable[[Conversion], bool]:
+    return lambda c: c.model.task == task and c.plan.description["outputs"] in outputs
+
+
+@hookimpl
+def graphport_postprocessors() -> Iterator[Postprocessor]:
+    yield Postprocessor(
+        name="preprocess",
+        summary="takes uint8 pixels, and normalises them inside the graph",
+        applies=lambda conversion: bool(conversion.plan.description.get("embed_preprocess")),
+        run=deferred("graphport_vision._embed:embed_preprocess"),
+        order=10,
+    )
+    yield Postprocessor(
+        name="decode",
+        summary="turns a detector's maps into boxes and scores",
+        applies=_when("detection", "decoded", "final"),
+        run=deferred("graphport_vision._detection.graph:attach_decoding"),
+        order=20,
+    )
+    yield Postprocessor(
+        name="nms",
+        summary="batched non-maximum suppression in standard operators",
+        applies=_when("detection", "final"),
+        run=deferred("graphport_vision._detection.graph:attach_nms"),
+        order=30,
+    )
+    yield Postprocessor(
+        name="class-scores",
+        summary="turns a classifier's logits into scores",
+        applies=_when("classification", "decoded", "final"),
+        run=deferred("graphport_vision._classification.graph:attach_scores"),
+        order=20,
+    )
+
+
+@hookimpl
+def graphport_libraries() -> Iterator[Library]:
+    builds = ("python-headless", "python", "contrib-python-headless", "contrib-python")
+    yield Library(
+        name="cv2",
+        summary="it reads and resizes images",
+        distributions=tuple(f"opencv-{build}" for build in builds),
+    )
+    yield Library(name="PIL", summary="it resizes and draws on images", distributions=("pillow",))

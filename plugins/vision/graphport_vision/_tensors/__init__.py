@@ -1,0 +1,1 @@
+"""The task of a model about which only its tensors are known."""

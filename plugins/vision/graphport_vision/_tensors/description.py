@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphport.plugin import Axis, TensorSpec
+from graphport_vision._image_model import Data
+
+
+class TensorModel(Data):
+    inputs: tuple[TensorSpec, ...]
+    #: The axes that have been settled. Any other that ``inputs`` names is open.
+    axes: dict[str, Axis] = {}  # noqa: RUF012
+
+
+def image_axes(spec: TensorSpec) -> tuple[int, int] | None:
+    """Where the height and width are, if the tensor looks like a batch of images."""
+    if len(spec.shape) != 4:
+        return None
+    if spec.shape[1] in (1, 3, 4):
+        return 2, 3
+    return (1, 2) if spec.shape[3] in (1, 3, 4) else None
+
+
+def describe_tensors(inputs: Sequence[TensorSpec]) -> dict[str, Any]:
+    """The description of a model whose task is "tensors". Its reference is a ``NetworkReference``.
+
+    Axes with no usable name, such as "?", are given names of their own.
+    """
+    taken = {dim for spec in inputs for dim in spec.shape}
+    named = []
+    for spec in inputs:
+        usual = dict(zip(image_axes(spec) or (), ("height", "width"), strict=False))
+        shape = list(spec.shape)
+        for index, dim in enumerate(shape):
+            if isinstance(dim, str) and (not dim.isidentifier() or dim == "None"):
+                name = "batch" if index == 0 else usual.get(index)
+                if name is None or (index and name in taken):
+                    name = f"{spec.name}_dim{index}"
+                shape[index] = name
+                taken.add(name)
+        named.append(spec.model_copy(update={"shape": tuple(shape)}))
+    return TensorModel(inputs=tuple(named)).as_json()

@@ -1,0 +1,163 @@
+"""Running and verifying a graph by its tensors alone."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from graphport.plugin import (
+    Adapter,
+    Case,
+    NetworkReference,
+    Observation,
+    Plan,
+    Request,
+    RequestError,
+    Tensors,
+    TensorSpec,
+)
+from graphport_vision._image_model import Array
+from graphport_vision._images import read_image, shipped_photos
+from graphport_vision._tensors.description import TensorModel, image_axes
+
+_HOW_TO_FEED = (
+    "Give an .npz file with an array for each input, or an .npy file if there is one input."
+)
+
+
+class Outputs(dict[str, Any]):
+    """The graph's outputs, by name."""
+
+    def to_json(self) -> dict[str, Any]:
+        def values(array: Array) -> Any:  # JSON has no NaN or infinity
+            return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
+
+        return {"outputs": {name: values(array) for name, array in self.items()}}
+
+    def lines(self) -> list[str]:
+        return [
+            f"{name} {array.dtype} {list(array.shape)}"
+            + (f", from {array.min():.4g} to {array.max():.4g}" if array.size else "")
+            for name, array in self.items()
+        ]
+
+
+class TensorAdapter(Adapter):
+    def __init__(
+        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
+    ) -> None:
+        self._model = TensorModel.model_validate(description)
+
+    def prepare(self, item: Any) -> Tensors:
+        inputs = self._model.inputs
+        if isinstance(item, str | os.PathLike):
+            item = _read_arrays(Path(item))
+        arrays = {inputs[0].name: item} if isinstance(item, np.ndarray) else item
+        wanted = "; ".join(map(str, inputs))
+        if not isinstance(arrays, Mapping) or set(arrays) != {spec.name for spec in inputs}:
+            raise RequestError(
+                f"The model takes these arrays: {wanted}.", "Give each of them, by name."
+            )
+        for spec in inputs:
+            array = np.asarray(arrays[spec.name])
+            fits = array.dtype == spec.dtype and array.ndim == len(spec.shape)
+            if not fits or not all(map(self._allows, spec.shape, array.shape)):
+                raise RequestError(
+                    f"The model takes {spec}, not {array.dtype} {list(array.shape)}.",
+                    "The `inspect` command shows its inputs.",
+                )
+        return {spec.name: np.asarray(arrays[spec.name]) for spec in inputs}
+
+    def feed(self, sample: Tensors) -> Tensors:
+        return sample
+
+    def interpret(self, outputs: Tensors, sample: Tensors) -> Outputs:
+        return Outputs(outputs)
+
+    def find(self, paths: Sequence[Path]) -> Sequence[Path]:
+        found = []
+        for path in paths:
+            files = sorted(path.rglob("*.np[yz]")) if path.is_dir() else [path]
+            if not files or not path.exists():
+                raise RequestError(f"There are no arrays at {path}.", _HOW_TO_FEED)
+            found += files
+        return found
+
+    def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
+        traced = {name: axis.traced for name, axis in plan.axes.items()}
+        varied = [
+            traced | {name: other} for name, axis in plan.axes.items() for other in axis.others
+        ]
+        # Seed 0 is all zeros.
+        return [
+            partial(self._case, seed, lengths) for seed, lengths in enumerate([traced] * 3 + varied)
+        ]
+
+    def expect(self, reference: NetworkReference, case: Case) -> Observation:
+        return Observation({"outputs": reference.run(case.sample)})
+
+    def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
+        return Observation({"outputs": outputs})
+
+    def fingerprint(self) -> Any:
+        return self._model.as_json()
+
+    def _allows(self, dim: int | str, length: int) -> bool:
+        return (
+            self._model.axes[dim].extent.clamp(length) == length
+            if isinstance(dim, str)
+            else dim == length
+        )
+
+    def _case(self, seed: int, lengths: Mapping[str, int]) -> Case:
+        sample = {
+            spec.name: _example(spec, spec.shape_at(lengths), seed) for spec in self._model.inputs
+        }
+        shapes = ", ".join("x".join(map(str, array.shape)) for array in sample.values())
+        return Case(
+            f"{f'example {seed}' if seed else 'zeros'} at {shapes}", sample, sample, keep=True
+        )
+
+
+def _example(spec: TensorSpec, shape: tuple[int, ...], seed: int) -> Array:
+    """Photos where images seem to be wanted, and seeded noise elsewhere."""
+    is_float = "float" in spec.dtype
+    if seed == 0:  # integers may be sizes or divisors, which 0 would break
+        return np.full(shape, 0 if is_float or spec.dtype == "uint8" else 1, spec.dtype)
+    places = image_axes(spec)
+    if places and (is_float or spec.dtype == "uint8"):
+        photos = shipped_photos()
+        channels = shape[1] if places == (2, 3) else shape[3]
+        pictures = [read_image(photos[(seed + row - 1) % len(photos)]) for row in range(shape[0])]
+        batch = np.stack(
+            [cv2.resize(picture, (shape[places[1]], shape[places[0]])) for picture in pictures]
+        )
+        batch = batch[..., [2, 1, 0, 0][:channels]]
+        batch = batch.transpose(0, 3, 1, 2) if places == (2, 3) else batch
+        return np.ascontiguousarray(batch / 128 - 1 if is_float else batch, spec.dtype)
+    random = np.random.default_rng([seed, *spec.name.encode()])
+    return np.asarray(
+        random.standard_normal(shape) if is_float else random.integers(0, 2, shape), spec.dtype
+    )
+
+
+def _read_arrays(path: Path) -> Any:
+    try:
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return dict(loaded)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise RequestError(
+            f"{path} holds no arrays. This bundle was made from a plain ONNX file, whose "
+            "pre-processing is not known, so it takes tensors and not images.",
+            _HOW_TO_FEED,
+        ) from error
