@@ -17,7 +17,7 @@ _LONG_STAGES = (
     "pass",
     "postprocess",
     "compile",
-    "verify",
+    "verify ",
     "run",
     "eval",
     "import",

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-
 from graphport import __version__
 from graphport._bundle.bundle import MANIFEST, Bundle, sha256
 from graphport._bundle.destination import Destination
@@ -62,7 +61,7 @@ def convert(
                 raise RequestError(
                     "A loose ONNX file cannot hold a backend's files.", "Write a bundle."
                 )
-        with stage("verify", "source"):
+        with stage("request"):
             reference = Reference(job.conversion, job.task, job.adapter)
         build = GraphBuild(job.recipe, job.conversion)
         interface = _interface(job, build)

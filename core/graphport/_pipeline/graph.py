@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
-
 from graphport._errors import GraphportError, RequestError, VerificationError, brief
 from graphport._progress import note, stage
 from graphport.graphs import GraphEditor, all_nodes, input_specs, opset_of, output_specs

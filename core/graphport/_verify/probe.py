@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 import onnx
-
 from graphport._errors import VerificationError
 from graphport.plugin._adapter import Adapter
 

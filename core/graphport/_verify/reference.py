@@ -25,7 +25,8 @@ class Reference:
         self.kept: list[Expectation] = []
         self.checks: list[Check] = []
         if conversion.model.bundle:
-            self._take_over(task)
+            with stage("verify", "source"):
+                self._take_over(task)
 
     def __iter__(self) -> Iterator[Expectation]:
         self.kept = list(self._inherited)

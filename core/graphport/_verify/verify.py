@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import onnx
-
 from graphport._bundle.bundle import Bundle
 from graphport._bundle.manifest import METADATA_KEY, Interface
 from graphport._errors import RequestError, UnavailableError

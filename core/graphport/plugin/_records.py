@@ -15,9 +15,8 @@ from graphport.plugin._data import Capabilities, Conversion, Model, Plan, Source
 from graphport.plugin._options import Extent, Options, Request
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
-
     from graphport._bundle.bundle import Bundle
+    from onnx import ModelProto
 
 
 def deferred(target: str) -> Callable[..., Any]:

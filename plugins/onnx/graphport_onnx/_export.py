@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import onnx
-from onnx import version_converter
-
 from graphport.graphs import (
     all_nodes,
     declare,
@@ -14,6 +12,7 @@ from graphport.graphs import (
     output_specs,
 )
 from graphport.plugin import Conversion, Extent, RequestError, TensorSpec, brief
+from onnx import version_converter
 
 
 def export(conversion: Conversion) -> onnx.ModelProto:
@@ -32,9 +31,12 @@ def export(conversion: Conversion) -> onnx.ModelProto:
     graph.graph.input.extend(inputs)
     graph.ir_version = max(graph.ir_version, 4)
     graph.graph.ClearField("value_info")  # it may hold the shapes at which the file was traced
+    input_axes = {
+        d for spec in input_specs(model.network) for d in spec.shape if isinstance(d, str)
+    }
     data_dependent = _depends_on_data(graph)
     outputs = [
-        _keep_varying(spec, declared) if data_dependent else spec
+        _keep_varying(spec, declared, input_axes) if data_dependent else spec
         for spec, declared in zip(measured, output_specs(graph), strict=True)
     ]
     declare(graph, [*plan.inputs, *outputs])
@@ -75,14 +77,17 @@ def _depends_on_data(graph: onnx.ModelProto) -> bool:
     return any(node.op_type in operators or node.domain for node in all_nodes(graph))
 
 
-def _keep_varying(measured: TensorSpec, declared: TensorSpec) -> TensorSpec:
+def _keep_varying(measured: TensorSpec, declared: TensorSpec, input_axes: set[str]) -> TensorSpec:
+    """Trust a measured length only if the file declares it, or ties it to an input's axis."""
     stated = (
         declared.shape
         if len(declared.shape) == len(measured.shape)
         else ("?",) * len(measured.shape)
     )
     shape = tuple(
-        f"{measured.name}_dim{index}" if isinstance(seen, int) and seen != said else seen
+        f"{measured.name}_dim{index}"
+        if isinstance(seen, int) and said not in {seen, *input_axes} - {"?"}
+        else seen
         for index, (seen, said) in enumerate(zip(measured.shape, stated, strict=True))
     )
     return measured.model_copy(update={"shape": shape})

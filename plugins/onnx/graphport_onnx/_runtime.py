@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import onnx
-
 from graphport.plugin import RequestError, Tensors, brief
 
 _FATAL_ONLY = 4

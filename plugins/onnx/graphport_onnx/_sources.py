@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 import onnx
-
 from graphport import Bundle
 from graphport.graphs import all_nodes, input_specs, opset_of
 from graphport.plugin import Model, NetworkReference, Request, RequestError, Source, brief

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import timm
 from numpy.typing import NDArray
 from PIL import Image
 
+import timm
 from graphport.plugin import Check, Model, Request, RequestError, Source, brief, note, read_json
 from graphport_timm._source import model_files
 from graphport_torch import load_weights, read_checkpoint, reference_mode

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import onnx
 import onnx_ir as ir
 
+import onnx
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
 from graphport_vision._detection.decode import decode

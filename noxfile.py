@@ -1,0 +1,107 @@
+"""`nox` runs lint, types and tests. The other sessions are sweeps, run by name."""
+
+import os
+import sys
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["lint", "types", "tests"]
+nox.options.reuse_existing_virtualenvs = True
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+PLUGINS = sorted(str(path.parent) for path in Path("plugins").glob("*/pyproject.toml"))
+# Every distribution is named in one command, so the pins find each other and no index is asked.
+PINNED = {"GRAPHPORT_PIN_SIBLINGS": "1"}
+TORCH = ("torch==2.14.1", "torchvision==0.29.1")
+QUIET = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+_prepared: set[str] = set()
+
+
+def group(*names: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(PROJECT, *names)
+
+
+def editable(*folders: str) -> list[str]:
+    return [word for folder in folders for word in ("-e", folder)]
+
+
+def shared_python(session: nox.Session, name: str, *requirements: str) -> str:
+    """The Python of an environment that sessions share, as one with torch takes gigabytes."""
+    folder = Path(".nox", name).resolve()
+    python = str(folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
+    if name not in _prepared:
+        if not Path(python).exists():
+            session.run_install(sys.executable, "-m", "venv", str(folder))
+        session.run_install(python, "-m", "pip", "install", *requirements, env=PINNED, silent=True)
+        _prepared.add(name)
+    return python
+
+
+def development_python(session: nox.Session) -> str:
+    tools = group("types", "test")
+    return shared_python(session, "development", *TORCH, *tools, *editable(".[all]", *PLUGINS))
+
+
+def pytest(session: nox.Session, python: str, *arguments: str, **env: str) -> None:
+    # A thread for each test process: they would only fight over the cores.
+    env = {**QUIET, "OMP_NUM_THREADS": "1", **env}
+    session.run(python, "-m", "pytest", "-n", "auto", "--maxprocesses", "4", *arguments, env=env)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and the import rules."""
+    session.install(*group("lint"))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", env={"PYTHONPATH": os.pathsep.join(["core", *PLUGINS])})
+
+
+@nox.session(python=False)
+def types(session: nox.Session) -> None:
+    """mypy on the sources."""
+    session.run(development_python(session), "-m", "mypy")
+
+
+@nox.session(python=False)
+def tests(session: nox.Session) -> None:
+    """pytest. Arguments after -- go to it."""
+    insightface = shared_python(session, "insightface", "insightface==2.1", "onnxruntime")
+    python = development_python(session)
+    pytest(session, python, *session.posargs, GRAPHPORT_INSIGHTFACE_PYTHON=insightface)
+
+
+@nox.session(python=False)
+def matrix(session: nox.Session) -> None:
+    """Every combination of size, batch, outputs, embedded pre-processing and opset."""
+    pytest(session, development_python(session), "tests/vision/sweep_matrix.py", *session.posargs)
+
+
+@nox.session(python="3.10")
+def oldest(session: nox.Session) -> None:
+    """The tests on Python 3.10 with numpy 1.26."""
+    session.install("numpy==1.26.*", *group("test"), *editable(".[all]", *PLUGINS), env=PINNED)
+    pytest(session, "python", *session.posargs)
+
+
+@nox.session
+def stock_configs(session: nox.Session) -> None:
+    """The config reader beside mmengine, on every config that OpenMMLab's wheels hold."""
+    session.install("mmengine==0.10.7", *editable(".", "plugins/mmconfig"), env=PINNED)
+    codebases = (
+        "mmdet==3.3.0 mmyolo==0.6.0 mmpretrain==1.2.0 mmsegmentation==1.2.2 "
+        "mmpose==1.3.2 mmocr==1.0.1 mmagic==1.2.0 mmrotate==1.0.0rc1"
+    )
+    session.install("--no-deps", *codebases.split())
+    session.run("python", "tests/mmconfig/sweep_stock_configs.py", *session.posargs)
+
+
+@nox.session
+def wheels(session: nox.Session) -> None:
+    """Wheels that can be moved, in dist/."""
+    session.run(
+        "python", "-m", "pip", "wheel", "--no-deps", "-w", "dist", ".", *PLUGINS, env=PINNED
+    )

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+
+import graphport
+import onnx
+from support import PHOTOS, SHARED, graphs, needs_shared
+from support.running import cli, cli_json, declared, operators, run_onnx
+
+
+def test_a_plain_file_is_simplified_and_keeps_its_axes(plain, out):
+    bundle = graphport.convert(plain, out)
+    assert bundle.verified
+    assert declared(bundle.model) == {"x": ["n", 3, "h", "w"], "y": ["n", 3]}
+    assert [node.op_type for node in onnx.load(bundle.model).graph.node].count("Mul") == 1
+    assert bundle.manifest.opset == 13
+    x = np.random.default_rng(0).random((3, 3, 5, 7), np.float32)
+    np.testing.assert_allclose(graphport.load(bundle)(x)["y"], 4 * x.max((2, 3)))
+
+
+def test_its_axes_can_be_narrowed_and_its_opset_raised(plain, out):
+    bundle = graphport.convert(plain, out, size="48x64", batch="1..4", opset=18)
+    assert declared(bundle.model) == {"x": ["n", 3, 48, 64], "y": ["n", 3]}
+    assert onnx.load(bundle.model).opset_import[0].version == 18
+    with pytest.raises(graphport.RequestError, match=r"not float32 \[5, 3, 48, 64\]"):
+        graphport.load(bundle)(np.zeros((5, 3, 48, 64), np.float32))
+    with pytest.raises(graphport.RequestError, match="cannot become dynamic"):
+        graphport.convert(bundle.model, out.with_name("wider"), size="dynamic")
+
+
+def test_it_is_checked_by_its_tensors(lab, out):
+    text = "g (float[1, 3, 8, 8] images) => (float[1, 3, 8, 8] y) { y = Relu (images) }"
+    source = graphs.write(out.with_name("relu.onnx"), text)
+    with pytest.raises(graphport.VerificationError, match="outputs check failed"):
+        graphport.convert(source, out, fault="swapped_colours")
+
+
+def test_several_inputs_of_other_types(tmp_path, out):
+    text = """g (float[b, t] x, int64[b] k, bool flip) => (float[b] y, int64[b] twice) {
+        y = ReduceMax <axes = [1], keepdims = 0> (x)
+        twice = Add (k, k)
+    }"""
+    graphport.convert(graphs.write(tmp_path / "model", text), out)
+    np.savez(tmp_path / "in.npz", x=np.array([[1, 2]], np.float32), k=np.array([3]), flip=True)
+    assert cli_json("run", out, tmp_path / "in.npz")[0]["outputs"] == {"y": [2.0], "twice": [6]}
+    assert "takes tensors and not images" in cli("run", out, PHOTOS[0], status=2).stderr
+    with pytest.raises(graphport.RequestError, match="--size does not apply"):
+        graphport.convert(tmp_path / "model", out, size=64)
+
+
+def test_wrong_declarations_are_repaired(tmp_path, out):
+    text = "g (float[1, 3, ?, ?] x) => (float[1, 3, 640, 640] y) { y = Relu (x) }"
+    bundle = graphport.convert(graphs.write(tmp_path / "a.onnx", text), out)
+    assert declared(bundle.model)["y"] == [1, 3, "height", "width"]
+
+
+def test_a_length_that_depends_on_the_data_stays_free(tmp_path, out):
+    text = "g (float[6] x) => (int64[1, ?] y) { r = Relu (x)\n y = NonZero (r) }"
+    bundle = graphport.convert(graphs.write(tmp_path / "a.onnx", text), out)
+    assert declared(bundle.model)["y"] == [1, "y_dim1"]
+
+
+def test_a_batch_that_is_free_in_name_only_is_fixed(tmp_path, out):
+    text = """g (float[n, 4] x) => (float[n, 4] y) {
+        shape = Constant <value = int64[2] {1, 4}> ()
+        y = Reshape (x, shape)
+    }"""
+    source = graphs.write(tmp_path / "a.onnx", text)
+    assert "fixed at 1" in graphport.convert(source, out).manifest.notes[0]
+    with pytest.raises(graphport.RequestError, match=r"cannot take x \[2, 4\]"):
+        graphport.convert(source, out, batch="dynamic")
+
+
+def test_external_data_is_taken_in(detector, tmp_path, out):
+    source = tmp_path / "split.onnx"
+    onnx.save(
+        onnx.load(detector.path / "source/network.onnx"),
+        source,
+        save_as_external_data=True,
+        location="weights",
+    )
+    bundle = graphport.convert(source, out, size=64, batch=1)
+    (tmp_path / "weights").unlink()
+    assert run_onnx(bundle.model, np.zeros((1, 3, 64, 64), np.float32))
+    with pytest.raises(graphport.RequestError, match="external data"):
+        graphport.convert(source, out)
+
+
+def test_a_file_that_no_runtime_here_loads_is_refused_but_can_be_inspected(tmp_path, out):
+    model = onnx.load(
+        graphs.write(tmp_path / "a.onnx", "g (float[1] x) => (float[1] y) { y = mmdeploy.Odd (x) }")
+    )
+    model.opset_import.append(onnx.helper.make_opsetid("mmdeploy", 1))
+    onnx.save(model, tmp_path / "a.onnx")
+    with pytest.raises(graphport.RequestError, match=r"cannot load the source.*Odd"):
+        graphport.convert(tmp_path / "a.onnx", out)
+    assert cli_json("inspect", tmp_path / "a.onnx")["operators"] == {"Odd": 1}
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "name",
+    [
+        "scrfd/det_500m.onnx",
+        "scrfd/scrfd_2.5g_bnkps.onnx",
+        "rtmdet/rtmdet_nano_person_end2end.onnx",
+    ],
+)
+def test_published_files(name, out):
+    bundle = graphport.convert(SHARED / "data/weights" / name, out)
+    assert bundle.verified
+    assert "Conv" in operators(bundle.model)
