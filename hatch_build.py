@@ -60,4 +60,6 @@ def _cloned_commit(repository: Path) -> str | None:
     def git(*arguments: str) -> str:
         return subprocess.check_output(["git", *arguments], cwd=repository, text=True).strip()
 
-    return f"git+{git('config', 'remote.origin.url')}@{git('rev-parse', 'HEAD')}"
+    # pip before 24 refuses a requirement whose URL has no host.
+    origin = git("config", "remote.origin.url").replace("file:///", "file://localhost/")
+    return f"git+{origin}@{git('rev-parse', 'HEAD')}"

@@ -98,8 +98,9 @@ def test_naming_the_plugins_leaves_the_runtimes_to_the_user(checkout, scripts, p
 
 def test_from_a_git_url_even_once_it_is_cached(checkout, scripts, tmp_path):
     repository = checkout.rename(tmp_path / "repository")
+    url = repository.as_uri().replace("file:///", "file://localhost/")
     commit = check_output("git", "rev-parse", "HEAD", cwd=repository).strip()
-    requirement = f"graphport[mmconfig] @ git+{repository.as_uri()}@{commit}"
+    requirement = f"graphport[mmconfig] @ git+{url}@{commit}"
     for _ in range(2):
         assert not install(
             scripts, "--cache-dir", tmp_path / "cache", "--force-reinstall", requirement
@@ -109,7 +110,7 @@ def test_from_a_git_url_even_once_it_is_cached(checkout, scripts, tmp_path):
         scripts,
         "--dry-run",
         "--ignore-installed",
-        f"graphport[onnxruntime] @ git+{repository.as_uri()}",
+        f"graphport[onnxruntime] @ git+{url}",
     )
 
 

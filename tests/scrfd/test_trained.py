@@ -82,4 +82,5 @@ def test_eval_gives_the_ap_of_the_published_file(out):
         "eval", out, "--images", WIDER / "images", "--annotations", WIDER / "annotations.json"
     )
     assert (metrics["images"], metrics["objects"]) == (100, 960)
-    assert metrics["AP50"] == pytest.approx(63.3, abs=0.3)  # det_500m.onnx, scored elsewhere
+    # What pycocotools gives for insightface's detections with det_500m.onnx at these thresholds.
+    assert metrics["AP50"] == pytest.approx(62.11, abs=0.05)
