@@ -41,8 +41,10 @@ def load(source, request):
     network = Toy(LAYERS[source.text.removeprefix("toy:")]).eval()
 
     @torch.no_grad()
-    def reference(image, size):
-        rgb = torch.from_numpy(cv2.cvtColor(cv2.resize(image, size[::-1]), cv2.COLOR_BGR2RGB))
+    def reference(image, canvas):
+        rgb = torch.from_numpy(
+            cv2.cvtColor(cv2.resize(image, canvas.size[::-1]), cv2.COLOR_BGR2RGB)
+        )
         tensor = ((rgb - torch.tensor(MEAN)) / torch.tensor(STD)).permute(2, 0, 1)[None]
         logits = network(tensor)
         return ClassifierTrace(tensor.numpy(), logits.numpy(), logits.softmax(1).numpy())

@@ -20,7 +20,7 @@ from graphport_scrfd._architecture import Head
 from graphport_scrfd._network import KEYPOINTS, Scrfd
 from graphport_scrfd._normalisation import Normalisation
 from graphport_torch import reference_mode
-from graphport_vision import Detections, DetectorTrace, Selection
+from graphport_vision import Canvas, Detections, DetectorTrace, Selection
 
 
 class Reference:
@@ -33,8 +33,8 @@ class Reference:
         self._normalisation = normalisation
 
     @reference_mode()
-    def __call__(self, image: NDArray[np.uint8], size: tuple[int, int]) -> DetectorTrace:
-        tensor, scale = self._prepare(image, size)
+    def __call__(self, image: NDArray[np.uint8], canvas: Canvas) -> DetectorTrace:
+        tensor, scale = self._prepare(image, canvas.size)
         maps = self._network(tensor)
         decoded = self._decode(maps)
         return DetectorTrace(

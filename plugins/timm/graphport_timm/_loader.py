@@ -15,7 +15,7 @@ import timm
 from graphport.plugin import Check, Model, Request, RequestError, Source, brief, note, read_json
 from graphport_timm._source import model_files
 from graphport_torch import load_weights, read_checkpoint, reference_mode
-from graphport_vision import Classifier, ClassifierTrace, Preprocess, SizeRule
+from graphport_vision import Canvas, Classifier, ClassifierTrace, Preprocess, SizeRule
 
 _RESIZE = {"center": "cover", "squash": "stretch", "border": "fit"}
 _INTERPOLATION = {name: name for name in ("nearest", "bilinear", "bicubic", "lanczos")} | {
@@ -137,10 +137,10 @@ def _labels(settings: Mapping[str, Any], count: int) -> tuple[str, ...]:
 
 
 def _predict(
-    network: Any, data: Mapping[str, Any], image: NDArray[np.uint8], size: tuple[int, int]
+    network: Any, data: Mapping[str, Any], image: NDArray[np.uint8], canvas: Canvas
 ) -> ClassifierTrace:
     """timm's own transform and forward pass."""
-    transform = timm.data.create_transform(**{**data, "input_size": (3, *size)})
+    transform = timm.data.create_transform(**{**data, "input_size": (3, *canvas.size)})
     tensor = transform(Image.fromarray(np.ascontiguousarray(image[..., ::-1])))[None]
     with reference_mode():
         logits = network(tensor)

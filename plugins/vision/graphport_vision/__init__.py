@@ -10,10 +10,11 @@ from graphport_vision._detection.description import (
     Selection,
 )
 from graphport_vision._detection.result import Detections
-from graphport_vision._image_model import Preprocess, SizeRule
+from graphport_vision._image_model import Canvas, Preprocess, SizeRule, Varying
 from graphport_vision._tensors.description import describe_tensors
 
 __all__ = [
+    "Canvas",
     "Classes",
     "Classifier",
     "ClassifierTrace",
@@ -25,5 +26,6 @@ __all__ = [
     "Preprocess",
     "Selection",
     "SizeRule",
+    "Varying",
     "describe_tensors",
 ]

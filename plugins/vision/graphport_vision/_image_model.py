@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from graphport_vision._options import Form, SizeText
 
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Array: TypeAlias = "NDArray[Any]"
-_Byte = Annotated[int, Field(ge=0, le=255)]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "area", "lanczos"]
+_Level = Annotated[float, Field(ge=0, le=255)]
 _Divisor = Annotated[float, Field(gt=0)]
 
 
@@ -24,28 +26,59 @@ class Data(BaseModel):
         return self.model_dump(mode="json")
 
 
+class Varying(Data):
+    """A pipeline whose input size follows the image. It holds wherever the graph takes that size."""
+
+    #: Limits for the image's longer and shorter side, whichever way it lies. None: no resizing.
+    limits: tuple[PositiveInt, PositiveInt] | None
+    #: Each side is padded by at least ``least_padding``, up to a multiple of this.
+    multiple: PositiveInt = 1
+    least_padding: NonNegativeInt = 0
+
+
 class Preprocess(Data):
     """From an image to the network's input: resize, crop or pad, order colours, normalise."""
 
     #: Height and width of the input.
     size: tuple[PositiveInt, PositiveInt]
-    #: fit: the largest size that lies inside, sides rounded to the nearest pixel.
-    #: fit-truncated: the same with the free side rounded down; the heights' ratio undoes both axes.
+    varying: Varying | None = None
+    #: fit: the largest size that lies inside, sides rounded to the nearest pixel, halves to even.
+    #: fit-half-up, fit-down: the same, with the sides rounded that way.
+    #: fit-truncated: only the free side rounded down; the heights' ratio undoes both axes.
     #: cover: the smallest size that covers; the free side is rounded down if the input is square.
     #: stretch: the size itself, whatever the image's shape.
-    resize: Literal["fit", "fit-truncated", "cover", "stretch"]
+    #: crop-first: a central square, ``crop_fraction`` of the shorter side, is stretched.
+    resize: Literal[
+        "fit", "fit-half-up", "fit-down", "fit-truncated", "cover", "stretch", "crop-first"
+    ]
     #: The image is resized for ``size`` divided by this, and then cropped.
     crop_fraction: _Divisor = 1.0
     #: The two libraries give different pixels: Pillow smooths when it shrinks.
     library: Literal["opencv", "pillow"] = "opencv"
-    interpolation: Literal["nearest", "bilinear", "bicubic", "area", "lanczos"] = "bilinear"
-    #: Where the image lies when it is padded or cropped.
-    placement: Literal["top-left", "center"] = "top-left"
+    interpolation: Interpolation = "bilinear"
+    #: For images that are made smaller, if it is another one.
+    shrinking_interpolation: Interpolation | None = None
+    #: Where the image lies when it is padded or cropped. With an odd number of pixels to spare,
+    #: the smaller half comes first (center-down) or last (center-up); center pads like
+    #: center-down, and rounds a crop's start to even.
+    placement: Literal["top-left", "center", "center-down", "center-up"] = "top-left"
     #: The remaining values are in this order, on the scale from 0 to 255.
     color_order: Literal["RGB", "BGR"]
-    pad_value: tuple[_Byte, _Byte, _Byte] = (0, 0, 0)
+    #: Not whole where the source pads after it has normalised.
+    pad_value: tuple[_Level, _Level, _Level] = (0, 0, 0)
     mean: tuple[float, float, float]
     std: tuple[_Divisor, _Divisor, _Divisor]
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """What a request changes in a source's own pre-processing. References are told of it."""
+
+    size: tuple[int, int]
+    #: Whether this is the size that the source's varying pipeline gives the image by itself.
+    own: bool
+    #: As in ``Preprocess``, but rounded if the graph takes bytes.
+    pad_value: tuple[float, float, float]
 
 
 class SizeRule(Data):
@@ -60,7 +93,7 @@ class SizeRule(Data):
 class ImageModel(Data):
     preprocess: Preprocess
     size_rule: SizeRule = Field(default_factory=SizeRule)
-    #: The sizes that the graph takes. None stands for the pre-processing's own.
+    #: The sizes that the graph takes. None: the pre-processing's own, or any if that varies.
     size: SizeText | None = None
     outputs: Form = "final"
     embed_preprocess: bool = False

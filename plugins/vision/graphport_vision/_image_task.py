@@ -21,9 +21,10 @@ from graphport.plugin import (
     Result,
     Tensors,
     TensorSpec,
+    note,
 )
 from graphport_vision._drawing import PictureFolder
-from graphport_vision._image_model import Array, ImageModel
+from graphport_vision._image_model import Array, Canvas, ImageModel
 from graphport_vision._images import find_images, read_image, shipped_photos
 from graphport_vision._names import INPUT, NORMALISED
 from graphport_vision._options import (
@@ -35,7 +36,7 @@ from graphport_vision._options import (
     Size,
     SizeOptions,
 )
-from graphport_vision._preprocess import make_sample, normalise
+from graphport_vision._preprocess import make_sample, normalise, own_size
 from graphport_vision._sizes import Side, batch_axis, check_size, other_sizes
 
 Described = TypeVar("Described", bound=ImageModel)
@@ -48,22 +49,36 @@ class ScoredResult(Result, Protocol):
     def above(self, score: float) -> ScoredResult: ...
 
 
+def _size(model: ImageModel) -> Size:
+    return model.size or Size.parse(
+        "dynamic" if model.preprocess.varying else model.preprocess.size
+    )
+
+
 def _sides(model: ImageModel) -> tuple[Side, Side]:
-    own = model.preprocess.size
-    size = model.size or Size.parse(own)
+    own, size = model.preprocess.size, _size(model)
     return Side(size.height, own[0], model.size_rule), Side(size.width, own[1], model.size_rule)
 
 
 def plan_images(model: ImageModel, request: Request, batch: Extent | None, **settings: Any) -> Plan:
     """Apply the options that all image tasks have. ``settings`` are the task's own."""
-    size = request.read(SizeOptions).size or model.size or Size.parse(model.preprocess.size)
+    size = request.read(SizeOptions).size or _size(model)
     check_size(size, model.preprocess.size, model.size_rule)
     inherited = model.model_dump(include=set(FormOptions.model_fields), exclude_defaults=True)
     model = model.model_copy(
         update={"size": size, **request.read(FormOptions).model_dump(exclude_unset=True)}
     )
     height, width = _sides(model)
-    preprocess = model.preprocess.model_copy(update={"size": (height.usual, width.usual)})
+    changes: dict[str, Any] = {"size": (height.usual, width.usual)}
+    if size.fixed:
+        changes["varying"] = None
+    if model.embed_preprocess and any(value % 1 for value in model.preprocess.pad_value):
+        changes["pad_value"] = tuple(float(round(value)) for value in model.preprocess.pad_value)
+        note(
+            "The source pads with a colour that bytes cannot hold. It is rounded, "
+            "on both sides of verification."
+        )
+    preprocess = model.preprocess.model_copy(update=changes)
 
     batch = batch or Extent(1, 1)
     axes = {} if batch.fixed else {"batch": batch_axis(batch)}
@@ -95,7 +110,7 @@ class ImageAdapter(Adapter, Generic[Described]):
         self.model = model
         self.labels = tuple(labels)
         self._request = request
-        self._size = self._chosen_size(request.read(RunSizeOptions).size)
+        self._asked_size = self._checked_size(request.read(RunSizeOptions).size)
         self._show = request.read(ShowOptions)
         self._pictures: PictureFolder | None = None
 
@@ -108,7 +123,7 @@ class ImageAdapter(Adapter, Generic[Described]):
     ) -> Mapping[str, float | int]: ...
 
     def prepare(self, item: Any) -> Tensors:
-        return make_sample(read_image(item), self.model.preprocess, self._size)
+        return self._sample(read_image(item), self._asked_size)
 
     def feed(self, sample: Tensors) -> Tensors:
         return {
@@ -118,7 +133,7 @@ class ImageAdapter(Adapter, Generic[Described]):
         }
 
     def network_input(self, sample: Tensors) -> Array:
-        return normalise(sample["pixels"], self.model.preprocess)
+        return normalise(sample, self.model.preprocess)
 
     def find(self, paths: Sequence[Path]) -> Sequence[Path]:
         images = find_images(paths)
@@ -150,14 +165,14 @@ class ImageAdapter(Adapter, Generic[Described]):
         own = find_images(request.read(PhotoOptions).images)
         blank = np.zeros((480, 640, 3), np.uint8)
         return [
-            *(partial(self._case, photo.stem, photo, self._size) for photo in photos),
-            partial(self._case, "blank", blank, self._size),
+            *(partial(self._case, photo.stem, photo, None) for photo in photos),
+            partial(self._case, "blank", blank, None),
             *(
                 partial(self._case, photo.stem, photo, size)
                 for size in other_sizes(*_sides(self.model))
                 for photo in photos[:_PHOTOS_AT_OTHER_SIZES]
             ),
-            *(partial(self._case, str(path), path, self._size, keep=False) for path in own),
+            *(partial(self._case, str(path), path, None, keep=False) for path in own),
         ]
 
     def fingerprint(self) -> Any:
@@ -167,20 +182,34 @@ class ImageAdapter(Adapter, Generic[Described]):
     def taps(self) -> Sequence[str]:
         return (NORMALISED,) if self.model.embed_preprocess else ()
 
+    def canvas(self, sample: Tensors) -> Canvas:
+        height, width = sample["pixels"].shape[:2]
+        return Canvas((height, width), bool(sample["own_size"]), self.model.preprocess.pad_value)
+
     def observe_input(self, probed: Tensors | None, sample: Tensors) -> dict[str, Tensors]:
         """The first step of an observation: what the network itself was given."""
         if not self.model.embed_preprocess:
             return {"preprocess": {INPUT: self.network_input(sample)}}
         return {"preprocess": {INPUT: probed[NORMALISED]}} if probed else {}
 
-    def _case(self, name: str, item: Any, size: tuple[int, int], keep: bool = True) -> Case:
-        image = read_image(item)
-        sample = make_sample(image, self.model.preprocess, size)
-        return Case(f"{name} at {size[0]}x{size[1]}", image, sample, keep)
+    def _sample(self, image: Array, size: tuple[int, int] | None) -> Tensors:
+        """With no size given: the image's own if the graph takes that, and else the usual one."""
+        rule = self.model.preprocess
+        own = own_size(image, rule)
+        fits = own and all(
+            side.takes(length) for side, length in zip(_sides(self.model), own, strict=True)
+        )
+        return make_sample(image, rule, size or (None if fits else rule.size))
 
-    def _chosen_size(self, asked: Size | None) -> tuple[int, int]:
+    def _case(self, name: str, item: Any, size: tuple[int, int] | None, keep: bool = True) -> Case:
+        image = read_image(item)
+        sample = self._sample(image, size)
+        height, width = sample["pixels"].shape[:2]
+        return Case(f"{name} at {height}x{width}", image, sample, keep)
+
+    def _checked_size(self, asked: Size | None) -> tuple[int, int] | None:
         if asked is None:
-            return self.model.preprocess.size
+            return None
         height, width = _sides(self.model)
         if not (
             asked.fixed and height.extent.covers(asked.height) and width.extent.covers(asked.width)

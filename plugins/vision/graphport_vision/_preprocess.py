@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from graphport.plugin import Tensors
-from graphport_vision._image_model import Array, Preprocess
+from graphport_vision._image_model import Array, Preprocess, Varying
 
 _OPENCV = {
     "nearest": cv2.INTER_NEAREST,
@@ -27,43 +27,66 @@ _PILLOW = {
 }
 
 
-def make_sample(image: Array, rule: Preprocess, size: tuple[int, int]) -> Tensors:
-    """``pixels`` (BGR, of that size), and the ``scale`` and ``offset`` (x, y) that led to them."""
+def own_size(image: Array, rule: Preprocess) -> tuple[int, int] | None:
+    """The input size that a varying pipeline gives the image."""
+    if rule.varying is None:
+        return None
+    least, step = rule.varying.least_padding, rule.varying.multiple
+    height, width = (
+        math.ceil((side + least) / step) * step for side in _limited(image, rule.varying)
+    )
+    return height, width
+
+
+def make_sample(image: Array, rule: Preprocess, size: tuple[int, int] | None) -> Tensors:
+    """``pixels`` (BGR), and what led to them. With no size, the image gets its ``own_size``.
+
+    ``scale`` and ``offset`` (x, y) take a point of the image to the input. ``content`` is the box
+    (x1, y1, x2, y2) that is not padding.
+    """
+    original_size, is_own = image.shape[:2], size is None
+    corner = (0, 0)
+    if rule.resize == "crop-first":
+        image, corner = _central_square(image, rule.crop_fraction)
     height, width = image.shape[:2]
-    new_height, new_width = (max(1, side) for side in _resized_size((height, width), rule, size))
-    if rule.library == "opencv":
-        resized = cv2.resize(
-            image, (new_width, new_height), interpolation=_OPENCV[rule.interpolation]
-        )
+    if size is None:
+        size = own_size(image, rule)
+        assert size is not None and rule.varying is not None
+        new_size = _limited(image, rule.varying)
     else:
-        picture = Image.fromarray(image).resize(
-            (new_width, new_height), _PILLOW[rule.interpolation]
-        )
-        resized = np.asarray(picture)
+        new_size = _resized_size((height, width), rule, size)
+    new_height, new_width = (max(1, side) for side in new_size)
+    resized = _resize(image, new_height, new_width, rule)
 
     top, left = _offset(new_height, size[0], rule), _offset(new_width, size[1], rule)
-    pad = rule.pad_value if rule.color_order == "BGR" else rule.pad_value[::-1]
+    pad = [round(value) for value in rule.pad_value][:: 1 if rule.color_order == "BGR" else -1]
     visible = resized[max(-top, 0) : size[0] - top, max(-left, 0) : size[1] - left]
-    above, before = max(top, 0), max(left, 0)
-    below, after = size[0] - above - visible.shape[0], size[1] - before - visible.shape[1]
+    y1, x1 = max(top, 0), max(left, 0)
+    y2, x2 = y1 + visible.shape[0], x1 + visible.shape[1]
     pixels = cv2.copyMakeBorder(
-        visible, above, below, before, after, cv2.BORDER_CONSTANT, value=pad
+        visible, y1, size[0] - y2, x1, size[1] - x2, cv2.BORDER_CONSTANT, value=pad
     )
 
     scale_y = new_height / height
-    scale_x = scale_y if rule.resize == "fit-truncated" else new_width / width
+    scale = np.array([scale_y if rule.resize == "fit-truncated" else new_width / width, scale_y])
     return {
         "pixels": pixels,
-        "scale": np.array([scale_x, scale_y]),
-        "offset": np.array([left, top]),
-        "original_size": np.array([height, width]),
+        "scale": scale,
+        "offset": np.array([left, top]) - corner * scale,
+        "content": np.array([x1, y1, x2, y2]),
+        "original_size": np.array(original_size),
+        "own_size": np.array(is_own),
     }
 
 
-def normalise(pixels: Array, rule: Preprocess) -> Array:
-    """float32 [1, 3, H, W] from BGR pixels."""
-    planes = pixels.transpose(2, 0, 1)
+def normalise(sample: Tensors, rule: Preprocess) -> Array:
+    """The network's input, float32 [1, 3, H, W]."""
+    planes = sample["pixels"].transpose(2, 0, 1)
     tensor = np.ascontiguousarray(planes[::-1] if rule.color_order == "RGB" else planes, np.float32)
+    if any(value % 1 for value in rule.pad_value):  # bytes could only come close
+        x1, y1, x2, y2 = sample["content"]
+        for margin in (tensor[:, :y1], tensor[:, y2:], tensor[:, :, :x1], tensor[:, :, x2:]):
+            margin[...] = np.reshape(rule.pad_value, (3, 1, 1))
     tensor -= np.array(rule.mean, np.float32)[:, None, None]
     tensor /= np.array(rule.std, np.float32)[:, None, None]
     return tensor[None]
@@ -75,11 +98,42 @@ def to_original(points: Array, sample: Tensors) -> Array:
     return moved.astype(np.float32)
 
 
+def _resize(image: Array, height: int, width: int, rule: Preprocess) -> Array:
+    shrinks = height * width < image.shape[0] * image.shape[1]
+    method = (
+        rule.shrinking_interpolation
+        if shrinks and rule.shrinking_interpolation
+        else rule.interpolation
+    )
+    if rule.library == "opencv":
+        return cv2.resize(image, (width, height), interpolation=_OPENCV[method])
+    return np.asarray(Image.fromarray(image).resize((width, height), _PILLOW[method]))
+
+
+# Each rule below keeps its origin's order of operations, since a rounding error moves a whole pixel.
+
+
+def _limited(image: Array, varying: Varying) -> tuple[int, int]:
+    height, width = image.shape[:2]
+    factor = 1.0
+    if varying.limits:
+        factor = min(varying.limits[0] / max(height, width), varying.limits[1] / min(height, width))
+    return max(1, int(height * factor + 0.5)), max(1, int(width * factor + 0.5))
+
+
+def _central_square(image: Array, fraction: float) -> tuple[Array, tuple[int, int]]:
+    side = fraction * min(image.shape[:2])
+    top, left = (round((length - side) / 2) for length in image.shape[:2])
+    bottom, right = (max(start + 1, int(start + side - 1) + 1) for start in (top, left))
+    return image[top:bottom, left:right], (left, top)
+
+
 def _resized_size(
     image: tuple[int, int], rule: Preprocess, size: tuple[int, int]
 ) -> tuple[int, int]:
-    # Each rule keeps its origin's order of operations, since a rounding error moves a whole pixel.
     height, width = image
+    if rule.resize == "crop-first":
+        return size
     goal_height, goal_width = (math.floor(side / rule.crop_fraction) for side in size)
     if rule.resize == "stretch":
         return goal_height, goal_width
@@ -88,6 +142,10 @@ def _resized_size(
         if ratio > goal_height / goal_width:
             return goal_height, int(goal_height / ratio)
         return int(goal_width * ratio), goal_width
+    if rule.resize in ("fit-half-up", "fit-down"):
+        factor = min(goal_height / height, goal_width / width)
+        half = 0.5 if rule.resize == "fit-half-up" else 0
+        return int(height * factor + half), int(width * factor + half)
     if rule.resize == "cover" and goal_height == goal_width:
         longer = int(goal_height * max(image) / min(image))
         return (longer, goal_width) if height > width else (goal_height, longer)
@@ -99,4 +157,8 @@ def _offset(length: int, room: int, rule: Preprocess) -> int:
     """Where the resized image starts in the input: negative if it is cropped."""
     if rule.placement == "top-left":
         return 0
-    return (room - length) // 2 if length <= room else -round((length - room) / 2)
+    spare = abs(room - length)
+    first = (spare + (rule.placement == "center-up")) // 2
+    if length <= room:
+        return first
+    return -round(spare / 2) if rule.placement == "center" else -first

@@ -44,6 +44,9 @@ class Side:
     own: int
     rule: SizeRule
 
+    def takes(self, length: int) -> bool:
+        return length == self.extent.clamp(length) and length >= self.rule.smallest
+
     @property
     def usual(self) -> int:
         return self.extent.clamp(self.own)

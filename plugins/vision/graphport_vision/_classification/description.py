@@ -11,7 +11,7 @@ from graphport_vision._image_model import Array, ImageModel
 class Classifier(ImageModel):
     """The description of a model whose task is "classification". Its one output is "logits".
 
-    Its reference is called with a BGR image and the input's size, and gives a ``ClassifierTrace``.
+    Its reference is called with a BGR image and a ``Canvas``, and gives a ``ClassifierTrace``.
     """
 
     activation: Literal["softmax", "sigmoid"] = "softmax"

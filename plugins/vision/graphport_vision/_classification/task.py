@@ -58,7 +58,7 @@ class ClassificationAdapter(ImageAdapter[Classifier]):
             logits = reference.run({INPUT: tensor})[LOGITS]
             trace = ClassifierTrace(tensor, logits, self._activate(logits))
         else:
-            trace = reference(case.item, case.sample["pixels"].shape[:2])
+            trace = reference(case.item, self.canvas(case.sample))
         return Observation(
             {"preprocess": {INPUT: trace.input}, "network": {LOGITS: trace.logits}},
             {"results": {"scores": trace.scores[0]}},

@@ -60,7 +60,7 @@ class Selection(Data):
 class Detector(ImageModel):
     """The description of a model whose task is "detection".
 
-    Its reference is called with a BGR image and the input's size, and gives a ``DetectorTrace``.
+    Its reference is called with a BGR image and a ``Canvas``, and gives a ``DetectorTrace``.
     """
 
     decoding: Decoding

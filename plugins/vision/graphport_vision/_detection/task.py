@@ -96,7 +96,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
         if isinstance(reference, NetworkReference):
             trace = self._trace_network(reference, case.sample)
         else:
-            trace = reference(case.item, case.sample["pixels"].shape[:2])
+            trace = reference(case.item, self.canvas(case.sample))
         return Observation(
             {"preprocess": {INPUT: trace.input}, "network": trace.maps, "decode": trace.decoded},
             {

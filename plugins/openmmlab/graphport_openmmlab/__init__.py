@@ -1,0 +1,1 @@
+"""OpenMMLab models for graphport."""
