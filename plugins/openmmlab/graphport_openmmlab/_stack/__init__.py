@@ -1,0 +1,102 @@
+"""All that it takes to import OpenMMLab's libraries. Importing this package is cheap."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+from graphport.plugin import UnavailableError, brief, install_line
+
+#: For each codebase, the distributions that can provide it.
+DISTRIBUTIONS = {
+    "mmdet": ("mmdet", "onedl-mmdetection"),
+    "mmyolo": ("mmyolo",),
+    "mmpretrain": ("mmpretrain", "onedl-mmpretrain"),
+    "mmseg": ("mmsegmentation", "onedl-mmsegmentation"),
+}
+#: Each is also the name of the extra that installs it.
+CODEBASES = tuple(DISTRIBUTIONS)
+
+# Earlier major versions are another generation, which was not built on mmengine.
+_FIRST_MAJOR = {"mmcv": 2, "mmdet": 3, "mmseg": 1}
+_ACCEPTED_MMCV = "2.0.1"
+
+
+@cache
+def import_codebase(name: str) -> ModuleType:
+    """The codebase's package, with its models and transforms registered."""
+    if find_spec(name) is None:
+        raise UnavailableError(f"{name} is not installed.", f"Run: {install_line(name)}")
+    # mmdet imports albumentations where it finds it, which would ask the network for updates.
+    os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
+    with warnings.catch_warnings():
+        # They are about the libraries' own use of torch, which no user can act on.
+        warnings.simplefilter("ignore")
+        for library in ("torch", "cv2", "mmengine"):
+            _import(library, name)
+        mmcv = _import("mmcv", name)
+        if "mmcv._ext" not in sys.modules and find_spec("mmcv._ext") is None:
+            sys.modules["mmcv._ext"] = _import(f"{__name__}.operators", name).extension()
+        _import("mmcv.ops", name)
+        with _version_accepted(mmcv):
+            return _register(name)
+
+
+def _register(name: str) -> ModuleType:
+    if find_spec("mmpretrain") and find_spec("transformers"):
+        # Its multimodal models do not import with transformers 5, and mmdet imports it too.
+        vars(_import("mmpretrain.utils.dependency", name))["WITH_MULTIMODAL"] = False
+    if name == "mmyolo":
+        import_codebase("mmdet")
+    package = _import(name, name)
+    _import(f"{name}.datasets", name)
+    models = _import(f"{name}.models", name)
+    if name == "mmdet":
+        # In mmdet 3.3.0 this head's prediction reads a loss that it does not have.
+        models.SSDHead.loss_cls = property(lambda head: head._modules.get("loss_cls"))
+    return package
+
+
+def _import(module: str, codebase: str) -> ModuleType:
+    try:
+        imported = import_module(module)
+    except Exception as error:
+        raise UnavailableError(
+            f"{codebase} cannot be used, as {module} does not import. {brief(error)}",
+            _remedy(module, codebase, error),
+        ) from error
+    if module in _FIRST_MAJOR and int(imported.__version__.split(".")[0]) < _FIRST_MAJOR[module]:
+        raise UnavailableError(
+            f"{module} {imported.__version__} is of an older generation; "
+            f"graphport needs {_FIRST_MAJOR[module]}.0 or later.",
+            f"In a new environment, run: {install_line(codebase)}",
+        )
+    return imported
+
+
+def _remedy(module: str, codebase: str, error: Exception) -> str:
+    install = install_line(codebase)
+    missing = error.name if isinstance(error, ModuleNotFoundError) else None
+    if missing:
+        return f"Install {missing.partition('.')[0]}, or run: {install}"
+    if module == "mmcv.ops":
+        return f"If mmcv was compiled for another torch, uninstall it and run: {install}"
+    return f"Repair {module.partition('.')[0]}, or uninstall it and run: {install}"
+
+
+@contextmanager
+def _version_accepted(mmcv: ModuleType) -> Iterator[None]:
+    """The codebases assert an upper limit on mmcv, though they work with its later versions."""
+    real = mmcv.__version__
+    vars(mmcv)["__version__"] = _ACCEPTED_MMCV
+    try:
+        yield
+    finally:
+        vars(mmcv)["__version__"] = real

@@ -1,0 +1,86 @@
+"""Stand-ins for the compiled operators that mmcv-lite lacks.
+
+They serve the source model's own predictions. Their signatures are those that mmcv calls, and
+those that take an ``output`` write into it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from types import ModuleType
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torchvision import ops
+
+from graphport.plugin import UnavailableError
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    kept: Tensor = ops.nms(boxes + boxes.new_tensor([0, 0, offset, offset]), scores, iou_threshold)
+    return kept
+
+
+def deform_conv_forward(
+    features: Tensor, weight: Tensor, offset: Tensor, output: Tensor, *_: Tensor, **given: int
+) -> None:
+    stride, padding, dilation = ((given[f"{k}H"], given[f"{k}W"]) for k in ("d", "pad", "dilation"))
+    output.copy_(ops.deform_conv2d(features, offset, weight, None, stride, padding, dilation))
+
+
+def modulated_deform_conv_forward(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    _ones: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    output: Tensor,
+    _columns: Tensor,
+    **given: int,
+) -> None:
+    geometry = ((given[f"{k}_h"], given[f"{k}_w"]) for k in ("stride", "pad", "dilation"))
+    used_bias = bias if given["with_bias"] else None
+    output.copy_(ops.deform_conv2d(features, offset, weight, used_bias, *geometry, mask=mask))
+
+
+def psamask_forward(masks: Tensor, output: Tensor, psa_type: int, **given: int) -> None:
+    """Lays the mask of each position over the feature map, centred on that position."""
+    batch, _, height, width = masks.shape
+    rows, columns = torch.arange(height), torch.arange(width)
+    # By [covered row, covered column, row, column]: the place in the mask.
+    y = rows.view(-1, 1, 1, 1) - rows.view(-1, 1) + given["half_h_mask"]
+    x = columns.view(-1, 1, 1) - columns + given["half_w_mask"]
+    inside = (y >= 0) & (y < given["h_mask"]) & (x >= 0) & (x < given["w_mask"])
+    channel = ((y * given["w_mask"] + x) * inside).reshape(1, height * width, -1)
+    laid = masks.flatten(2).gather(1, channel.expand(batch, -1, -1)) * inside.view_as(channel)
+    distributes = psa_type == 1
+    output.copy_((laid.transpose(1, 2) if distributes else laid).reshape_as(output))
+
+
+_STAND_INS = (nms, deform_conv_forward, modulated_deform_conv_forward, psamask_forward)
+
+
+def extension() -> ModuleType:
+    """A module to serve as ``mmcv._ext``."""
+    module = module_from_spec(ModuleSpec("mmcv._ext", None))
+    vars(module).update({each.__name__: each for each in _STAND_INS}, __getattr__=_absent)
+    return module
+
+
+def _absent(name: str) -> Callable[..., NoReturn]:
+    """mmcv looks up every operator as it is imported, so only a call may fail."""
+    if name.startswith("__"):
+        raise AttributeError(name)
+
+    def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
+        raise UnavailableError(
+            f"The model needs mmcv's compiled operator {name}, which this mmcv lacks.",
+            "Install the compiled mmcv in place of mmcv-lite. Without it, graphport supplies: "
+            f"{', '.join(each.__name__ for each in _STAND_INS)}.",
+        )
+
+    return refuse
