@@ -1,0 +1,49 @@
+"""A copy of a network, in which the modules that do not export have standard equivalents."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from graphport.plugin import RequestError
+from graphport_openmmlab._swaps import attention, deformable, pooling
+
+# By name, so that no codebase has to be imported for a network that does not use it.
+_SWAPS: dict[str, Callable[[Any], nn.Module]] = {
+    "torch.nn.modules.pooling.AdaptiveAvgPool2d": pooling.average_pool,
+    "torch.nn.modules.pooling.AdaptiveMaxPool2d": pooling.max_pool,
+    "mmcv.ops.deform_conv.DeformConv2d": deformable.DeformableConv,
+    "mmcv.ops.deform_conv.DeformConv2dPack": deformable.SelfSteeredConv,
+    "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2d": deformable.DeformableConv,
+    "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2dPack": deformable.SelfSteeredConv,
+    "mmcv.ops.cc_attention.CrissCrossAttention": attention.CrissCross,
+    "mmcv.ops.psa_mask.PSAMask": attention.RelativeToAbsolute,
+}
+_OPERATORS = "mmcv.ops."
+
+
+def exportable(network: nn.Module) -> nn.Module:
+    """The copy shares its weights with ``network``, which stays as it is."""
+    weights = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
+    return _swapped(copy.deepcopy(network, weights), "network")
+
+
+def _swapped(module: nn.Module, place: str) -> nn.Module:
+    for name, child in module._modules.items():  # named_children() skips a child's second use
+        if child is not None:
+            setattr(module, name, _swapped(child, f"{place}.{name}"))
+    classes = {f"{cls.__module__}.{cls.__name__}": cls for cls in type(module).__mro__}
+    # A subclass with a forward of its own computes something else than its parent's swap.
+    computes = next(name for name, cls in classes.items() if "forward" in vars(cls))
+    if computes in _SWAPS:
+        return _SWAPS[computes](module).train(module.training)
+    if any(name.startswith(_OPERATORS) for name in classes):
+        known = sorted(name.rpartition(".")[2] for name in _SWAPS if name.startswith(_OPERATORS))
+        raise RequestError(
+            f"{type(module).__name__} ({place}) is an mmcv operator that cannot be exported.",
+            f"Use a model without it. These are supported: {', '.join(known)}.",
+        )
+    return module
