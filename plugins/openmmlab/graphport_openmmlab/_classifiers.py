@@ -1,0 +1,90 @@
+"""mmpretrain's image classifiers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from graphport.plugin import RequestError
+from graphport_openmmlab._parts import Built, Parts
+from graphport_torch import reference_mode
+from graphport_vision import Canvas, Classifier, ClassifierTrace, SizeRule
+
+#: By the class that turns a head's outputs into scores.
+_ACTIVATIONS: dict[str, Literal["softmax", "sigmoid"]] = {
+    "ClsHead": "softmax",
+    "MultiLabelClsHead": "sigmoid",
+}
+#: The classes whose ``predict`` is known. Conformer's adds the logits of its two branches.
+_HEADS = (*_ACTIVATIONS, "ConformerHead")
+#: Backbones that hold a table for one size, or work out their layout in Python numbers.
+_ONE_SIZE = ("EfficientFormer",)
+
+
+class _Logits(nn.Module):
+    def __init__(self, classifier: nn.Module) -> None:
+        super().__init__()
+        self.classifier: Any = classifier
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = self.classifier.head(self.classifier.extract_feat(images))
+        summed: Tensor = logits if isinstance(logits, Tensor) else logits[0] + logits[1]
+        return summed
+
+
+def describe_classifier(built: Built) -> Parts:
+    model = built.model
+    _defining_class(model, "predict", ["ImageClassifier"])
+    if not model.with_head:
+        raise RequestError(
+            "This classifier has no head: it gives features.", "Choose a model with classes."
+        )
+    _defining_class(model.head, "predict", _HEADS)
+    activation = _ACTIVATIONS[_defining_class(model.head, "_get_predictions", _ACTIVATIONS)]
+    network = _Logits(model).eval()
+    size_rule = _size_rule(built)
+    with reference_mode():
+        # Some heads hold no count, as the backbone already gives the logits.
+        class_count = network(torch.zeros(1, 3, *built.preprocess.size)).shape[1]
+    description = Classifier(
+        preprocess=built.preprocess, size_rule=size_rule, activation=activation
+    )
+    return Parts(
+        task="classification",
+        network=network,
+        outputs=("logits",),
+        description=description.as_json(),
+        reference=partial(_predict, built, network),
+        class_count=class_count,
+    )
+
+
+def _defining_class(part: object, method: str, known: Collection[str]) -> str:
+    """The name of the class that gives ``part`` this method, if that is one of mmpretrain's own."""
+    owner = next((kind for kind in type(part).__mro__ if method in vars(kind)), None)
+    if owner and owner.__name__ in known and owner.__module__.startswith("mmpretrain."):
+        return owner.__name__
+    raise RequestError(
+        f"{type(part).__name__} predicts in a way that graphport does not know: "
+        + (f"{owner.__name__} defines {method}." if owner else f"it has no {method}."),
+        f"Supported are {', '.join(known)}, and subclasses that leave {method} as it is.",
+    )
+
+
+def _size_rule(built: Built) -> SizeRule:
+    families = {kind.__name__ for kind in type(built.model.backbone).__mro__}
+    return built.size_rule if families.isdisjoint(_ONE_SIZE) else SizeRule(fixed=True)
+
+
+def _predict(
+    built: Built, network: _Logits, image: NDArray[Any], canvas: Canvas
+) -> ClassifierTrace:
+    with reference_mode():
+        tensor, samples = built.prepare(image, canvas)
+        scores = built.model.predict(tensor, samples)[0].pred_score
+        return ClassifierTrace(tensor.numpy(), network(tensor).numpy(), scores[None].numpy())
