@@ -125,3 +125,10 @@ def custom_operator(graph):
     )
     graph.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     return graph
+
+
+def lowest_class(graph):
+    """For a segmenter's graph."""
+    graph = copy.deepcopy(graph)
+    next(node for node in graph.graph.node if node.op_type == "ArgMax").op_type = "ArgMin"
+    return graph

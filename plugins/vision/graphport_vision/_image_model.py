@@ -27,7 +27,7 @@ class Data(BaseModel):
 
 
 class Varying(Data):
-    """A pipeline whose input size follows the image. It holds wherever the graph takes that size."""
+    """An input size that follows the image. It holds wherever the graph takes that size."""
 
     #: Limits for the image's longer and shorter side, whichever way it lies. None: no resizing.
     limits: tuple[PositiveInt, PositiveInt] | None
@@ -88,6 +88,8 @@ class SizeRule(Data):
     multiple: PositiveInt = 1
     #: It takes the size that it was trained at, and no other.
     fixed: bool = False
+    #: It takes other sizes, but each graph only the one that it was traced at.
+    one_size: bool = False
 
 
 class ImageModel(Data):

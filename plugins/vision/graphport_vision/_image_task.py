@@ -28,6 +28,7 @@ from graphport_vision._image_model import Array, Canvas, ImageModel
 from graphport_vision._images import find_images, read_image, shipped_photos
 from graphport_vision._names import INPUT, NORMALISED
 from graphport_vision._options import (
+    DrawOptions,
     FormOptions,
     LabelledOptions,
     PhotoOptions,
@@ -50,9 +51,8 @@ class ScoredResult(Result, Protocol):
 
 
 def _size(model: ImageModel) -> Size:
-    return model.size or Size.parse(
-        "dynamic" if model.preprocess.varying else model.preprocess.size
-    )
+    free = model.preprocess.varying and not model.size_rule.one_size
+    return model.size or Size.parse("dynamic" if free else model.preprocess.size)
 
 
 def _sides(model: ImageModel) -> tuple[Side, Side]:
@@ -137,24 +137,27 @@ class ImageAdapter(Adapter, Generic[Described]):
 
     def find(self, paths: Sequence[Path]) -> Sequence[Path]:
         images = find_images(paths)
-        if self._show.draw:
-            self._pictures = PictureFolder(self._show.draw, images)
+        if folder := self._request.read(DrawOptions).draw:
+            self._pictures = PictureFolder(folder, images)
         return list(images)
 
     def present(self, path: Path, result: ScoredResult, *, complete: bool) -> Result:
         asked = self._show.min_score
         shown = result.above(_SHOWN_FROM if asked is None else asked)
+        self.save_picture(path, shown)
+        return result if complete and asked is None else shown
+
+    def save_picture(self, path: Path, result: Result) -> None:
         if self._pictures:
             picture = Image.fromarray(np.ascontiguousarray(read_image(path)[..., ::-1]))
-            self.draw(picture, shown)
+            self.draw(picture, result)
             self._pictures.save(path, picture)
-        return result if complete and asked is None else shown
 
     def evaluate(self, predict: Callable[[Any], Any]) -> Mapping[str, float | int]:
         given = self._request.read(LabelledOptions)
         if given.images is None or given.annotations is None:
             raise RequestError(
-                "Scoring needs labelled images.", "Give both --images DIR and --annotations FILE."
+                "Scoring needs labelled images.", "Give both --images DIR and --annotations PATH."
             )
         if not given.images.is_dir():
             raise RequestError(f"There is no folder {given.images}.", "Check --images.")

@@ -9,3 +9,6 @@ DECODED = "decoded_"
 SCORE_THRESHOLD = "nms_score_threshold"
 CLASS_LIMIT = "nms_class_limit"
 LOGITS = "logits"
+#: A segmenter's logits at the input's size, and the labels that it makes of them.
+SCORES = "scores"
+MASK = "mask"

@@ -108,6 +108,11 @@ class ShowOptions(Options):
         ge=0,
         le=1,
     )
+
+
+class DrawOptions(Options):
+    commands = ("run",)
+
     draw: Path | None = option(
         None, "Folder to write the images into, with the results drawn.", metavar="DIR"
     )
@@ -119,6 +124,6 @@ class LabelledOptions(Options):
     images: Path | None = option(None, "Folder of the images.", metavar="DIR")
     annotations: Path | None = option(
         None,
-        "Their labels: COCO JSON, or for a classifier a table of file and class.",
-        metavar="FILE",
+        "Their labels: COCO JSON, a table of file and class, or a folder of label PNGs.",
+        metavar="PATH",
     )

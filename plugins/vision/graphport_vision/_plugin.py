@@ -12,7 +12,7 @@ _IMAGE_OPTIONS = (
     options.FormOptions,
     options.PhotoOptions,
     options.RunSizeOptions,
-    options.ShowOptions,
+    options.DrawOptions,
     options.LabelledOptions,
 )
 
@@ -22,16 +22,23 @@ def graphport_tasks() -> Iterator[Task]:
     yield Task(
         name="detection",
         summary="boxes with scores and labels, and keypoints where the model has them",
-        options=(*_IMAGE_OPTIONS, options.SelectionOptions),
+        options=(*_IMAGE_OPTIONS, options.ShowOptions, options.SelectionOptions),
         plan=deferred("graphport_vision._detection.task:plan"),
         adapter=deferred("graphport_vision._detection.task:DetectionAdapter"),
     )
     yield Task(
         name="classification",
         summary="a score for each class",
-        options=_IMAGE_OPTIONS,
+        options=(*_IMAGE_OPTIONS, options.ShowOptions),
         plan=deferred("graphport_vision._classification.task:plan"),
         adapter=deferred("graphport_vision._classification.task:ClassificationAdapter"),
+    )
+    yield Task(
+        name="segmentation",
+        summary="a class for each pixel",
+        options=_IMAGE_OPTIONS,
+        plan=deferred("graphport_vision._segmentation.task:plan"),
+        adapter=deferred("graphport_vision._segmentation.task:SegmentationAdapter"),
     )
     yield Task(
         name="tensors",
@@ -75,6 +82,20 @@ def graphport_postprocessors() -> Iterator[Postprocessor]:
         applies=_when("classification", "decoded", "final"),
         run=deferred("graphport_vision._classification.graph:attach_scores"),
         order=20,
+    )
+    yield Postprocessor(
+        name="pixel-scores",
+        summary="resizes a segmenter's logits to the input's size",
+        applies=_when("segmentation", "decoded", "final"),
+        run=deferred("graphport_vision._segmentation.graph:attach_scores"),
+        order=20,
+    )
+    yield Postprocessor(
+        name="mask",
+        summary="picks the class of each pixel",
+        applies=_when("segmentation", "final"),
+        run=deferred("graphport_vision._segmentation.graph:attach_mask"),
+        order=30,
     )
 
 

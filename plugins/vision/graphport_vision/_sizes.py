@@ -25,6 +25,11 @@ def check_size(size: Size, own: tuple[int, int], rule: SizeRule) -> None:
                 f"This model takes {Size.parse(own)} and no other size.", "Leave --size out."
             )
         return
+    if rule.one_size and not size.fixed:
+        raise RequestError(
+            "This model's code branches on the input's size, so a graph can take only one.",
+            f"Give a single size, such as --size {Size.parse(own)}.",
+        )
     for extent in (size.height, size.width):
         for side in () if extent.high is None else (extent.low, extent.high):
             nearest = max(rule.smallest, round(side / rule.multiple) * rule.multiple)
@@ -45,7 +50,8 @@ class Side:
     rule: SizeRule
 
     def takes(self, length: int) -> bool:
-        return length == self.extent.clamp(length) and length >= self.rule.smallest
+        allowed = length >= self.rule.smallest and length % self.rule.multiple == 0
+        return allowed and length == self.extent.clamp(length)
 
     @property
     def usual(self) -> int:

@@ -1,0 +1,49 @@
+"""A segmenter as data, and what its source must show for verification."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from graphport_vision._image_model import Array, ImageModel, Preprocess
+
+
+class Segmenter(ImageModel):
+    """The description of a model whose task is "segmentation".
+
+    Its one output is "logits", [B, C, h, w], which spans the whole input at any resolution. Its
+    reference is called with a BGR image and a ``Canvas``, and gives a ``SegmenterTrace``.
+    """
+
+    #: How logits are resized, as in torch's bilinear ``interpolate``.
+    align_corners: bool = False
+    #: For a network with one channel: a pixel is of class 1 where its sigmoid is above this.
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    #: In the label images of its dataset, 0 means "not labelled" and the classes start at 1.
+    reduce_zero_label: bool = False
+
+    @field_validator("preprocess")
+    @classmethod
+    def _shows_the_whole_image(cls, rule: Preprocess) -> Preprocess:
+        if rule.resize in ("cover", "crop-first") or rule.crop_fraction != 1:
+            raise ValueError("a segmenter cannot crop, since its mask covers the whole image")
+        return rule
+
+    @property
+    def cut(self) -> float | None:
+        """The logit that stands for the threshold."""
+        return self.threshold and math.log(self.threshold / (1 - self.threshold))
+
+
+@dataclass(frozen=True)
+class SegmenterTrace:
+    """One image's way through the source."""
+
+    input: Array
+    #: The logits at the input's size, [1, C, H, W].
+    scores: Array
+    #: The source's own answer, [height, width] of the original image.
+    mask: Array

@@ -1,0 +1,97 @@
+"""Mean intersection over union, on a folder of label images."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from graphport.plugin import RequestError, brief, note, track
+from graphport_vision._image_model import Array
+from graphport_vision._images import find_images
+from graphport_vision._segmentation.result import Segmentation
+
+_IGNORED = 255
+_FORMAT = (
+    "Give a folder with a PNG for each image, of the same name and size, "
+    f"whose one channel holds class numbers, or {_IGNORED} for pixels to leave out."
+)
+
+
+def score_segmenter(
+    predict: Callable[[Any], Segmentation],
+    classes: int,
+    first_label: int,
+    folder: Path,
+    annotations: Path,
+) -> dict[str, float | int]:
+    """In points, from 0 to 100. Means are over the classes that occur."""
+    pairs = _pairs(folder, annotations)
+    confusion = np.zeros((classes, classes), np.int64)
+    for image, path in track(pairs):
+        truth, mask = _read_labels(path), predict(image).mask
+        if truth.shape != mask.shape:
+            sizes = ["x".join(map(str, array.shape)) for array in (truth, mask)]
+            raise RequestError(f"{path} is {sizes[0]}, but its image is {sizes[1]}.", _FORMAT)
+        counted = (truth != _IGNORED) & (truth >= first_label)
+        labels = truth[counted] - first_label
+        if labels.max(initial=0) >= classes:
+            raise RequestError(
+                f"{path} holds the label {labels.max() + first_label}, but the model's classes "
+                f"are {first_label} to {first_label + classes - 1}.",
+                _FORMAT,
+            )
+        cells = np.bincount(labels * classes + mask[counted], minlength=confusion.size)
+        confusion += cells.reshape(confusion.shape)
+    if not confusion.any():
+        raise RequestError(f"No pixel in {annotations} has a class.", _FORMAT)
+    right, true = confusion.diagonal(), confusion.sum(1)
+    union = true + confusion.sum(0) - right
+    return {
+        "mIoU": 100 * float(np.mean(right[union > 0] / union[union > 0])),
+        "mAcc": 100 * float(np.mean(right[true > 0] / true[true > 0])),
+        "aAcc": 100 * float(right.sum() / true.sum()),
+        "images": len(pairs),
+    }
+
+
+def _pairs(folder: Path, annotations: Path) -> list[tuple[Path, Path]]:
+    """Each image with its labels: those at the same place below the folder, or else of its stem."""
+    if not annotations.is_dir() or annotations.samefile(folder):
+        raise RequestError(f"{annotations} is not a folder of label images.", _FORMAT)
+    labels = find_images([annotations])
+    by_stem = defaultdict(list)
+    for path in labels:
+        if path.suffix.lower() == ".png":
+            by_stem[path.stem].append(path)
+    images = {path: name for path, name in find_images([folder]).items() if path not in labels}
+    found: dict[Path, Path] = {}
+    for image, name in images.items():
+        namesakes = by_stem[name.stem]
+        matches = [path for path in namesakes if labels[path].parent == name.parent] or namesakes
+        if len(matches) > 1 or (matches and matches[0] in found):
+            raise RequestError(
+                f"It is not clear which image {matches[0]} belongs to.",
+                "Give each image a name of its own, or both folders the same subfolders.",
+            )
+        found |= dict.fromkeys(matches, image)
+    if not found:
+        raise RequestError(f"No PNG in {annotations} is named like an image in {folder}.", _FORMAT)
+    if len(found) < len(images):
+        note(f"{len(images) - len(found)} images in {folder} have no labels and are not scored.")
+    return [(image, path) for path, image in found.items()]
+
+
+def _read_labels(path: Path) -> Array:
+    try:
+        with Image.open(path) as picture:  # of a palette image, this gives the indices
+            labels = np.asarray(picture).astype(np.int64)
+    except OSError as error:
+        raise RequestError(f"Cannot read {path}. {brief(error)}", _FORMAT) from error
+    if labels.ndim != 2:
+        raise RequestError(f"{path} holds colours, not class numbers.", _FORMAT)
+    return labels

@@ -1,0 +1,145 @@
+"""Planning, reading, verifying and drawing a segmenter's mask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from graphport.plugin import (
+    Capabilities,
+    Case,
+    Extent,
+    Model,
+    NetworkReference,
+    Observation,
+    Plan,
+    Request,
+    Result,
+    Tensors,
+)
+from graphport_vision._drawing import Pen, colour_of
+from graphport_vision._image_model import Array
+from graphport_vision._image_task import ImageAdapter, plan_images
+from graphport_vision._names import INPUT, LOGITS, MASK, SCORES
+from graphport_vision._segmentation import masks
+from graphport_vision._segmentation.description import Segmenter
+from graphport_vision._segmentation.metrics import score_segmenter
+from graphport_vision._segmentation.result import Segmentation
+
+_DRAWN_CLASSES = 10
+# As a share of the scores' peak. Two scores that are each within tolerance can close this lead.
+_TIE = 2e-4
+
+
+def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
+    return plan_images(Segmenter.model_validate(model.description), request, batch)
+
+
+class SegmentationAdapter(ImageAdapter[Segmenter]):
+    def __init__(
+        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
+    ) -> None:
+        super().__init__(Segmenter.model_validate(description), labels, request)
+
+    def interpret(self, outputs: Tensors, sample: Tensors) -> Segmentation:
+        if self.model.outputs == "final":
+            mask = masks.nearest(outputs[MASK][0], sample, self.model.align_corners)
+        else:
+            mask, _ = self._decide_at_original(self._scores(outputs, sample), sample)
+        return Segmentation(mask, self.labels)
+
+    def present(self, path: Path, result: Any, *, complete: bool) -> Result:
+        self.save_picture(path, result)
+        presented: Result = result
+        return presented
+
+    @property
+    def taps(self) -> Sequence[str]:
+        return (*super().taps, SCORES) if self.model.outputs == "final" else super().taps
+
+    def expect(self, reference: Any, case: Case) -> Observation:
+        if isinstance(reference, NetworkReference):
+            tensor = self.network_input(case.sample)
+            scores = self._scores(reference.run({INPUT: tensor}), case.sample)
+            results = self._masks(scores, case.sample)
+        else:
+            trace = reference(case.item, self.canvas(case.sample))
+            tensor, scores = trace.input, trace.scores[0]
+            results = self._masks(scores, case.sample)
+            results["results"][MASK] = trace.mask
+        return Observation({"preprocess": {INPUT: tensor}, "network": {SCORES: scores}}, results)
+
+    def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
+        tensors = self.observe_input(probed, sample)
+        final = self.model.outputs == "final"
+        results: dict[str, dict[str, Array]] = {"mask": {}, "results": {}}
+        if scored := probed if final else outputs:
+            scores = self._scores(scored, sample)
+            tensors["network"] = {SCORES: scores}
+            results = self._masks(scores, sample)
+        if final:
+            results["mask"][MASK] = outputs[MASK][0]
+            results["results"][MASK] = self.interpret(outputs, sample).mask
+        return Observation(tensors, results)
+
+    def compare(
+        self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
+    ) -> tuple[int, str | None]:
+        """Every pixel must agree, unless it is tied. Without scores, none is known to be."""
+        wanted, given = expected[MASK], actual[MASK]
+        if wanted.shape != given.shape:
+            return 0, f"the mask has shape {list(given.shape)}, not {list(wanted.shape)}"
+        resized_labels = step == "results" and self.model.outputs == "final"
+        held = expected.get("inside" if resized_labels else "clear", np.ones(wanted.shape, bool))
+        wrong = np.argwhere(held & (wanted != given))
+        if len(wrong):
+            y, x = wrong[0]
+            return 0, (
+                f"{len(wrong)} of {wanted.size} pixels differ with no tie to explain it; "
+                f"x={x}, y={y} has class {given[y, x]}, and {wanted[y, x]} in the source"
+            )
+        return int(held.sum()), None
+
+    def draw(self, picture: Image.Image, result: Segmentation) -> None:
+        areas = result.areas()
+        colours = np.array([colour_of(label) for label in range(max(areas) + 1)], np.uint8)
+        picture.paste(Image.blend(picture, Image.fromarray(colours[result.mask]), 0.5))
+        pen = Pen(picture)
+        for row, (label, line) in enumerate(
+            zip(areas, result.lines()[:_DRAWN_CLASSES], strict=False)
+        ):
+            pen.caption(0, row * pen.line_height, line, colour_of(label))
+
+    def score(
+        self, predict: Callable[[Any], Any], images: Path, annotations: Path
+    ) -> Mapping[str, float | int]:
+        first_label = int(self.model.reduce_zero_label)
+        return score_segmenter(predict, len(self.labels), first_label, images, annotations)
+
+    def _scores(self, outputs: Tensors, sample: Tensors) -> Array:
+        """[C, H, W] of the input."""
+        if SCORES in outputs:
+            return np.asarray(outputs[SCORES][0])
+        size = sample["pixels"].shape[:2]
+        return np.stack(list(masks.resize(outputs[LOGITS][0], size, self.model.align_corners)))
+
+    def _decide_at_original(self, scores: Array, sample: Tensors) -> tuple[Array, Array]:
+        size = sample["original_size"].tolist()
+        planes = masks.resize(masks.unpadded(scores, sample), size, self.model.align_corners)
+        return masks.decide(planes, self.model.cut)
+
+    def _masks(self, scores: Array, sample: Tensors) -> dict[str, dict[str, Array]]:
+        """At the input's size and at the original's, with the pixels that no tie can change."""
+        tie = _TIE * np.abs(scores).max()
+        labels, lead = masks.decide(scores, self.model.cut)
+        mask, original_lead = self._decide_at_original(scores, sample)
+        clear = lead > tie
+        inside = masks.within_regions(np.where(clear, labels, -1), sample, self.model.align_corners)
+        return {
+            "mask": {MASK: labels, "clear": clear},
+            "results": {MASK: mask, "clear": original_lead > tie, "inside": inside},
+        }
