@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 import onnx
 from graphport._errors import RequestError, brief
@@ -195,6 +196,7 @@ class GraphEditor:
 
     def finish(self) -> onnx.ModelProto:
         self._graph.sort()
+        RemoveUnusedNodesPass()(self._model)
         return ir.to_proto(self._model)
 
     def _fresh(self, stem: str) -> str:

@@ -16,7 +16,7 @@ from support.running import run_onnx
 PLAIN = Preprocess(
     size=(32, 32), resize="stretch", color_order="BGR", mean=(0, 0, 0), std=(1, 1, 1)
 )
-ONE_LEVEL = (Level(stride=8, scores="s", boxes="b"),)
+ONE_LEVEL = (Level(stride=8, priors=((0, 0, 8, 8),), scores="s", boxes="b"),)
 
 
 @pytest.fixture

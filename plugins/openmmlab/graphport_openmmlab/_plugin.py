@@ -1,3 +1,60 @@
 """Declares the OpenMMLab loader, and the deploy command with its contracts."""
 
+from collections.abc import Iterator
+
+from graphport.plugin import Claim, Library, Loader, Source, deferred, hookimpl
+from graphport_openmmlab._stack import libraries
+from graphport_mmconfig import ConfigOptions
+from graphport_openmmlab._index import is_model_name
+from graphport_openmmlab._options import ResizeOptions
+from graphport_torch import is_checkpoint, read_checkpoint
+
+from collections.abc import Iterator
+
+from graphport.plugin import Command, Contract, deferred, hookimpl
+
 GRAPHPORT_API = 1
+
+
+def _claim(source: Source) -> Claim:
+    if source.path is None:
+        return Claim.SPECIFIC if is_model_name(source.text) else Claim.NONE
+    if not is_checkpoint(source.path):
+        return Claim.NONE
+    keys = read_checkpoint(source.path).shapes
+    return Claim.GENERIC if any(key.startswith("backbone.") for key in keys) else Claim.NONE
+
+
+@hookimpl
+def graphport_loaders() -> Iterator[Loader]:
+    yield Loader(
+        name="openmmlab",
+        summary="checkpoints of mmdet, mmyolo, mmpretrain and mmseg, or a name such as mmdet:NAME",
+        options=(ConfigOptions, ResizeOptions),
+        claim=_claim,
+        load=deferred("graphport_openmmlab._loader:load"),
+    )
+
+
+@hookimpl
+def graphport_contracts() -> Iterator[Contract]:
+    yield Contract(
+        name="mmdeploy",
+        summary="input, and dets and labels or output",
+        attach=deferred("graphport_openmmlab._deploy.contracts:attach"),
+        read=deferred("graphport_openmmlab._deploy.contracts:read"),
+    )
+
+
+@hookimpl
+def graphport_commands() -> Iterator[Command]:
+    yield Command(
+        name="deploy",
+        summary="Convert a model by a deploy config, as mmdeploy's tools/deploy.py does.",
+        run=deferred("graphport_openmmlab._deploy.command:run"),
+    )
+
+
+@hookimpl
+def graphport_libraries() -> Iterator[Library]:
+    return libraries()

@@ -22,6 +22,10 @@ _MEANINGS = {
 _CLIENT_LAYOUTS = {((8, 16, 32), 2), ((8, 16, 32, 64, 128), 1)}
 
 
+def _anchors(decoding: Decoding) -> int:
+    return len(decoding.levels[0].priors)
+
+
 def _outputs(decoding: Decoding) -> Iterator[tuple[str, str, int, int]]:
     """The kind, raw map, stride and width of each output, in order."""
     for kind, field, width in (
@@ -56,7 +60,7 @@ def _attach(graph: onnx.ModelProto, conversion: Conversion, *, batched: bool) ->
     for kind, raw, stride, width in _outputs(decoding):
         batch, _, height, across = shapes[raw]
         fixed = isinstance(height, int) and isinstance(across, int)
-        rows = int(height) * int(across) * decoding.anchors if fixed else f"rows_{stride}"
+        rows = int(height) * int(across) * _anchors(decoding) if fixed else f"rows_{stride}"
         cells_first = editor.op("Transpose", editor[raw], perm=[0, 2, 3, 1])
         value = editor.op("Reshape", cells_first, [0, -1, width] if batched else [-1, width])
         spec = TensorSpec(
@@ -82,7 +86,7 @@ def _check(detector: Detector) -> None:
             "Convert the checkpoint into a bundle instead, which decodes them.",
         )
     strides = tuple(level.stride for level in decoding.levels)
-    if decoding.classes > 1 or (strides, decoding.anchors) not in _CLIENT_LAYOUTS:
+    if decoding.classes > 1 or (strides, _anchors(decoding)) not in _CLIENT_LAYOUTS:
         note(
             "insightface cannot read this file: it knows no model with these classes, "
             "strides and anchors."
@@ -113,7 +117,7 @@ def read(outputs: Tensors, feeds: Tensors, description: Mapping[str, Any]) -> Te
     batch, _, height, width = feeds["images"].shape
     maps = {}
     for kind, raw, stride, values in _outputs(decoding):
-        rows = outputs[f"{kind}_{stride}"].reshape(batch, -1, decoding.anchors * values)
+        rows = outputs[f"{kind}_{stride}"].reshape(batch, -1, _anchors(decoding) * values)
         grid = rows.reshape(batch, *_grid(height, width, stride, rows.shape[1]), -1).transpose(
             0, 3, 1, 2
         )

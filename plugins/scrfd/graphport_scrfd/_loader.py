@@ -112,6 +112,7 @@ def _describe(head: Head, normalisation: Normalisation, labels: tuple[str, ...])
     levels = tuple(
         Level(
             stride=stride,
+            priors=((0, 0, stride, stride),) * head.anchor_generator.per_cell,
             scores=f"class_map_{stride}",
             boxes=f"box_map_{stride}",
             keypoints=f"keypoint_map_{stride}" if head.use_kps else None,
@@ -129,7 +130,6 @@ def _describe(head: Head, normalisation: Normalisation, labels: tuple[str, ...])
         decoding=Decoding(
             levels=levels,
             classes=head.num_classes,
-            anchors=head.anchor_generator.per_cell,
             activation="sigmoid" if head.sigmoid else "softmax",
             bins=head.bins,
             keypoints=KEYPOINTS if head.use_kps else 0,

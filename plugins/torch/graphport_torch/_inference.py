@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,7 +20,8 @@ def reference_mode() -> Iterator[None]:
     onednn: Any = torch.backends.mkldnn
     enabled, onednn.enabled = onednn.enabled, False
     try:
-        with torch.no_grad():
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of deprecations inside the model's own code
             yield
     finally:
         onednn.enabled = enabled

@@ -3,6 +3,7 @@
 from graphport_vision._classification.description import Classifier, ClassifierTrace
 from graphport_vision._classification.result import Classes
 from graphport_vision._detection.description import (
+    Admission,
     Decoding,
     Detector,
     DetectorTrace,
@@ -11,9 +12,12 @@ from graphport_vision._detection.description import (
 )
 from graphport_vision._detection.result import Detections
 from graphport_vision._image_model import Canvas, Preprocess, SizeRule, Varying
+from graphport_vision._segmentation.description import Segmenter, SegmenterTrace
+from graphport_vision._segmentation.result import Segmentation
 from graphport_vision._tensors.description import describe_tensors
 
 __all__ = [
+    "Admission",
     "Canvas",
     "Classes",
     "Classifier",
@@ -24,6 +28,9 @@ __all__ = [
     "DetectorTrace",
     "Level",
     "Preprocess",
+    "Segmentation",
+    "Segmenter",
+    "SegmenterTrace",
     "Selection",
     "SizeRule",
     "Varying",

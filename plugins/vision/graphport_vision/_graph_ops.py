@@ -1,4 +1,4 @@
-"""The same array operations as ``HostOps``, as nodes of a graph, for opsets from 11 up."""
+"""``ArrayOps`` as nodes of a graph, for opsets from 11 up."""
 
 from __future__ import annotations
 
@@ -10,33 +10,51 @@ import numpy as np
 import onnx_ir as ir
 
 from graphport.graphs import GraphEditor
-from graphport_vision._host_ops import cell_grid
+from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
+
+
+def _operand(value: Any) -> Any:
+    return value.value if isinstance(value, Symbol) else np.asarray(value, np.float32)
 
 
 @dataclass(frozen=True)
 class Symbol:
-    """A float tensor of the graph, with arithmetic. Write it left of a constant."""
+    """A float tensor of the graph, with arithmetic."""
 
     editor: GraphEditor
     value: ir.Value
 
+    # Makes numpy leave `array + symbol` to us.
+    __array_ufunc__ = None
+
     def op(self, operator: str, *others: Any, **attributes: Any) -> Symbol:
         return Symbol(self.editor, self.editor.op(operator, self.value, *others, **attributes))
 
-    def _with(self, operator: str, other: Any) -> Symbol:
-        return self.op(
-            operator, other.value if isinstance(other, Symbol) else np.asarray(other, np.float32)
-        )
-
     def __add__(self, other: Any) -> Symbol:
-        return self._with("Add", other)
+        return self.op("Add", _operand(other))
 
     def __sub__(self, other: Any) -> Symbol:
-        return self._with("Sub", other)
+        return self.op("Sub", _operand(other))
 
     def __mul__(self, other: Any) -> Symbol:
-        return self._with("Mul", other)
+        return self.op("Mul", _operand(other))
+
+    def __truediv__(self, other: Any) -> Symbol:
+        return self.op("Div", _operand(other))
+
+    def __lt__(self, other: Any) -> Symbol:
+        return self.op("Less", _operand(other))
+
+    def __gt__(self, other: Any) -> Symbol:
+        return self.op("Greater", _operand(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+#: Height and width: numbers if they are fixed, and else a tensor of the two.
+Grid = tuple[int, int] | ir.Value
 
 
 class GraphOps:
@@ -45,27 +63,61 @@ class GraphOps:
     def __init__(self, editor: GraphEditor) -> None:
         self._editor = editor
 
-    def rows(self, feature_map: Symbol, width: int) -> Symbol:
-        return feature_map.op("Transpose", perm=[0, 2, 3, 1]).op("Reshape", [0, -1, width])
-
-    def cells(self, feature_map: Symbol, anchors: int) -> Symbol | Array:
+    def grid(self, feature_map: Symbol) -> Grid:
         shape = feature_map.value.shape
-        assert shape is not None
-        height, width = shape[2], shape[3]
-        if isinstance(height, int) and isinstance(width, int):
-            return cell_grid(height, width, anchors)
+        if shape and isinstance(height := shape[2], int) and isinstance(width := shape[3], int):
+            return height, width
+        return self._editor.slice(self._editor.op("Shape", feature_map.value), 0, 2, 4)
+
+    def cells(self, grid: Grid) -> Symbol | Array:
+        if isinstance(grid, tuple):
+            return HostOps().cells(grid)
         editor = self._editor
 
         def steps(axis: int, arranged: list[int], towards: list[float]) -> Symbol:
-            length = editor.op("Gather", editor.op("Shape", feature_map.value), axis)
-            indices = Symbol(editor, editor.cast(editor.op("Range", 0, length, 1), "float32"))
-            return indices.op("Reshape", arranged) * np.tile(towards, (anchors, 1))
+            indices = editor.op("Range", 0, editor.op("Gather", grid, axis), 1)
+            return Symbol(editor, editor.cast(indices, "float32")).op("Reshape", arranged) * towards
 
-        grid = steps(3, [1, -1, 1, 1], [1, 0]) + steps(2, [-1, 1, 1, 1], [0, 1])
-        return grid.op("Reshape", [-1, 2])
+        return (steps(1, [1, -1, 1], [1, 0]) + steps(0, [-1, 1, 1], [0, 1])).op(
+            "Reshape", [-1, 1, 2]
+        )
 
-    def split_last(self, array: Symbol, groups: int, width: int) -> Symbol:
-        return array.op("Reshape", [0, 0, groups, width])
+    def split_levels(
+        self, array: Symbol, grids: Sequence[Grid], priors: Sequence[int]
+    ) -> list[Symbol]:
+        editor, levels = self._editor, []
+        start: Any = np.array([0], np.int64)
+        for grid, count in zip(grids, priors, strict=True):
+            if isinstance(grid, tuple) and isinstance(start, np.ndarray):
+                end: Any = start + grid[0] * grid[1] * count
+            else:
+                cells = editor.along("ReduceProd", self._tensor(grid), [0])
+                end = editor.op("Add", start, editor.op("Mul", cells, count))
+            levels.append(array.op("Slice", start, end, [1]))
+            start = end
+        return levels
+
+    def neighbourhood_max(self, rows: Symbol, grid: Grid, window: int) -> Symbol:
+        shape = self._editor.op("Concat", [0], self._tensor(grid), [-1], axis=0)
+        planes = rows.op("Reshape", shape).op("Transpose", perm=[0, 3, 1, 2])
+        pooled = planes.op("MaxPool", kernel_shape=[window] * 2, pads=[window // 2] * 4)
+        return self.channels_last(pooled).op("Reshape", self._editor.op("Shape", rows.value))
+
+    def kth_largest(self, array: Symbol, k: int, fill: float) -> Symbol:
+        # Padded, since TopK fails on fewer than k values.
+        values = array.op("Reshape", [0, 1, -1]).op("Pad", [0, 0, 0, 0, 0, k], float(fill))
+        best, _ = self._editor.multi_op("TopK", 2, values.value, [k], axis=2, sorted=0)
+        return Symbol(self._editor, self._editor.along("ReduceMin", best, [2]))
+
+    def reshape(self, array: Symbol | Array, shape: Sequence[int]) -> Symbol | Array:
+        return (
+            array.op("Reshape", list(shape))
+            if isinstance(array, Symbol)
+            else HostOps().reshape(array, shape)
+        )
+
+    def channels_last(self, feature_map: Symbol) -> Symbol:
+        return feature_map.op("Transpose", perm=[0, 2, 3, 1])
 
     def part(self, array: Symbol, start: int, end: int) -> Symbol:
         return Symbol(self._editor, self._editor.slice(array.value, -1, start, end))
@@ -73,14 +125,28 @@ class GraphOps:
     def join(self, arrays: Sequence[Any], axis: int = -1) -> Symbol | Array:
         if not any(isinstance(array, Symbol) for array in arrays):
             return np.concatenate(arrays, axis=axis)
-        values = [array.value if isinstance(array, Symbol) else array for array in arrays]
-        return Symbol(self._editor, self._editor.op("Concat", *values, axis=axis))
+        return Symbol(self._editor, self._editor.op("Concat", *map(_operand, arrays), axis=axis))
 
     def dot(self, array: Symbol, weights: Array) -> Symbol:
         return array.op("MatMul", weights)
+
+    def clip(self, array: Symbol, low: Any, high: Any) -> Symbol:
+        return array.op("Max", _operand(low)).op("Min", _operand(high))
+
+    def largest(self, array: Symbol) -> Symbol:
+        return Symbol(self._editor, self._editor.along("ReduceMax", array.value, [-1]))
+
+    def where(self, condition: Symbol, chosen: Any, otherwise: Any) -> Symbol:
+        return condition.op("Where", _operand(chosen), _operand(otherwise))
+
+    def exp(self, array: Symbol) -> Symbol:
+        return array.op("Exp")
 
     def sigmoid(self, array: Symbol) -> Symbol:
         return array.op("Sigmoid")
 
     def softmax(self, array: Symbol) -> Symbol:
         return array.op("Softmax", axis=-1)
+
+    def _tensor(self, grid: Grid) -> ir.Value:
+        return self._editor.constant(list(grid)) if isinstance(grid, tuple) else grid

@@ -1,28 +1,53 @@
-"""Array operations on the host."""
+"""``ArrayOps`` on the host."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+import cv2
 import numpy as np
 
 from graphport_vision._image_model import Array
 
-
-def cell_grid(height: int, width: int, anchors: int) -> Array:
-    y, x = np.divmod(np.arange(height * width), width)
-    return np.repeat(np.stack([x, y], axis=1), anchors, axis=0).astype(np.float32)
+Grid = tuple[int, int]
 
 
 class HostOps:
-    def rows(self, feature_map: Array, width: int) -> Array:
-        return feature_map.transpose(0, 2, 3, 1).reshape(len(feature_map), -1, width)
+    def grid(self, feature_map: Array) -> Grid:
+        return feature_map.shape[2], feature_map.shape[3]
 
-    def cells(self, feature_map: Array, anchors: int) -> Array:
-        return cell_grid(feature_map.shape[2], feature_map.shape[3], anchors)
+    def cells(self, grid: Grid) -> Array:
+        y, x = np.divmod(np.arange(grid[0] * grid[1]), grid[1])
+        return np.stack([x, y], axis=1)[:, None].astype(np.float32)
 
-    def split_last(self, array: Array, groups: int, width: int) -> Array:
-        return array.reshape(*array.shape[:2], groups, width)
+    def split_levels(
+        self, array: Array, grids: Sequence[Grid], priors: Sequence[int]
+    ) -> list[Array]:
+        ends = np.cumsum(
+            [height * width * count for (height, width), count in zip(grids, priors, strict=True)]
+        )
+        if ends[-1] != array.shape[1]:
+            raise ValueError(f"the levels should have {ends[-1]} rows, and have {array.shape[1]}")
+        return np.split(array, ends[:-1], axis=1)
+
+    def neighbourhood_max(self, rows: Array, grid: Grid, window: int) -> Array:
+        planes = rows.reshape(len(rows), *grid, -1).transpose(0, 3, 1, 2)
+        square = np.ones((window, window), np.uint8)
+        pooled = np.array([[cv2.dilate(plane, square) for plane in image] for image in planes])
+        return pooled.transpose(0, 2, 3, 1).reshape(rows.shape)
+
+    def kth_largest(self, array: Array, k: int, fill: float) -> Array:
+        values = array.reshape(len(array), -1)
+        if values.shape[1] < k:
+            return np.full((len(array), 1, 1), fill, np.float32)
+        return np.partition(values, -k, axis=1)[:, -k, None, None]
+
+    def reshape(self, array: Array, shape: Sequence[int]) -> Array:
+        return array.reshape([length or array.shape[axis] for axis, length in enumerate(shape)])
+
+    def channels_last(self, feature_map: Array) -> Array:
+        return feature_map.transpose(0, 2, 3, 1)
 
     def part(self, array: Array, start: int, end: int) -> Array:
         return array[..., start:end]
@@ -33,10 +58,22 @@ class HostOps:
     def dot(self, array: Array, weights: Array) -> Array:
         return np.asarray(array @ weights)
 
+    def clip(self, array: Array, low: Any, high: Any) -> Array:
+        return np.asarray(np.clip(array, low, high))
+
+    def largest(self, array: Array) -> Array:
+        return np.asarray(array.max(axis=-1, keepdims=True))
+
+    def where(self, condition: Array, chosen: Any, otherwise: Any) -> Array:
+        return np.where(condition, chosen, otherwise).astype(np.float32, copy=False)
+
+    def exp(self, array: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.asarray(np.exp(array))
+
     def sigmoid(self, array: Array) -> Array:
-        with np.errstate(over="ignore"):  # the overflow gives the right answer, 0
-            return np.asarray(1 / (1 + np.exp(-array)))
+        return 1 / (1 + self.exp(-array))
 
     def softmax(self, array: Array) -> Array:
-        powers = np.exp(array - array.max(axis=-1, keepdims=True))
+        powers = np.exp(array - self.largest(array))
         return np.asarray(powers / powers.sum(axis=-1, keepdims=True))

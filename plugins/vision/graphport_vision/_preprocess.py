@@ -51,7 +51,8 @@ def make_sample(image: Array, rule: Preprocess, size: tuple[int, int] | None) ->
     height, width = image.shape[:2]
     if size is None:
         size = own_size(image, rule)
-        assert size is not None and rule.varying is not None
+        assert size
+        assert rule.varying
         new_size = _limited(image, rule.varying)
     else:
         new_size = _resized_size((height, width), rule, size)
@@ -110,7 +111,7 @@ def _resize(image: Array, height: int, width: int, rule: Preprocess) -> Array:
     return np.asarray(Image.fromarray(image).resize((width, height), _PILLOW[method]))
 
 
-# Each rule below keeps its origin's order of operations, since a rounding error moves a whole pixel.
+# Each rule below keeps its origin's order of operations: a rounding error moves a whole pixel.
 
 
 def _limited(image: Array, varying: Varying) -> tuple[int, int]:

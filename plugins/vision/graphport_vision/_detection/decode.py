@@ -1,64 +1,101 @@
-"""Decoding, written once for two kinds of arrays: numpy's on the host, and a graph's."""
+"""Decoding, on the host or in a graph."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from graphport_vision._array_ops import ArrayOps
 from graphport_vision._detection.description import Decoding, Level
-from graphport_vision._image_model import Array
 
 
-class ArrayOps(Protocol):
-    """What decoding needs beyond + - *. Axes are the last one unless one is given."""
-
-    def rows(self, feature_map: Any, width: int) -> Any:
-        """[B, anchors x width, H, W] as [B, H x W x anchors, width]."""
-
-    def cells(self, feature_map: Any, anchors: int) -> Any:
-        """The (x, y) of each row's cell: [H x W x anchors, 2]."""
-
-    def split_last(self, array: Any, groups: int, width: int) -> Any:
-        """[B, N, groups x width] as [B, N, groups, width]."""
-
-    def part(self, array: Any, start: int, end: int) -> Any: ...
-    def join(self, arrays: Sequence[Any], axis: int = -1) -> Any: ...
-    def dot(self, array: Any, weights: Array) -> Any: ...
-    def sigmoid(self, array: Any) -> Any: ...
-    def softmax(self, array: Any) -> Any: ...
-
-
-def decode(ops: ArrayOps, maps: Mapping[str, Any], decoding: Decoding) -> dict[str, Any]:
-    """boxes [B, N, 4], scores [B, N, classes], and keypoints [B, N, P, 2] if there are any."""
-    levels = [_decode_level(ops, maps, decoding, level) for level in decoding.levels]
-    decoded = {name: ops.join([level[name] for level in levels], axis=1) for name in levels[0]}
+def decoded_shapes(decoding: Decoding) -> dict[str, tuple[int, ...]]:
+    """The tensors that ``decode`` gives, each with its shape after [B, N]."""
+    shapes: dict[str, tuple[int, ...]] = {"boxes": (4,), "scores": (decoding.classes,)}
     if decoding.keypoints:
-        decoded["keypoints"] = ops.split_last(decoded["keypoints"], decoding.keypoints, 2)
+        shapes["keypoints"] = (decoding.keypoints, 2)
+    if decoding.keep_factors:
+        shapes["factors"] = (1,)
+    return shapes
+
+
+def decode(
+    ops: ArrayOps, maps: Mapping[str, Any], decoding: Decoding, corner: Any
+) -> dict[str, Any]:
+    """``corner`` is the input's (width, height, width, height), as floats."""
+    levels = [_decode_level(ops, maps, decoding, level) for level in decoding.levels]
+    decoded = {
+        name: ops.join([each[name] for each in levels], axis=1) for name in decoded_shapes(decoding)
+    }
+    if decoding.clip_margin is not None:
+        decoded["boxes"] = ops.clip(decoded["boxes"], 0, corner - decoding.clip_margin)
     return decoded
 
 
 def _decode_level(
     ops: ArrayOps, maps: Mapping[str, Any], decoding: Decoding, level: Level
 ) -> dict[str, Any]:
-    points = (ops.cells(maps[level.scores], decoding.anchors) + decoding.offset) * level.stride
+    priors = np.array(level.priors, np.float32)
+    centres = ops.cells(ops.grid(maps[level.scores])) * level.stride + priors[:, :2]
+    sizes = priors[:, 2:]
 
-    distances = ops.rows(maps[level.boxes], 4 * decoding.bins)
+    def rows(name: str, width: int) -> Any:
+        """[B, H x W x priors, width]."""
+        return ops.reshape(ops.channels_last(maps[name]), [0, -1, width])
+
+    def by_prior(array: Any, width: int) -> Any:
+        """[B, H x W, priors, width], against which the priors broadcast."""
+        return ops.reshape(array, [0, -1, len(priors), width])
+
+    values = rows(level.boxes, decoding.bins if decoding.bins > 1 else 4)
     if decoding.bins > 1:
-        weights = ops.softmax(ops.split_last(distances, 4, decoding.bins))
-        distances = ops.dot(weights, np.arange(decoding.bins, dtype=np.float32))
-    outward = np.array([-1, -1, 1, 1], np.float32) * level.stride
-    boxes = distances * outward + ops.join([points, points])
+        values = ops.dot(ops.softmax(values), np.arange(decoding.bins, dtype=np.float32)[:, None])
+    boxes = _boxes(ops, by_prior(values, 4), centres, sizes, level.stride, decoding)
+    decoded = {"boxes": ops.reshape(boxes, [0, -1, 4])}
 
-    if decoding.activation == "sigmoid":
-        scores = ops.sigmoid(ops.rows(maps[level.scores], decoding.classes))
+    if decoding.activation == "softmax":
+        scores = ops.part(
+            ops.softmax(rows(level.scores, decoding.classes + 1)), 0, decoding.classes
+        )
     else:
-        with_background = ops.softmax(ops.rows(maps[level.scores], decoding.classes + 1))
-        scores = ops.part(with_background, 0, decoding.classes)
-
-    decoded = {"boxes": boxes, "scores": scores}
+        scores = rows(level.scores, decoding.classes)
+        scores = ops.sigmoid(scores) if decoding.activation == "sigmoid" else scores
+    if level.factors:
+        decoded["factors"] = ops.sigmoid(rows(level.factors, 1))
+        scores = scores * decoded["factors"]
     if level.keypoints:
-        offsets = ops.rows(maps[level.keypoints], 2 * decoding.keypoints)
-        decoded["keypoints"] = offsets * level.stride + ops.join([points] * decoding.keypoints)
-    return decoded
+        count = decoding.keypoints
+        offsets = by_prior(ops.channels_last(maps[level.keypoints]), 2 * count) * np.tile(
+            sizes, count
+        )
+        decoded["keypoints"] = ops.reshape(offsets, [0, -1, count, 2]) + ops.reshape(
+            centres, [-1, 1, 2]
+        )
+    return decoded | {"scores": scores}
+
+
+def _boxes(
+    ops: ArrayOps, values: Any, centres: Any, sizes: Any, stride: int, decoding: Decoding
+) -> Any:
+    def exp(logarithms: Any) -> Any:
+        limit = decoding.log_limit
+        return ops.exp(logarithms if limit is None else ops.clip(logarithms, -limit, limit))
+
+    if decoding.stds != (1, 1, 1, 1) or any(decoding.means):
+        values = values * np.array(decoding.stds, np.float32) + np.array(decoding.means, np.float32)
+    if decoding.coder in ("distance", "log-distance"):
+        distances = values if decoding.coder == "distance" else exp(values)
+        return distances * np.hstack([-sizes, sizes]) + ops.join([centres, centres])
+
+    shift, extent = ops.part(values, 0, 2), ops.part(values, 2, 4)
+    if decoding.coder == "yolov5":
+        doubled = ops.sigmoid(extent) * 2
+        shift, extent = (ops.sigmoid(shift) - 0.5) * (2 * stride), doubled * doubled
+    elif decoding.coder == "yolov3":
+        shift, extent = (ops.sigmoid(shift) - 0.5) * stride, exp(extent)
+    else:
+        shift, extent = shift * sizes, extent if decoding.coder == "size" else exp(extent)
+    middle, half = shift + centres, extent * (sizes / 2)
+    return ops.join([middle - half, middle + half])

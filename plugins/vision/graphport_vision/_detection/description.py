@@ -14,35 +14,66 @@ from graphport_vision._image_model import Array, Data, ImageModel
 
 
 class Level(Data):
-    """One feature level, and the names of its maps. Each is [B, anchors x values, H, W]."""
+    """One feature level, and the names of its maps. Each is [B, priors x values, H, W]."""
 
     stride: PositiveInt
+    #: The points or anchors of the first cell, as (centre x, centre y, width, height) in pixels.
+    #: A point's width and height are the unit of its distances.
+    priors: tuple[tuple[float, float, float, float], ...] = Field(min_length=1)
     scores: str
     boxes: str
+    #: Logits of objectness or centredness, whose sigmoid multiplies the scores.
+    factors: str | None = None
+    #: Offsets from the prior's centre, in its width and height.
     keypoints: str | None = None
 
 
 class Decoding(Data):
-    """From the network's maps to boxes and scores.
-
-    The cell (x, y) stands for the point ((x + offset) * stride, (y + offset) * stride). A box is
-    four distances from it (left, top, right, bottom) and a keypoint two offsets, all in strides.
-    """
+    """From the network's maps to boxes and scores, in the input's pixels."""
 
     levels: tuple[Level, ...]
     classes: PositiveInt
-    anchors: PositiveInt = 1
-    offset: float = 0.0
     #: With softmax there is one more channel, the last, for the background.
-    activation: Literal["sigmoid", "softmax"] = "sigmoid"
-    #: If above 1, a distance is the expectation of a softmax over this many bins.
+    activation: Literal["sigmoid", "softmax", "none"] = "sigmoid"
+    #: What a box's four values are, once multiplied by ``stds`` and added to ``means``. Lengths
+    #: are in the prior's width and height.
+    #: distance, log-distance: from the centre to the left, top, right and bottom.
+    #: size, log-size: the centre's shift, then the width and height.
+    #: yolov3: the shift is (sigmoid - 0.5) strides, and the size as in log-size.
+    #: yolov5: the shift is (2 sigmoid - 1) strides, and the size (2 sigmoid) squared.
+    coder: Literal["distance", "log-distance", "size", "log-size", "yolov3", "yolov5"] = "distance"
+    means: tuple[float, float, float, float] = (0, 0, 0, 0)
+    stds: tuple[float, float, float, float] = (1, 1, 1, 1)
+    #: Logarithms are kept within plus and minus this.
+    log_limit: float | None = None
+    #: If above 1, each value is the expectation of a softmax over this many bins.
     bins: PositiveInt = 1
+    #: If set, boxes are clipped from 0 to the input's size less this.
+    clip_margin: NonNegativeInt | None = None
     keypoints: NonNegativeInt = 0
+    #: The factors are a decoded tensor of their own, for an ``Admission`` that reads them.
+    keep_factors: bool = False
 
     @property
     def maps(self) -> tuple[str, ...]:
-        names = ((level.scores, level.boxes, level.keypoints) for level in self.levels)
+        names = ((each.scores, each.boxes, each.factors, each.keypoints) for each in self.levels)
         return tuple(name for group in names for name in group if name)
+
+
+class Admission(Data):
+    """Which candidates reach NMS, beside the score threshold. The rules apply in this order."""
+
+    #: The factor must be at least this.
+    factor_threshold: float | None = None
+    best_class_only: bool = False
+    #: The score must be the highest of its class in a square of this many cells.
+    peak_window: PositiveInt = 1
+    #: The score threshold and the limit go by the class score, before the factor multiplies it.
+    before_factor: bool = False
+    #: Only this many of the best pairs of box and class, in all or on each level.
+    limit: PositiveInt | None = None
+    limit_per_level: bool = False
+    drop_empty_boxes: bool = False
 
 
 class Selection(Data):
@@ -51,10 +82,14 @@ class Selection(Data):
     score_threshold: float
     #: Whether a score equal to the threshold is kept.
     score_inclusive: bool = False
+    admission: Admission | None = None
+    #: At 1 nothing is suppressed.
     iou_threshold: float = Field(ge=0, le=1)
     #: Added to widths and heights in overlaps: 1 where corners count as whole pixels.
     extent_offset: Literal[0, 1] = 0
     max_detections: PositiveInt
+    #: Boxes are finally clipped to the original image. Only the host knows it, and does this.
+    clip_to_image: bool = False
 
 
 class Detector(ImageModel):
@@ -75,7 +110,8 @@ class DetectorTrace:
 
     input: Array
     maps: Tensors
-    #: boxes [1, N, 4], scores [1, N, classes] and any keypoints [1, N, P, 2], in input pixels.
-    decoded: Tensors
     #: Finishes the prediction, in the pixels of the original image.
     select: Callable[[Selection], Detections]
+    #: boxes [1, N, 4], scores [1, N, classes] and any keypoints [1, N, P, 2], in input pixels.
+    #: None if the source does not show them; the maps are then decoded on the host.
+    decoded: Tensors | None = None

@@ -2,60 +2,87 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
+import numpy as np
 import onnx_ir as ir
 
 import onnx
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
-from graphport_vision._detection.decode import decode
+from graphport_vision._detection.admit import NOT_DROPPED, admit
+from graphport_vision._detection.decode import decode, decoded_shapes
 from graphport_vision._detection.description import Detector, Selection
 from graphport_vision._detection.select import strict_threshold
 from graphport_vision._graph_ops import GraphOps, Symbol
-from graphport_vision._names import CLASS_LIMIT, DECODED, SCORE_THRESHOLD
+from graphport_vision._names import CLASS_LIMIT, DECODED, INPUT, NORMALISED, SCORE_THRESHOLD
 
 _MEANINGS = {
     "boxes": "x1, y1, x2, y2 in the input's pixels",
+    "scores": "for each class of labels.txt, from 0 to 1",
     "keypoints": "x, y in the input's pixels",
+    "factors": "objectness or centredness, by which the scores have been multiplied",
 }
 
 
 def attach_decoding(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
-    decoding = Detector.model_validate(conversion.plan.description).decoding
-    shapes = {spec.name: spec.shape for spec in output_specs(graph)}
+    detector = Detector.model_validate(conversion.plan.description)
+    decoding = detector.decoding
     editor = GraphEditor(graph, "decode")
-    decoded = decode(
-        GraphOps(editor), {name: Symbol(editor, editor[name]) for name in shapes}, decoding
-    )
+    ops = GraphOps(editor)
+    maps = {name: Symbol(editor, editor[name]) for name in decoding.maps}
+    batch, _, height, width = conversion.plan.inputs[0].shape
 
-    grids = [shapes[level.scores][2:] for level in decoding.levels]
-    fixed = all(isinstance(side, int) for grid in grids for side in grid)
-    count = decoding.anchors * sum(int(h) * int(w) for h, w in grids) if fixed else "candidates"
-    rows = (conversion.plan.inputs[0].shape[0], count)
-    tails = {"boxes": (4,), "scores": (decoding.classes,), "keypoints": (decoding.keypoints, 2)}
-    meanings = {**_MEANINGS, "scores": "for each class of labels.txt, from 0 to 1"}
+    corner: Any = None
+    if isinstance(height, int) and isinstance(width, int):
+        corner = np.array([width, height] * 2, np.float32)
+    elif decoding.clip_margin is not None:
+        shape = editor.op("Shape", editor[NORMALISED if detector.embed_preprocess else INPUT])
+        corner = Symbol(editor, editor.cast(editor.op("Gather", shape, [3, 2, 3, 2]), "float32"))
+    decoded = decode(ops, maps, decoding, corner)
+
+    shapes = {spec.name: spec.shape for spec in output_specs(graph)}
+    counts = [(len(level.priors), *shapes[level.scores][2:]) for level in decoding.levels]
+    fixed = all(isinstance(length, int) for lengths in counts for length in lengths)
+    rows = (
+        batch,
+        sum(math.prod(map(int, lengths)) for lengths in counts) if fixed else "candidates",
+    )
     editor.set_outputs(
         [
             (
-                symbol.value,
-                TensorSpec(
-                    name=name, dtype="float32", shape=rows + tails[name], meaning=meanings[name]
-                ),
+                decoded[name].value,
+                TensorSpec(name=name, dtype="float32", shape=rows + tail, meaning=_MEANINGS[name]),
             )
-            for name, symbol in decoded.items()
+            for name, tail in decoded_shapes(decoding).items()
         ]
     )
     return editor.finish()
 
 
 def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
-    selection = Detector.model_validate(conversion.plan.description).selection
+    detector = Detector.model_validate(conversion.plan.description)
+    selection = detector.selection
     specs = {spec.name: spec for spec in output_specs(graph)}
     editor = GraphEditor(graph, "nms")
     decoded = {name: editor[name] for name in specs}
     for name, value in decoded.items():
         value.name = DECODED + name
 
-    survivors = _suppress(editor, decoded["boxes"], decoded["scores"], selection)
+    admitted = decoded["scores"]
+    threshold = editor.constant(strict_threshold(selection), name=SCORE_THRESHOLD)
+    if selection.admission:
+        ops = GraphOps(editor)
+        symbols = {name: Symbol(editor, value) for name, value in decoded.items()}
+        grids = [
+            ops.grid(Symbol(editor, editor[level.scores])) for level in detector.decoding.levels
+        ]
+        admitted = admit(
+            ops, symbols, detector.decoding, grids, selection.admission, Symbol(editor, threshold)
+        ).value
+        threshold = editor.constant([NOT_DROPPED])
+    survivors = _suppress(editor, decoded["boxes"], admitted, threshold, selection)
     picks, scores = _best_of_each_image(
         editor, survivors, decoded["scores"], selection.max_detections
     )
@@ -93,14 +120,18 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
             gathered("boxes"),
             (blanked(scores, 0), spec("scores", "float32", "from 0 to 1, best first")),
             (labels, spec("labels", "int32", "line of labels.txt, from 0; -1 in spare rows")),
-            *(gathered(name) for name in specs if name not in ("boxes", "scores")),
+            *(gathered(name) for name in specs if name == "keypoints"),
         ]
     )
     return editor.finish()
 
 
 def _suppress(
-    editor: GraphEditor, boxes: ir.Value, scores: ir.Value, selection: Selection
+    editor: GraphEditor,
+    boxes: ir.Value,
+    scores: ir.Value,
+    threshold: ir.Value,
+    selection: Selection,
 ) -> ir.Value:
     """The (image, class, row) of each box that NMS keeps, for the whole batch: [M, 3]."""
     low, high = editor.slice(boxes, 2, 0, 2), editor.slice(boxes, 2, 2, 4)
@@ -114,7 +145,7 @@ def _suppress(
         editor.op("Transpose", scores, perm=[0, 2, 1]),
         editor.constant([selection.max_detections], name=CLASS_LIMIT),
         [selection.iou_threshold],
-        editor.constant(strict_threshold(selection), name=SCORE_THRESHOLD),
+        threshold,
     )
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from graphport.plugin import Tensors
-from graphport_vision._detection.description import Selection
+from graphport_vision._detection.admit import NOT_DROPPED, admit
+from graphport_vision._detection.description import Admission, Decoding, Selection
+from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
 
 
@@ -30,10 +32,29 @@ def overlaps(box: Array, others: Array, extent_offset: int) -> Array:
     return np.asarray(shared / np.maximum(union, np.finfo(np.float32).tiny))
 
 
-def select(decoded: Tensors, selection: Selection) -> dict[str, Array]:
+def admitted(
+    decoded: Tensors,
+    decoding: Decoding,
+    selection: Selection,
+    size: tuple[int, int],
+    slack: float = 0,
+) -> Array:
+    """Which of one image's pairs of box and class reach NMS: [N, C]. ``size`` is the input's."""
+    grids = [
+        (-(-size[0] // level.stride), -(-size[1] // level.stride)) for level in decoding.levels
+    ]
+    rules, threshold = selection.admission or Admission(), strict_threshold(selection)
+    return np.asarray(
+        admit(HostOps(), decoded, decoding, grids, rules, threshold, slack)[0] > NOT_DROPPED
+    )
+
+
+def select(
+    decoded: Tensors, decoding: Decoding, selection: Selection, size: tuple[int, int]
+) -> dict[str, Array]:
     """One image's detections, best first, from its decoded tensors."""
     boxes, scores = decoded["boxes"][0], decoded["scores"][0]
-    rows, labels = np.nonzero(scores > strict_threshold(selection))
+    rows, labels = np.nonzero(admitted(decoded, decoding, selection, size))
     waiting = np.argsort(-scores[rows, labels], kind="stable")
     kept: list[int] = []
     while waiting.size and len(kept) < selection.max_detections:
@@ -43,5 +64,5 @@ def select(decoded: Tensors, selection: Selection) -> dict[str, Array]:
         iou = overlaps(boxes[rows[best]], boxes[rows[waiting[rivals]]], selection.extent_offset)
         waiting = np.delete(waiting, rivals[iou > np.float32(selection.iou_threshold)])
     rows, labels = rows[kept], labels[kept]
-    found = {name: array[0, rows] for name, array in decoded.items()}
+    found = {name: array[0, rows] for name, array in decoded.items() if name != "factors"}
     return found | {"scores": scores[rows, labels], "labels": labels.astype(np.int32)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,11 @@ from graphport.plugin import (
     Tensors,
     note,
 )
-from graphport_vision._detection.compare import CANDIDATE, compare_detections
-from graphport_vision._detection.decode import decode
+from graphport_vision._detection.compare import Candidates, compare_detections
+from graphport_vision._detection.decode import decode, decoded_shapes
 from graphport_vision._detection.description import Detector, DetectorTrace, Selection
 from graphport_vision._detection.result import Detections
-from graphport_vision._detection.select import select, strict_threshold
+from graphport_vision._detection.select import admitted, select, strict_threshold
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
@@ -72,12 +73,11 @@ class DetectionAdapter(ImageAdapter[Detector]):
         limit = min(_PROBED_DETECTIONS, selection.max_detections)
         lowered = selection.model_copy(update={"score_threshold": -1.0, "max_detections": limit})
         self._selections = {"selection": lowered, "results": selection}
-        self._decoded = ("boxes", "scores", "keypoints")[
-            : 3 if self.model.decoding.keypoints else 2
-        ]
+        self._decoded = tuple(decoded_shapes(self.model.decoding))
+        self._per_detection = tuple(name for name in self._decoded if name != "factors")
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Detections:
-        return self._detections(self._found(outputs, self.model.selection), sample)
+        return self._detections(self._found(outputs, self.model.selection, sample), sample)
 
     @property
     def taps(self) -> Sequence[str]:
@@ -97,31 +97,28 @@ class DetectionAdapter(ImageAdapter[Detector]):
             trace = self._trace_network(reference, case.sample)
         else:
             trace = reference(case.item, self.canvas(case.sample))
+        decoded = trace.decoded or self._decode_maps(trace.maps, case.sample)
         return Observation(
-            {"preprocess": {INPUT: trace.input}, "network": trace.maps, "decode": trace.decoded},
-            {
-                step: _arrays(trace.select(selection))
-                for step, selection in self._selections.items()
-            },
+            {"preprocess": {INPUT: trace.input}, "network": trace.maps, "decode": decoded},
+            {step: _arrays(trace.select(rule)) for step, rule in self._selections.items()},
         )
 
     def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
+        final = self.model.outputs == "final"
         tensors = self.observe_input(probed, sample)
-        results = {}
         if probed:
             tensors["network"] = {name: probed[name] for name in self.model.decoding.maps}
-        if self.model.outputs != "final":
-            tensors["decode"] = self._decode(outputs)
+        if not final:
+            tensors["decode"] = self._decode(outputs, sample)
         elif probed:
             tensors["decode"] = {name: probed[DECODED + name] for name in self._decoded}
-        candidates = {}
-        if decoded := tensors.get("decode"):
-            first = self._in_original({name: array[0] for name, array in decoded.items()}, sample)
-            candidates = {CANDIDATE + name: array for name, array in first.items()}
-        final = self.model.outputs == "final"
+        candidates = {DECODED + name: array for name, array in tensors.get("decode", {}).items()}
+        results = {}
         for step, given in (("selection", probed if final else outputs), ("results", outputs)):
             if given:
-                found = self._in_original(self._found(given, self._selections[step]), sample)
+                found = self._in_original(
+                    self._found(given, self._selections[step], sample), sample
+                )
                 blank = np.array(not final or self._spare_rows_are_blank(given))
                 results[step] = {**found, **candidates, "spare_rows_are_blank": blank}
         return Observation(tensors, results)
@@ -131,7 +128,19 @@ class DetectionAdapter(ImageAdapter[Detector]):
     ) -> tuple[int, str | None]:
         if not actual.get("spare_rows_are_blank", True):
             return 0, "the rows past num_dets are not 0 with label -1"
-        return compare_detections(expected, actual, self._selections[step], sample["scale"])
+        selection, candidates = self._selections[step], None
+        if DECODED + "boxes" in actual:
+            decoded = {name: actual[DECODED + name] for name in self._decoded}
+            candidates = Candidates(
+                nms_boxes=decoded["boxes"][0],
+                finished=self._in_original(
+                    {name: array[0] for name, array in decoded.items()}, sample
+                ),
+                admitted=partial(
+                    admitted, decoded, self.model.decoding, selection, self.canvas(sample).size
+                ),
+            )
+        return compare_detections(expected, actual, candidates, selection, sample["scale"])
 
     def draw(self, picture: Image.Image, result: Detections) -> None:
         pen = Pen(picture)
@@ -153,20 +162,30 @@ class DetectionAdapter(ImageAdapter[Detector]):
 
         return score_detector(predict, self.model, self.labels, images, annotations)
 
-    def _decode(self, outputs: Tensors) -> Tensors:
+    def _decode_maps(self, maps: Tensors, sample: Tensors) -> Tensors:
+        corner = np.array(self.canvas(sample).size[::-1] * 2, np.float32)
+        return decode(HostOps(), maps, self.model.decoding, corner)
+
+    def _decode(self, outputs: Tensors, sample: Tensors) -> Tensors:
         if self.model.outputs == "raw":
-            return decode(HostOps(), outputs, self.model.decoding)
+            return self._decode_maps(outputs, sample)
         return {name: outputs[name] for name in self._decoded}
 
-    def _found(self, outputs: Tensors, selection: Selection) -> Tensors:
+    def _select(self, decoded: Tensors, selection: Selection, sample: Tensors) -> Tensors:
+        return select(decoded, self.model.decoding, selection, self.canvas(sample).size)
+
+    def _found(self, outputs: Tensors, selection: Selection, sample: Tensors) -> Tensors:
         """The detections in input pixels: the graph's own, or finished on the host."""
         if self.model.outputs != "final":
-            return select(self._decode(outputs), selection)
+            return self._select(self._decode(outputs, sample), selection, sample)
         count = min(int(outputs["num_dets"][0, 0]), selection.max_detections)
-        return {name: outputs[name][0, :count].copy() for name in (*self._decoded, "labels")}
+        return {name: outputs[name][0, :count].copy() for name in (*self._per_detection, "labels")}
 
     def _in_original(self, found: Tensors, sample: Tensors) -> dict[str, Array]:
-        moved = {"boxes": to_original(found["boxes"].reshape(-1, 2, 2), sample).reshape(-1, 4)}
+        corners = to_original(found["boxes"].reshape(-1, 2, 2), sample)
+        if self.model.selection.clip_to_image:
+            corners = corners.clip(0, sample["original_size"][::-1].astype(np.float32))
+        moved = {"boxes": corners.reshape(-1, 4)}
         if "keypoints" in found:
             moved["keypoints"] = to_original(found["keypoints"], sample)
         return {**found, **moved}
@@ -176,16 +195,18 @@ class DetectionAdapter(ImageAdapter[Detector]):
 
     def _spare_rows_are_blank(self, outputs: Tensors) -> bool:
         count = int(outputs["num_dets"][0, 0])
-        filled = any(outputs[name][0, count:].any() for name in self._decoded)
+        filled = any(outputs[name][0, count:].any() for name in self._per_detection)
         return not filled and bool(np.all(outputs["labels"][0, count:] == -1))
 
     def _trace_network(self, network: NetworkReference, sample: Tensors) -> DetectorTrace:
         tensor = self.network_input(sample)
         maps = network.run({INPUT: tensor})
-        decoded = decode(HostOps(), maps, self.model.decoding)
-        return DetectorTrace(
-            tensor, maps, decoded, lambda rule: self._detections(select(decoded, rule), sample)
-        )
+        decoded = self._decode_maps(maps, sample)
+
+        def finish(rule: Selection) -> Detections:
+            return self._detections(self._select(decoded, rule, sample), sample)
+
+        return DetectorTrace(tensor, maps, finish, decoded)
 
 
 def _arrays(found: Detections) -> dict[str, Array]:

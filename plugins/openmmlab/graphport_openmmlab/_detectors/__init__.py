@@ -1,0 +1,1 @@
+"""One-stage detectors of mmdet and mmyolo."""

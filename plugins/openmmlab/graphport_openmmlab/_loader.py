@@ -1,0 +1,124 @@
+"""From a checkpoint or a model's name to a model, built by its own codebase."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from graphport.plugin import (
+    Check,
+    GraphportError,
+    Model,
+    Request,
+    RequestError,
+    Source,
+    brief,
+    deferred,
+)
+from graphport_mmconfig import ConfigOptions, select_config
+from graphport_openmmlab import _config
+from graphport_openmmlab._index import fetch_model, is_model_name
+from graphport_openmmlab._labels import class_names
+from graphport_openmmlab._options import ResizeOptions
+from graphport_openmmlab._parts import Built, Parts
+from graphport_openmmlab._pipeline.feed import Pipeline
+from graphport_openmmlab._stack import import_codebase
+from graphport_openmmlab._swaps import exportable
+from graphport_torch import load_weights, read_checkpoint
+
+_DESCRIBE: dict[str, Callable[[Built], Parts]] = {
+    "mmdet": deferred("graphport_openmmlab._detectors.describe:describe_detector"),
+    "mmyolo": deferred("graphport_openmmlab._detectors.describe:describe_detector"),
+    "mmpretrain": deferred("graphport_openmmlab._classifiers:describe_classifier"),
+    "mmseg": deferred("graphport_openmmlab._segmenters:describe_segmenter"),
+}
+
+
+def load(source: Source, request: Request) -> Model:
+    options = request.read(ConfigOptions)
+    name, weights = Path(source.text).stem, Path(source.text)
+    if source.path is None and is_model_name(source.text):
+        stock_config, weights = fetch_model(source.text)
+        name = source.text.partition(":")[2]
+        options = options.model_copy(update={"config": options.config or stock_config})
+    checkpoint = read_checkpoint(weights)
+    origin = str(options.config or f"the config in {weights.name}")
+    config = select_config(options, checkpoint.config_text, name=origin)
+    if config is None:
+        raise RequestError(
+            f"{weights.name} holds no config.", "Give the model's config with --config."
+        )
+
+    codebase = _config.codebase_of(config, origin)
+    model = _build(config, codebase, origin, options)
+    pipeline = Pipeline(
+        config, codebase, model.data_preprocessor, stretch=request.read(ResizeOptions).stretch
+    )
+    built = Built(
+        model, codebase, config, pipeline.preprocess, pipeline.size_rule, pipeline.prepare
+    )
+    parts = _DESCRIBE[codebase](built)
+    advise = partial(_advise, parts.class_count)
+    loaded = load_weights(model, checkpoint, ignore=_is_never_read, advise=advise)
+    return Model(
+        name=name,
+        task=parts.task,
+        framework="torch",
+        network=exportable(parts.network),
+        outputs=parts.outputs,
+        description=parts.description,
+        reference=parts.reference,
+        labels=class_names(checkpoint, config, codebase, parts.class_count),
+        files=(weights, *filter(None, [options.config])),
+        checks=(Check(name="weights", status="passed", detail=loaded),),
+    )
+
+
+def _build(config: Mapping[str, Any], codebase: str, origin: str, options: ConfigOptions) -> Any:
+    settings = dict(config["model"])
+    if "data_preprocessor" in config:  # mmpretrain keeps it at the top, and its runner moves it
+        settings.setdefault("data_preprocessor", config["data_preprocessor"])
+    settings = _config.for_inference(settings)
+    if not options.trust_config:
+        _config.refuse_code(settings, origin)
+    for scope in sorted({codebase} | _config.scopes_in(settings)):
+        import_codebase(scope)
+    folder = options.config.resolve().parent if options.config else None
+    _config.import_custom(config, origin, folder, trusted=options.trust_config)
+
+    from mmengine import ConfigDict
+    from mmengine.model import revert_sync_batchnorm
+    from mmengine.registry import MODELS, DefaultScope
+
+    try:
+        with DefaultScope.overwrite_default_scope(codebase):
+            return revert_sync_batchnorm(MODELS.build(ConfigDict(settings))).eval()
+    except (GraphportError, ImportError):
+        raise
+    except Exception as error:
+        raise RequestError(
+            f"{codebase} cannot build the model of {origin}. {brief(error)}",
+            "Check the config. A class of your own needs custom_imports and --trust-config.",
+        ) from error
+
+
+def _is_never_read(key: str) -> bool:
+    """Buffers of the data preprocessor, and the averaged copies that older trainers stored."""
+    return key.startswith(("data_preprocessor.", "ema_"))
+
+
+def _advise(classes: int, key: str, stored: tuple[int, ...], built: tuple[int, ...]) -> str | None:
+    """Read another class count from a last layer that has a group of outputs for each prior."""
+    if "head" not in key or not built or stored[1:] != built[1:]:
+        return None
+    # Beside the classes a group may hold a background, or a box and its objectness.
+    for others in (0, 1, 5):
+        groups, left = divmod(built[0], classes + others)
+        if not left and not stored[0] % groups and (count := stored[0] // groups - others) > 0:
+            return (
+                f"The checkpoint seems to have {count} classes, and the config has {classes}. Give "
+                f"its own config, or set the head's num_classes={count} with --cfg-options."
+            )
+    return None
