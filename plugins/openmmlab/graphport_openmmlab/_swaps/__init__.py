@@ -9,7 +9,16 @@ from typing import Any
 from torch import nn
 
 from graphport.plugin import RequestError
-from graphport_openmmlab._swaps import attention, deformable, pooling
+from graphport_openmmlab._swaps import attention, context, deformable, padding, pooling, windows
+
+
+def _upsample(source: Any) -> nn.Module:
+    """mmseg's own turns the size into a Python number, which a trace takes for a constant."""
+    factor = source.scale_factor
+    # Rounding the size down first is what mmseg does; it matters unless the factor is whole.
+    recompute = bool(factor % 1) if factor else None
+    return nn.Upsample(source.size, factor, source.mode, source.align_corners, recompute)
+
 
 # By name, so that no codebase has to be imported for a network that does not use it.
 _SWAPS: dict[str, Callable[[Any], nn.Module]] = {
@@ -21,6 +30,12 @@ _SWAPS: dict[str, Callable[[Any], nn.Module]] = {
     "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2dPack": deformable.SelfSteeredConv,
     "mmcv.ops.cc_attention.CrissCrossAttention": attention.CrissCross,
     "mmcv.ops.psa_mask.PSAMask": attention.RelativeToAbsolute,
+    "mmcv.cnn.bricks.conv2d_adaptive_padding.Conv2dAdaptivePadding": padding.padded_convolution,
+    "mmcv.cnn.bricks.transformer.AdaptivePadding": padding.CoveringPad,
+    "mmpretrain.models.utils.attention.ShiftWindowMSA": windows.free_batch,
+    "mmseg.models.decode_heads.apc_head.ACM": context.AdaptiveContext,
+    "mmseg.models.decode_heads.dm_head.DCM": context.DynamicFilter,
+    "mmseg.models.utils.wrappers.Upsample": _upsample,
 }
 _OPERATORS = "mmcv.ops."
 

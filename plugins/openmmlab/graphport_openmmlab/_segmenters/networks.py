@@ -1,0 +1,102 @@
+"""A segmenter as a module from images to logits, in each of mmseg's two modes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Their ``predict`` resizes the (first) output of ``forward``, and does nothing else.
+_PLAIN_HEADS = ("BaseDecodeHead", "BaseCascadeDecodeHead", "DAHead", "EncHead")
+
+
+def defined_in(cls: type, method: str) -> type:
+    return next(parent for parent in cls.__mro__ if method in vars(parent))
+
+
+class WholeImage(nn.Module):
+    """Gives the head's small logits where it is known that mmseg would only resize them.
+
+    Any other model is traced through its own prediction, up to logits at the input's size.
+    """
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        heads = model.decode_head
+        self.heads = list(heads) if isinstance(heads, nn.ModuleList) else [heads]
+        decoder = defined_in(type(model), "encode_decode")
+        steps = [defined_in(type(self.heads[-1]), name) for name in ("predict", "predict_by_feat")]
+        self.plain = all(cls.__module__.startswith("mmseg.") for cls in (decoder, *steps)) and all(
+            cls.__name__ in _PLAIN_HEADS for cls in steps
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.plain:
+            return _scores(self.model, images)
+        features = self.model.extract_feat(images)
+        logits = self.heads[0](features)
+        for head in self.heads[1:]:
+            logits = head(features, logits)
+        first: Tensor = logits[0] if isinstance(logits, tuple) else logits
+        return first
+
+
+class SlidingWindows(nn.Module):
+    """The mean of overlapping windows' logits, for any input that holds a window.
+
+    The windows run as one batch, so their number is free in a trace.
+    """
+
+    def __init__(self, model: Any, crop: tuple[int, int], stride: tuple[int, int]) -> None:
+        super().__init__()
+        self.model, self.crop, self.stride = model, crop, stride
+        self.channels = model.out_channels
+
+    def forward(self, images: Tensor) -> Tensor:
+        rows, columns = map(_Windows, images.shape[2:], self.crop, self.stride)
+        # A sheet has the windows side by side, as [B, C, rows * height, columns * width].
+        sheet = columns.spread(rows.spread(images, 2), 3)
+        tiles = sheet.reshape(-1, 3, rows.count, rows.crop, columns.count, columns.crop)
+        scores = _scores(self.model, tiles.permute(0, 2, 4, 1, 3, 5).reshape(-1, 3, *self.crop))
+        tiles = scores.reshape(-1, rows.count, columns.count, self.channels, *self.crop)
+        sheet = tiles.permute(0, 3, 1, 4, 2, 5).reshape(
+            -1, self.channels, rows.count * rows.crop, columns.count * columns.crop
+        )
+        return columns.merge(rows.merge(sheet, 2), 3)
+
+
+class _Windows:
+    """Along one axis. The last window is moved back to end with the image."""
+
+    def __init__(self, length: int, crop: int, stride: int) -> None:
+        self.length, self.crop = length, crop
+        self.count = (length - crop + stride - 1) // stride + 1
+        self.most_overlapping = math.ceil(crop / stride) + 1
+        starts = torch.arange(self.count) * stride
+        self.starts = starts - (starts + crop - length) * (starts + crop > length)
+
+    def spread(self, x: Tensor, axis: int) -> Tensor:
+        return x.index_select(axis, (self.starts[:, None] + torch.arange(self.crop)).flatten())
+
+    def merge(self, sheet: Tensor, axis: int) -> Tensor:
+        pixels = torch.arange(self.length)
+        within = pixels[:, None] - self.starts
+        first = (within >= self.crop).long().sum(1)
+        covering = (within >= 0).long().sum(1) - first
+        terms = []
+        for step in range(self.most_overlapping):
+            present = (covering > step).long()
+            window = first + step * present
+            values = sheet.index_select(axis, window * self.crop + pixels - self.starts[window])
+            share = present.float() / covering.float()
+            terms.append(values * (share[:, None] if axis == 2 else share))
+        return sum(terms[1:], terms[0])
+
+
+def _scores(model: Any, images: Tensor) -> Tensor:
+    size = images.shape[2:]
+    scores: Tensor = model.encode_decode(images, [{"img_shape": size, "ori_shape": size}])
+    return scores
