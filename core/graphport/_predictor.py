@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any
 
-from graphport._bundle.bundle import Bundle, require_whole
+from graphport._bundle.bundle import Bundle, backend_folder, require_whole
 from graphport._errors import RequestError, UnavailableError
 from graphport._progress import stage
 from graphport._registry import Registry
@@ -30,7 +30,8 @@ class OpenBundle:
     backends: Sequence[tuple[Backend, Request]]
 
     def artifact(self, backend: Backend) -> Artifact:
-        return Artifact(self.bundle.model, self.bundle.file(backend.name))
+        model = self.bundle.model
+        return Artifact(model, backend_folder(model, backend.name, self.bundle.loose))
 
 
 def open_bundle(

@@ -79,8 +79,10 @@ class Registry:
         return next(p for p in self.plugins if any(r is record for r in p.records))
 
     def missing_extras(self) -> list[str]:
+        """The extras whose plugin is not installed."""
         installed = {plugin.name for plugin in self.plugins}
-        return [extra for extra in extras() if extra not in installed]
+        flavours = {library.extra for library in self.all(_records.Library)}
+        return [extra for extra in extras() if extra not in installed | flavours]
 
     def broken_hint(self) -> str:
         """Further lines for an error that a broken plugin may be behind."""

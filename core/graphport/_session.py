@@ -57,7 +57,9 @@ class Session:
     def _run_graph(self, feeds: Tensors) -> Tensors:
         if self._contract is None:
             return self._runner.run(feeds)
-        names = self._contract.inputs
-        outputs = self._runner.run({names.get(name, name): array for name, array in feeds.items()})
-        read = self._contract.read(outputs, feeds, self._interface.description)
+        # By position, since the file may have had its names from the user.
+        names = (spec.name for spec in self._interface.inputs)
+        outputs = self._runner.run(dict(zip(names, feeds.values(), strict=True)))
+        delivered = {spec.name: outputs[spec.name] for spec in self._interface.outputs}
+        read = self._contract.read(delivered, feeds, self._interface.description)
         return {**read, **{tap: outputs[tap] for tap in self._taps}}

@@ -18,6 +18,11 @@ def sidecar(model: Path) -> Path:
     return model.with_name(f"{model.name}.{MANIFEST}")
 
 
+def backend_folder(model: Path, backend: str, loose: bool) -> Path:
+    """Where a backend's files lie."""
+    return model.parent if loose else model.parent / backend
+
+
 def sha256(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
@@ -32,6 +37,7 @@ class Bundle:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         is_folder = self.path.is_dir()
+        self.loose = not is_folder
         self._folder = self.path if is_folder else self.path.parent
         manifest = self.path / MANIFEST if is_folder else sidecar(self.path)
         if not self.path.exists():

@@ -27,6 +27,7 @@ class Destination:
         self.path = output.model if isinstance(output, FileLayout) else Path(output)
         self.resolved = self.path.resolve()
         self.model_name = self.resolved.name if self.loose else "model.onnx"
+        self.manifest_name = sidecar(self.resolved).name if self.loose else MANIFEST
         sweep(self.resolved)
 
     def refuse_overwriting(self, sources: Iterable[Path]) -> None:
@@ -63,11 +64,22 @@ class Destination:
     def publish(self, finished: Path) -> Bundle:
         self.refuse_foreign_files()  # again: the conversion took a while
         if self.loose:
-            (finished / self.model_name).replace(self.resolved)
-            (finished / MANIFEST).replace(sidecar(self.resolved))
+            self._publish_files(finished)
             return Bundle(self.resolved if self.path.is_symlink() else self.path)
         move_into_place(finished, self.resolved)
         return Bundle(self.path)
+
+    def _publish_files(self, finished: Path) -> None:
+        """File by file and the manifest last, so that all else in the folder stays as it is."""
+        files = [path for path in finished.rglob("*") if path.is_file()]
+        files.sort(key=lambda path: path.name == self.manifest_name)
+        targets = {path: self.resolved.parent / path.relative_to(finished) for path in files}
+        for target in targets.values():
+            if target.is_dir():
+                raise RequestError(f"The output {target} is a folder.", "Move it away.")
+            target.parent.mkdir(parents=True, exist_ok=True)
+        for path, target in targets.items():
+            path.replace(target)
 
     def _foreign_files(self) -> list[str]:
         try:

@@ -106,6 +106,9 @@ def _library_finding(registry: Registry, library: Library) -> _Finding:
         fix = f"{pip_line('uninstall', *builds)}, then install just one of them"
         return _Finding(library.name, "broken", f"{detail} overwrite each other's files", fix)
     if not builds and find_spec(library.name) is None:
+        if library.extra:
+            detail = f"not installed; {library.summary}"
+            return _Finding(library.name, "absent", detail, install_line(library.extra))
         fix = pip_line("install", library.distributions[0])
         return _Finding(library.name, "broken", f"not installed; {library.summary}", fix)
     try:
@@ -113,7 +116,7 @@ def _library_finding(registry: Registry, library: Library) -> _Finding:
             module = library.load() if library.load else import_module(library.name)
     except GraphportError as error:
         fix = pip_line("install", "--force-reinstall", *(builds or library.distributions[:1]))
-        return _Finding(library.name, "broken", error.cause, fix)
+        return _Finding(library.name, "broken", error.cause, error.fix if library.extra else fix)
     return _Finding(library.name, "ok", detail or str(getattr(module, "__version__", "")))
 
 

@@ -97,7 +97,8 @@ def show_conversion(terminal: Terminal, bundle: Bundle) -> None:
         return
     manifest = bundle.manifest
     others = [name for name in manifest.files if name != manifest.model]
-    beside = ", ".join(["manifest.json", *others]) if others else f"{manifest.model}.manifest.json"
+    own = f"{manifest.model}.manifest.json" if bundle.loose else "manifest.json"
+    beside = ", ".join([own, *others])
     show_rows(terminal, f"Wrote {bundle.path}", [*bundle_rows(bundle), ("beside it", beside)])
     show_checks(terminal, manifest.checks)
     path = shell_line([str(bundle.path)])

@@ -9,11 +9,10 @@ from typing import Any
 
 import onnx
 from graphport import __version__
-from graphport._bundle.bundle import MANIFEST, Bundle, sha256
+from graphport._bundle.bundle import Bundle, backend_folder, sha256
 from graphport._bundle.destination import Destination
 from graphport._bundle.manifest import FORMAT_VERSION, METADATA_KEY, Interface, Manifest
 from graphport._bundle.workspace import workspace
-from graphport._errors import RequestError
 from graphport._pipeline import provenance
 from graphport._pipeline.graph import GraphBuild
 from graphport._pipeline.job import Job, settle
@@ -28,7 +27,7 @@ from graphport._verify.verify import not_run, run_checks
 from graphport.graphs import input_specs, output_specs
 from graphport.plugin._data import Check, FileLayout, Source
 from graphport.plugin._options import ConvertOptions
-from graphport.plugin._records import Artifact
+from graphport.plugin._records import Artifact, Contract
 
 _NETWORK = "source/network.onnx"
 _EVIDENCE = "source/results.npz"
@@ -38,13 +37,14 @@ def convert(
     source: str | os.PathLike[str],
     output: str | os.PathLike[str] | FileLayout | None = None,
     *,
-    contract: str | None = None,
+    contract: str | Contract | None = None,
     **options: Any,
 ) -> Bundle:
     """Convert a source into a verified bundle, or raise a ``GraphportError`` and write nothing.
 
     The keywords are the command line's flags, with underscores: ``size="480x640"``,
-    ``batch="1..8"``, ``embed_preprocess=True``. ``contract`` names a plugin's tensor contract.
+    ``batch="1..8"``, ``embed_preprocess=True``. ``contract`` names a plugin's tensor contract, or
+    is a copy of one that attaches the same tensors under other names.
     """
     with collect_notes() as notes:
         with stage("request"):
@@ -54,14 +54,11 @@ def convert(
             destination = Destination(output, given)
             destination.refuse_overwriting(filter(None, [given.path]))
             destination.refuse_foreign_files()
+            if isinstance(contract, str):
+                contract = registry.get(Contract, contract)
         job = settle(registry, given, request, contract)
         with stage("request"):
             destination.refuse_overwriting(job.conversion.model.files)
-            if destination.loose and any(backend.compile for backend in job.backends):
-                raise RequestError(
-                    "A loose ONNX file cannot hold a backend's files.", "Write a bundle."
-                )
-        with stage("request"):
             reference = Reference(job.conversion, job.task, job.adapter)
         build = GraphBuild(job.recipe, job.conversion)
         interface = _interface(job, build)
@@ -74,15 +71,17 @@ def convert(
             if not destination.loose:
                 _write_extras(folder, interface, build.network)
             _write_model(model, interface, build.graph)
-            _compile(job, model)
+            _compile(job, model, destination.loose)
             checks = [*job.conversion.model.checks, *reference.checks, build.check]
-            checks += _verify(job, interface, model, reference)
+            checks += _verify(job, interface, model, destination.loose, reference)
             if not destination.loose:
                 write_evidence(folder / _EVIDENCE, reference.kept)
             manifest = _manifest(registry, job, build, interface, model, checks, notes)
-            (folder / MANIFEST).write_text(
+            (folder / destination.manifest_name).write_text(
                 manifest.model_dump_json(indent=2) + "\n", encoding="utf-8"
             )
+            if isinstance(output, FileLayout) and output.add_files:
+                output.add_files(Bundle(model), build.conversion)
             return destination.publish(folder)
 
 
@@ -118,18 +117,20 @@ def _write_model(path: Path, interface: Interface, graph: onnx.ModelProto) -> No
     path.write_bytes(graph.SerializeToString())
 
 
-def _compile(job: Job, model: Path) -> None:
+def _compile(job: Job, model: Path, loose: bool) -> None:
     for backend in job.backends:
         if backend.compile:
             with stage("compile", backend.name):
-                artifact = Artifact(model, model.parent / backend.name)
-                artifact.folder.mkdir()
+                artifact = Artifact(model, backend_folder(model, backend.name, loose))
+                artifact.folder.mkdir(exist_ok=loose)
                 backend.compile(artifact, job.conversion.request)
                 if not any(artifact.folder.iterdir()):
                     artifact.folder.rmdir()
 
 
-def _verify(job: Job, interface: Interface, model: Path, reference: Reference) -> list[Check]:
+def _verify(
+    job: Job, interface: Interface, model: Path, loose: bool, reference: Reference
+) -> list[Check]:
     request = job.conversion.request
     with stage("verify"):
         if not request.read(ConvertOptions).verify:
@@ -137,9 +138,7 @@ def _verify(job: Job, interface: Interface, model: Path, reference: Reference) -
                 pass
             return [not_run(backend.name, "--no-verify was given") for backend in job.backends]
         backends = [(backend, request) for backend in job.backends]
-        subject = Subject(
-            interface, job.adapter, job.recipe.contract, model, model.parent, backends
-        )
+        subject = Subject(interface, job.adapter, job.recipe.contract, model, loose, backends)
         checks = run_checks(subject, reference)
         raise_on_failure(
             checks,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
@@ -81,17 +81,29 @@ class GraphBuild:
             editor = GraphEditor(contract.attach(self.graph, self.conversion), contract.name)
             for old, new in contract.inputs.items():
                 editor[old].name = new
-            self.graph = editor.finish()
-            self._accept(self.graph, f"contract: {contract.name}")
+            graph = editor.finish()
+            # A contract may give the axes other names.
+            axes = {
+                new: old
+                for before, after in zip(input_specs(self.graph), input_specs(graph), strict=True)
+                for old, new in zip(before.shape, after.shape, strict=True)
+                if isinstance(old, str) and isinstance(new, str)
+            }
+            self._accept(graph, f"contract: {contract.name}", axes)
+            self.graph = graph
 
     @staticmethod
     def _signature(graph: onnx.ModelProto) -> list[str]:
         return [str(spec) for spec in (*input_specs(graph), *output_specs(graph))]
 
-    def _accept(self, graph: onnx.ModelProto, step: str | None) -> None:
+    def _accept(
+        self, graph: onnx.ModelProto, step: str | None, axes: Mapping[str, str] | None = None
+    ) -> None:
         """The opset, the varying axes and the operator domains are still those asked for."""
         _require_same("opset", [self.conversion.opset], [opset_of(graph)])
         varying = {dim for spec in input_specs(graph) for dim in spec.shape if isinstance(dim, str)}
+        if axes:
+            varying = {axes.get(name, name) for name in varying}
         _require_same("dynamic axes", sorted(self.conversion.plan.axes), sorted(varying))
         allowed = _STANDARD_DOMAINS | self.conversion.model.custom_domains
         allowed |= {function.domain for function in graph.functions}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphport._errors import RequestError
 from graphport._pipeline import choose
@@ -36,7 +36,7 @@ class Job:
         return [self.loader, self.task, *steps, *filter(None, [recipe.contract]), *self.backends]
 
 
-def settle(registry: Registry, source: Source, request: Request, contract: str | None) -> Job:
+def settle(registry: Registry, source: Source, request: Request, contract: Contract | None) -> Job:
     options = request.read(ConvertOptions)
     with stage("load"):
         loader = choose.choose_loader(registry, source, options.loader)
@@ -45,6 +45,9 @@ def settle(registry: Registry, source: Source, request: Request, contract: str |
     with stage("load", loader.name):
         model = loader.load(source, request)
     with stage("request"):
+        if contract and contract.options_for:
+            request = replace(request, given={**contract.options_for(model), **request.given})
+            options = request.read(ConvertOptions)
         task = registry.get(Task, model.task)
         capabilities = choose.shared_capabilities(backends)
         plan = task.plan(model, request, options.batch or model.batch, capabilities)
@@ -66,7 +69,7 @@ def settle(registry: Registry, source: Source, request: Request, contract: str |
             choose.choose_exporter(registry, model, options.exporter),
             choose.choose_steps(registry, Postprocessor, conversion),
             choose.choose_steps(registry, Pass, conversion),
-            registry.get(Contract, contract) if contract else None,
+            contract,
         )
         adapter = task.adapter(plan.description, model.labels, Request())
         job = Job(source, loader, task, adapter, recipe, backends, conversion)

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphport._bundle.bundle import backend_folder
 from graphport._bundle.manifest import Interface
 from graphport._errors import GraphportError, brief
 from graphport._session import Session, shapes_of
@@ -28,8 +29,8 @@ class Subject:
     adapter: Adapter
     contract: Contract | None
     model: Path
-    #: The folder that holds the backends' folders.
-    folder: Path
+    #: Whether the model is a loose file, not part of a bundle's folder.
+    loose: bool
     backends: Sequence[tuple[Backend, Request]]
 
 
@@ -86,7 +87,8 @@ class Trial:
             stack.callback(runner.close)
             return runner
 
-        artifact = Artifact(subject.model, subject.folder / backend.name)
+        folder = backend_folder(subject.model, backend.name, subject.loose)
+        artifact = Artifact(subject.model, folder)
         self._watcher = _ShapeWatcher(open_runner(artifact), subject.interface)
         self._model = Session(self._watcher, subject.interface, subject.contract)
         self._probe: Session | None = self._model

@@ -73,7 +73,7 @@ def verify_bundle(opened: OpenBundle) -> list[Check]:
         opened.adapter,
         opened.contract,
         bundle.model,
-        bundle.file(""),
+        bundle.loose,
         opened.backends,
     )
     return [files, *run_checks(subject, track(expectations)), _check_description(bundle)]

@@ -40,7 +40,7 @@ from graphport.plugin._records import (
     Task,
     deferred,
 )
-from graphport.plugin._script import ScriptParser
+from graphport.plugin._script import ScriptParser, find_record
 
 __all__ = [
     "API_VERSION",
@@ -83,6 +83,7 @@ __all__ = [
     "UnavailableError",
     "brief",
     "deferred",
+    "find_record",
     "hookimpl",
     "install_line",
     "note",

@@ -70,7 +70,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def feed(self, sample: Tensors) -> Tensors:
-        """The graph's inputs for a sample."""
+        """The graph's inputs for a sample, in the graph's order."""
 
     @abstractmethod
     def interpret(self, outputs: Tensors, sample: Tensors) -> Result:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -148,3 +148,6 @@ class FileLayout:
     """An output that is a loose model file and ``<file>.manifest.json``, instead of a bundle."""
 
     model: Path
+    #: Writes further files beside the verified model, before anything is moved into place.
+    #: The manifest does not list them.
+    add_files: Callable[[Bundle, Conversion], None] | None = None

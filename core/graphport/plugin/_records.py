@@ -103,10 +103,13 @@ class Contract(Record):
 
     #: Replaces the finished graph's outputs.
     attach: Callable[[ModelProto, Conversion], ModelProto]
-    #: Turns those outputs back into the task's, given the feeds and the description.
+    #: Turns those outputs, in the file's order, back into the task's, given the feeds and the
+    #: description.
     read: Callable[[Tensors, Tensors, Mapping[str, Any]], Tensors]
     #: The file's name for each of the task's inputs.
     inputs: Mapping[str, str] = field(default_factory=dict)
+    #: Options that depend on the loaded model. They hold where the request gives none.
+    options_for: Callable[[Model], Mapping[str, Any]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +137,8 @@ class Artifact:
 
     #: The ONNX graph.
     model: Path
-    #: The backend's own folder. It exists if the backend compiles.
+    #: Where the backend's files lie: a folder of its own in a bundle, or beside a loose model.
+    #: So it names them after ``model``. The folder exists if the backend compiles.
     folder: Path
 
 
@@ -154,6 +158,9 @@ class Backend(Record):
     capabilities: Capabilities = field(default_factory=Capabilities)
     #: Whether this is the backend when the user names none.
     default: bool = False
+    #: Turns the backend's sections of a deploy config, and a device such as "cuda:0" if one was
+    #: named, into options. It refuses each key that it does not honour.
+    read_config: Callable[[Mapping[str, Any], str | None], Mapping[str, Any]] | None = None
 
 
 class Shell(Protocol):
@@ -185,3 +192,6 @@ class Library(Record):
     distributions: tuple[str, ...]
     #: Imports it, where a plain import of ``name`` will not do.
     load: Callable[[], object] | None = None
+    #: The extra that brings it, if the plugin works without it. Then its absence is no fault, and
+    #: ``load`` raises errors that name their own fix.
+    extra: str | None = None

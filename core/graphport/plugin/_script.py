@@ -1,12 +1,21 @@
-"""Argument parsing for commands that stand in for another project's script."""
+"""What commands need in order to stand in for another project's script."""
 
 from __future__ import annotations
 
 import argparse
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from graphport._errors import RequestError
-from graphport.plugin._records import Shell
+from graphport.plugin._records import Record, Shell
+
+R = TypeVar("R", bound=Record)
+
+
+def find_record(kind: type[R], name: str) -> R:
+    """The installed record of that kind and name."""
+    from graphport._registry import Registry  # which imports this package
+
+    return Registry().get(kind, name)
 
 
 class HelpShown(Exception):  # noqa: N818
