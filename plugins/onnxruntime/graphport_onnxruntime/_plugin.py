@@ -17,6 +17,7 @@ def graphport_backends() -> Iterator[Backend]:
         availability=deferred("graphport_onnxruntime._runner:availability"),
         open=deferred("graphport_onnxruntime._runner:SessionRunner"),
         default=True,
+        read_config=deferred("graphport_onnxruntime._deploy_config:read_config"),
     )
 
 

@@ -119,15 +119,9 @@ def _cached(url: str) -> Path:
     weights = folder / (name or "weights.pth")
     # Not every name holds a hash, so the cache keeps its own.
     record = folder / f"{weights.name}.sha256"
-
-    def intact() -> bool:
-        try:
-            return record.read_bytes() == _sha256(weights).encode()
-        except OSError:
-            return False
-
-    if intact():
-        return weights
+    with suppress(OSError):
+        if record.read_bytes() == _sha256(weights).encode():
+            return weights
     folder.mkdir(parents=True, exist_ok=True)
     for part in folder.glob("*.part"):  # left by a killed process, unless it is still growing
         with suppress(OSError):
@@ -136,12 +130,15 @@ def _cached(url: str) -> Path:
     handle, scratch = tempfile.mkstemp(".part", dir=folder)
     part = Path(scratch)
     try:
-        with open(handle, "wb") as file:
+        with os.fdopen(handle, "wb") as file:
             _download(url, file)
         digest = _checked_digest(part, url)
-        if not intact():  # else another process was faster, and may be reading its file
-            record.write_bytes(digest.encode())
+        record.write_bytes(digest.encode())
+        try:
             part.replace(weights)
+        except PermissionError:  # Windows: another process was faster, and has its file open
+            if _sha256(weights) != digest:
+                raise
     finally:
         part.unlink(missing_ok=True)
     return weights

@@ -1,0 +1,1 @@
+"""``deploy``: the command line and the files of mmdeploy's tools/deploy.py."""

@@ -1,0 +1,218 @@
+"""A deploy config as checked data. What cannot be honoured is refused here, by name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from graphport.plugin import RequestError
+
+#: For each codebase: mmdeploy's name for the task, and ours.
+_TASKS = {
+    "mmdet": ("ObjectDetection", "detection"),
+    "mmyolo": ("ObjectDetection", "detection"),
+    "mmpretrain": ("Classification", "classification"),
+    "mmcls": ("Classification", "classification"),
+    "mmseg": ("Segmentation", "segmentation"),
+}
+#: For each task: its outputs, with the axes that may vary.
+_OUTPUTS = {
+    "detection": {"dets": (0, 1), "labels": (0, 1)},
+    "classification": {"output": (0,)},
+    "segmentation": {"output": (0, 2, 3)},
+}
+_INPUT_AXES = (0, 2, 3)
+_Name = Annotated[str, Field(min_length=1)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class _Section(BaseModel):
+    """A ``Literal`` holds the only values that can be honoured."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+
+
+class OnnxConfig(_Section):
+    type: Literal["onnx"] = "onnx"
+    export_params: Literal[True] = True
+    keep_initializers_as_inputs: Literal[False] = False
+    verbose: Literal[False] = False
+    strip_doc_string: Literal[True] = True
+    opset_version: int = Field(11, ge=11)
+    optimize: bool = True
+    save_file: str = "end2end.onnx"
+    input_names: tuple[_Name] = ("input",)
+    output_names: tuple[_Name, ...] | None = None
+    #: Width and height.
+    input_shape: tuple[PositiveInt, PositiveInt] | None = None
+    dynamic_axes: dict[str, dict[int, _Name] | list[int]] | list[dict[int, _Name]] | None = None
+
+
+class PostProcessing(_Section):
+    score_threshold: _Share | None = None
+    iou_threshold: _Share | None = None
+    keep_top_k: PositiveInt | None = None
+    # The model's own selection stands in for these three, so only mmdeploy's stock values pass.
+    confidence_threshold: float = Field(0.005, ge=0.005, le=0.005)
+    max_output_boxes_per_class: Literal[200] = 200
+    pre_top_k: Literal[5000, -1] = -1
+    background_label_id: Literal[-1] = -1
+    export_postprocess_mask: Literal[False] = False
+
+
+class CodebaseConfig(_Section):
+    type: str
+    task: str | None = None
+    model_type: Literal["end2end"] = "end2end"
+    #: It holds rewrites for mmdeploy's tracing, which have no counterpart to import here.
+    module: tuple[Literal["mmyolo.deploy"], ...] = ()
+    with_argmax: bool = True
+    post_processing: PostProcessing = PostProcessing()
+
+
+@dataclass(frozen=True)
+class DeployConfig:
+    onnx: OnnxConfig
+    codebase: CodebaseConfig
+    #: Our name for the task.
+    task: str
+    input: str
+    outputs: tuple[str, ...]
+    #: The labels of each tensor's dynamic axes, by position.
+    axes: Mapping[str, Mapping[int, str]]
+    backend: str
+    #: All that is not read here. The backend honours or refuses it.
+    backend_sections: Mapping[str, Any]
+
+
+def parse(values: Mapping[str, Any]) -> DeployConfig:
+    """Check the values of a deploy config, in the 2021 or the 1.x form."""
+    rest = {key: value for key, value in values.items() if not key.startswith("_")}
+    _refuse_partitions(rest)
+    if "pytorch2onnx" in rest:
+        onnx_key, codebase_key = "pytorch2onnx", ""
+        described = {key: rest.pop(key) for key in ("task", "post_processing") if key in rest}
+        described["type"] = rest.pop("codebase", None)
+        backend = rest.pop("backend", "onnxruntime")
+    else:
+        onnx_key, codebase_key = "onnx_config", "codebase_config"
+        described = _take(rest, codebase_key)
+        backend = _take(dict(rest), "backend_config").get("type")
+    exported = _take(rest, onnx_key)
+    if not isinstance(backend, str):
+        raise RequestError(
+            "The deploy config names no backend.", "Set backend_config.type, such as 'onnxruntime'."
+        )
+
+    task = _task(described, exported)
+    codebase = _validate(CodebaseConfig, described, codebase_key)
+    onnx = _validate(OnnxConfig, exported, onnx_key)
+    for key, reader in (("with_argmax", "segmentation"), ("post_processing", "detection")):
+        if key in described and task != reader:
+            raise RequestError(f"The deploy config's {key} is for {reader} only.", "Remove it.")
+    if not re.fullmatch(r"\w[\w .+-]*\.onnx", onnx.save_file):
+        raise RequestError(
+            f"{onnx_key}.save_file cannot be {onnx.save_file!r}.",
+            "Give a plain file name that ends in .onnx, and choose the folder with --work-dir.",
+        )
+    names = (*onnx.input_names, *(onnx.output_names or _OUTPUTS[task]))
+    if not len(set(names)) == len(names) == 1 + len(_OUTPUTS[task]):
+        raise RequestError(
+            f"{onnx_key}.output_names cannot be {list(names[1:])}.",
+            f"Give each of {list(_OUTPUTS[task])} a name of its own, other than the input's.",
+        )
+    free = dict(zip(names, (_INPUT_AXES, *_OUTPUTS[task].values()), strict=True))
+    axes = _axes(onnx, free, f"{onnx_key}.dynamic_axes")
+    return DeployConfig(onnx, codebase, task, names[0], names[1:], axes, backend, rest)
+
+
+def _take(values: dict[str, Any], key: str) -> dict[str, Any]:
+    section = values.pop(key, None)
+    if not isinstance(section, dict):
+        raise RequestError(
+            f"The deploy config has no dict {key}.",
+            "Give the deploy config first and the model's config second. Only ONNX is exported.",
+        )
+    return section
+
+
+def _refuse_partitions(values: dict[str, Any]) -> None:
+    """A partition counts only with ``apply_marks``, which the 2021 form has at the top."""
+    partition = values.pop("partition_config", None) or {}
+    if values.pop("apply_marks", False):
+        key = "apply_marks"
+    elif not isinstance(partition, dict) or partition.get("apply_marks"):
+        key = "partition_config"
+    else:
+        return
+    raise RequestError(
+        f"The deploy config asks for a partition of the model ({key}), which is not supported.",
+        "Remove that. For a network without its decoding, use the main command's --outputs raw.",
+    )
+
+
+def _task(codebase: Mapping[str, Any], onnx: Mapping[str, Any]) -> str:
+    fix = "Detection, classification and semantic segmentation are supported."
+    name = str(codebase.get("type"))
+    if name not in _TASKS:
+        raise RequestError(f"The deploy config's codebase {name!r} is not supported.", fix)
+    theirs, ours = _TASKS[name]
+    if (asked := codebase.get("task", theirs)) != theirs:
+        raise RequestError(f"The deploy config's task {asked!r} is not supported for {name}.", fix)
+    # mmdeploy calls these two object detection too.
+    if codebase.get("model_type") == "panoptic_end2end":
+        raise RequestError("Panoptic segmentation (model_type) is not supported.", fix)
+    outputs = onnx.get("output_names")
+    if ours == "detection" and isinstance(outputs, list | tuple) and "masks" in outputs:
+        raise RequestError("Instance segmentation (masks in output_names) is not supported.", fix)
+    return ours
+
+
+_SectionT = TypeVar("_SectionT", bound=_Section)
+
+
+def _validate(kind: type[_SectionT], values: Mapping[str, Any], section: str) -> _SectionT:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        depth = 2 if first["loc"][0] == "post_processing" else 1
+        key = ".".join(filter(None, [section, *map(str, first["loc"][:depth])]))
+        if first["type"] == "extra_forbidden":
+            raise RequestError(
+                f"The deploy config's {key} is not supported.", "Check its spelling, or remove it."
+            ) from error
+        raise RequestError(
+            f"The deploy config's {key} cannot be {first['input']!r}.",
+            f"{first['msg'].replace('Input should', 'It should')}.",
+        ) from error
+
+
+def _axes(
+    onnx: OnnxConfig, free: Mapping[str, tuple[int, ...]], key: str
+) -> dict[str, dict[int, str]]:
+    given = onnx.dynamic_axes or {}
+    if len(given) > len(free):
+        raise RequestError(f"{key} has too many entries.", f"The file has {', '.join(free)}.")
+    axes: dict[str, dict[int, str]] = {name: {} for name in free}
+    for name, entry in given.items() if isinstance(given, dict) else zip(free, given, strict=False):
+        if name not in free:
+            raise RequestError(f"{key} names {name!r}.", f"The file has {', '.join(free)}.")
+        if isinstance(entry, list):  # axes without labels get those that torch gives them
+            entry = {axis: f"{name}_dynamic_axes_{n}" for n, axis in enumerate(entry, 1)}
+        if not set(entry) <= set(free[name]) or len(set(entry.values())) < len(entry):
+            raise RequestError(
+                f"{key} cannot give {name} the axes {entry}.",
+                f"Its axes {list(free[name])} may vary, each with a label of its own.",
+            )
+        axes[name] = entry
+    input_axes = axes[onnx.input_names[0]]
+    if (2 in input_axes) != (3 in input_axes):
+        raise RequestError(
+            f"{key} lets only one of the input's height and width vary.", "Name both, or neither."
+        )
+    return axes

@@ -1,0 +1,148 @@
+"""From a deploy config to the options of a conversion."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphport.plugin import Backend, Model, RequestError, find_record, note
+from graphport_openmmlab._deploy.config import DeployConfig
+from graphport_vision import Detector, SizeRule
+from graphport_vision.pictures import input_size
+
+#: A key of post_processing, the option that it sets, and the key of test_cfg that outranks it.
+_THRESHOLDS = (
+    ("score_threshold", "score_threshold", ("score_thr",)),
+    ("iou_threshold", "iou_threshold", ("nms", "iou_threshold")),
+    ("keep_top_k", "max_detections", ("max_per_img",)),
+)
+_NEVER_APPLIED = ("confidence_threshold", "max_output_boxes_per_class", "pre_top_k")
+
+
+def look_up(values: Any, *keys: str) -> Any:
+    """A value in nested dicts, or None."""
+    for key in keys:
+        values = values.get(key) if isinstance(values, Mapping) else None
+    return values
+
+
+def backend_options(config: DeployConfig, device: str | None) -> dict[str, Any]:
+    backend = find_record(Backend, config.backend)
+    if backend.read_config is None:
+        raise RequestError(
+            f"The {backend.name} backend does not read deploy configs.",
+            f"Convert the checkpoint itself, with --backend {backend.name}.",
+        )
+    options = {"backend": backend.name, **backend.read_config(config.backend_sections, device)}
+    precision, offered = options.get("precision", "fp32"), backend.capabilities.precisions
+    if precision not in offered:
+        raise RequestError(
+            f"The deploy config's precision is {precision}, "
+            f"which the {backend.name} backend does not offer.",
+            f"Use a config for {' or '.join(sorted(offered))}.",
+        )
+    return options
+
+
+@dataclass(frozen=True)
+class Translation:
+    config: DeployConfig
+    model_config: Mapping[str, Any]
+    #: The image that sets a fixed size, where neither the config nor the model does.
+    image: Path
+    keep_ratio: bool
+
+    def options(self) -> dict[str, Any]:
+        """What is known before the model is loaded."""
+        onnx = self.config.onnx
+        return {
+            "opset": onnx.opset_version,
+            "simplify": None if onnx.optimize else False,
+            "batch": "dynamic" if 0 in self.config.axes[self.config.input] else 1,
+            "size": self._fixed_size,
+            "stretch": (self._would_stretch and not self.keep_ratio) or None,
+        }
+
+    def options_for(self, model: Model) -> dict[str, Any]:
+        """The rest. Notes are made here, inside the conversion, so that the manifest has them."""
+        if model.task != self.config.task:
+            raise RequestError(
+                f"The deploy config is for {self.config.task}, and the model for {model.task}.",
+                f"Give a deploy config for {model.task}.",
+            )
+        self._note_stretching()
+        options: dict[str, Any] = {"size": self._size(model)}
+        if model.task == "detection":
+            options |= self._thresholds(Detector.model_validate(model.description))
+        if not self.config.codebase.with_argmax:
+            if model.description["threshold"]:
+                note("A head with one channel gives a mask whatever with_argmax says.")
+            else:
+                options["outputs"] = "decoded"
+        return options
+
+    @property
+    def _dynamic(self) -> bool:
+        return 2 in self.config.axes[self.config.input]
+
+    @property
+    def _fixed_size(self) -> tuple[int, int] | None:
+        shape = self.config.onnx.input_shape
+        return (shape[1], shape[0]) if shape and not self._dynamic else None
+
+    @property
+    def _would_stretch(self) -> bool:
+        """mmdeploy turns ``keep_ratio`` off in ``Resize``, and leaves mmyolo's letterbox alone."""
+        if not self._fixed_size or self.config.task == "classification":
+            return False
+        steps = self.model_config.get("test_pipeline") or look_up(
+            self.model_config, "test_dataloader", "dataset", "pipeline"
+        )
+        return any(
+            str(look_up(step, "type")).rpartition(".")[2] == "Resize" and step.get("keep_ratio")
+            for step in steps or ()
+        )
+
+    def _note_stretching(self) -> None:
+        if self._would_stretch and not self.keep_ratio:
+            note(
+                "With a fixed input_shape, mmdeploy's clients stretch the image to it, and so "
+                "does this conversion. The model was made to keep the ratio, and loses accuracy "
+                "on images of another shape. For a client that pads, give --keep-ratio."
+            )
+        elif self.keep_ratio and not self._would_stretch:
+            note("--keep-ratio changes nothing: this config leaves the model's resizing alone.")
+
+    def _size(self, model: Model) -> str | tuple[int, int]:
+        if not self._dynamic:
+            return self._fixed_size or input_size(model, self.image)
+        if SizeRule.model_validate(model.description["size_rule"]).fixed:
+            height, width = input_size(model, self.image)
+            note(
+                f"This model takes {height}x{width} only, so the file's height and width are "
+                "fixed, though dynamic_axes names them."
+            )
+            return height, width
+        if self.config.onnx.input_shape:
+            note("input_shape does not limit the file: dynamic_axes frees its height and width.")
+        return "dynamic"
+
+    def _thresholds(self, detector: Detector) -> dict[str, Any]:
+        given = self.config.codebase.post_processing.model_dump(
+            exclude_unset=True, exclude_none=True
+        )
+        test_cfg = look_up(self.model_config, "model", "test_cfg")
+        options, idle = {}, [key for key in _NEVER_APPLIED if key in given]
+        for key, option, outranking in _THRESHOLDS:
+            if key in given and look_up(test_cfg, *outranking) is None:
+                options[option] = given[key]
+            elif key in given and given[key] != getattr(detector.selection, option):
+                idle.append(key)
+        if idle:
+            note(
+                "The file selects boxes as the model's test_cfg says, in place of "
+                f"post_processing's {', '.join(idle)}."
+            )
+        return options
