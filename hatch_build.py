@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,21 +33,26 @@ class SiblingsHook(MetadataHookInterface):
             return f"graphport-{name} @ {(repository / 'plugins' / name).as_uri()}"
 
         if is_core:
-            extras = dict(self.config["extras"])
-            extras["all"] = sorted({name for names in extras.values() for name in names})
-            builds = self.config["builds"]
-            metadata["optional-dependencies"] = {
-                extra: [
-                    *map(sibling, names),
-                    *sorted({b for n in names for b in builds.get(n, ())}),
-                ]
-                for extra, names in extras.items()
-            }
+            metadata["optional-dependencies"] = _extras(self.config, sibling)
         else:
             # From source the user names the core, and a second spelling of its URL would conflict.
             core = [f"graphport=={metadata['version']}"] if pinned else []
             siblings = map(sibling, self.config.get("siblings", ()))
             metadata["dependencies"] = [*core, *siblings, *self.config.get("requires", ())]
+
+
+def _extras(config: dict[str, Any], sibling: Callable[[str], str]) -> dict[str, list[str]]:
+    extras = {
+        extra: [*map(sibling, names), *{b for n in names for b in config["builds"].get(n, ())}]
+        for extra, names in config["extras"].items()
+    }
+    for base, flavours in config["flavours"].items():
+        for extra, libraries in flavours["extras"].items():
+            extras[extra] = [*extras[base], *flavours["common"], *libraries]
+    extras["all"] = list({each for requirements in extras.values() for each in requirements})
+    for extra, libraries in config["in-place"].items():
+        extras[extra] = [*map(sibling, config["extras"][extra]), *libraries]
+    return {extra: sorted(requirements) for extra, requirements in extras.items()}
 
 
 def _cloned_commit(repository: Path) -> str | None:

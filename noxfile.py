@@ -1,6 +1,7 @@
 """`nox` runs lint, types and tests. The other sessions are sweeps, run by name."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -16,6 +17,11 @@ PLUGINS = sorted(str(path.parent) for path in Path("plugins").glob("*/pyproject.
 PINNED = {"GRAPHPORT_PIN_SIBLINGS": "1"}
 TORCH = ("torch==2.14.1", "torchvision==0.29.1")
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+CONDA_2023 = "python=3.11 mmcv=2.0.1=cpu* pytorch=2.0.*=cpu* torchvision=*=cpu* pip"
+PIP_2023 = (
+    "mmdet==3.3.0 mmyolo==0.6.0 mmpretrain==1.2.0 mmsegmentation==1.2.2 mmengine==0.10.7 "
+    "ftfy regex numpy<2 opencv-python<4.12 setuptools<80"
+)
 
 _prepared: set[str] = set()
 
@@ -78,6 +84,42 @@ def tests(session: nox.Session) -> None:
 def matrix(session: nox.Session) -> None:
     """Every combination of size, batch, outputs, embedded pre-processing and opset."""
     pytest(session, development_python(session), "tests/vision/sweep_matrix.py", *session.posargs)
+
+
+@nox.session(python=False)
+def zoo(session: nox.Session) -> None:
+    """Every OpenMMLab model of the support table. Arguments after -- replace --write-docs."""
+    arguments = session.posargs or ["--write-docs"]
+    session.run(development_python(session), "tests/openmmlab/zoo.py", *arguments, env=QUIET)
+
+
+@nox.session(python=False)
+def stack2023(session: nox.Session) -> None:
+    """The openmmlab extra in a training environment with torch 2.0, numpy 1 and compiled mmcv."""
+    if not shutil.which("micromamba"):
+        session.skip("micromamba is not on the PATH; only conda-forge has that mmcv compiled")
+    folder = Path(".nox", "stack2023").resolve()
+    python = str(folder / "bin/python")
+    if not Path(python).exists():
+        channel = ("--override-channels", "-c", "conda-forge")
+        session.run("micromamba", "create", "-qy", "-p", str(folder), *channel, *CONDA_2023.split())
+
+    def pip(*arguments: str) -> str:
+        return session.run(python, "-m", "pip", *arguments, silent=True)
+
+    def stack() -> list[str]:
+        lines = pip("list", "--format=freeze").splitlines()
+        return [line for line in lines if line.startswith(("torch", "numpy", "mm", "opencv"))]
+
+    pip("install", *PIP_2023.split())
+    before = stack()
+    pip("install", ".[openmmlab]")
+    if (after := stack()) != before:
+        session.error(f"the extra changed {before} into {after}")
+    session.log(f"unchanged: {' '.join(after)}")
+    pip("install", *group("test"))
+    checks = "tests/openmmlab/sweep_stack2023.py"
+    session.run(python, "-m", "pytest", checks, *session.posargs, env=QUIET)
 
 
 @nox.session(python="3.10")

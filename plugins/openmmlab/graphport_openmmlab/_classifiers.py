@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from functools import partial
 from typing import Any, Literal
@@ -22,8 +23,8 @@ _ACTIVATIONS: dict[str, Literal["softmax", "sigmoid"]] = {
 }
 #: The classes whose ``predict`` is known. Conformer's adds the logits of its two branches.
 _HEADS = (*_ACTIVATIONS, "ConformerHead")
-#: Backbones that hold a table for one size, or work out their layout in Python numbers.
-_ONE_SIZE = ("EfficientFormer",)
+#: Tables of positions. A transformer fits them to a size in Python, so a trace holds just one.
+_POSITIONS = re.compile(r"pos_embed$|rel_pos|relative_position|attention_bias")
 
 
 class _Logits(nn.Module):
@@ -77,8 +78,8 @@ def _defining_class(part: object, method: str, known: Collection[str]) -> str:
 
 
 def _size_rule(built: Built) -> SizeRule:
-    families = {kind.__name__ for kind in type(built.model.backbone).__mro__}
-    return built.size_rule if families.isdisjoint(_ONE_SIZE) else SizeRule(fixed=True)
+    has_positions = any(map(_POSITIONS.search, built.model.state_dict()))
+    return SizeRule(fixed=True) if has_positions else built.size_rule
 
 
 def _predict(

@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator
 
-from graphport.plugin import Claim, Library, Loader, Source, deferred, hookimpl
-from graphport_openmmlab._stack import libraries
+from graphport.plugin import Claim, Command, Contract, Library, Loader, Source, deferred, hookimpl
 from graphport_mmconfig import ConfigOptions
 from graphport_openmmlab._index import is_model_name
 from graphport_openmmlab._options import ResizeOptions
+from graphport_openmmlab._stack import libraries
 from graphport_torch import is_checkpoint, read_checkpoint
-
-from collections.abc import Iterator
-
-from graphport.plugin import Command, Contract, deferred, hookimpl
 
 GRAPHPORT_API = 1
 

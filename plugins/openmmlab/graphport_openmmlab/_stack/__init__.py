@@ -7,33 +7,48 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from types import ModuleType
 
-from graphport.plugin import UnavailableError, brief, install_line
+from graphport.plugin import Library, UnavailableError, brief, install_line
 
-#: For each codebase, the distributions that can provide it.
-DISTRIBUTIONS = {
+#: Each is also the name of the extra that installs it.
+CODEBASES = ("mmdet", "mmyolo", "mmpretrain", "mmseg")
+
+_DISTRIBUTIONS = {
+    "mmcv": ("mmcv", "mmcv-lite", "mmcv-full", "onedl-mmcv"),
+    "mmengine": ("mmengine", "onedl-mmengine"),
     "mmdet": ("mmdet", "onedl-mmdetection"),
     "mmyolo": ("mmyolo",),
     "mmpretrain": ("mmpretrain", "onedl-mmpretrain"),
     "mmseg": ("mmsegmentation", "onedl-mmsegmentation"),
 }
-#: Each is also the name of the extra that installs it.
-CODEBASES = tuple(DISTRIBUTIONS)
-
 # Earlier major versions are another generation, which was not built on mmengine.
 _FIRST_MAJOR = {"mmcv": 2, "mmdet": 3, "mmseg": 1}
 _ACCEPTED_MMCV = "2.0.1"
+
+
+def libraries() -> Iterator[Library]:
+    for name, providers in _DISTRIBUTIONS.items():
+        is_codebase = name in CODEBASES
+        extra = name if is_codebase else CODEBASES[0]
+        yield Library(
+            name=name,
+            summary=f"it builds {'its own' if is_codebase else 'OpenMMLab'} models",
+            distributions=providers,
+            load=partial(import_codebase, name) if is_codebase else partial(_import, name, extra),
+            extra=extra,
+        )
 
 
 @cache
 def import_codebase(name: str) -> ModuleType:
     """The codebase's package, with its models and transforms registered."""
     if find_spec(name) is None:
-        raise UnavailableError(f"{name} is not installed.", f"Run: {install_line(name)}")
+        raise UnavailableError(f"{name} is not installed.", _how_to_install(name))
     # mmdet imports albumentations where it finds it, which would ask the network for updates.
     os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
     with warnings.catch_warnings():
@@ -47,6 +62,16 @@ def import_codebase(name: str) -> ModuleType:
         _import("mmcv.ops", name)
         with _version_accepted(mmcv):
             return _register(name)
+
+
+def _how_to_install(name: str) -> str:
+    if find_spec("mmcv") and not any(distributions(name="mmcv-lite")):
+        # The extra would put mmcv-lite over the user's own build.
+        return (
+            f"Install {_DISTRIBUTIONS[name][0]} beside your mmcv. "
+            f"Or, in a new environment, run: {install_line(name)}"
+        )
+    return f"Run: {install_line(name)}"
 
 
 def _register(name: str) -> ModuleType:
@@ -64,25 +89,25 @@ def _register(name: str) -> ModuleType:
     return package
 
 
-def _import(module: str, codebase: str) -> ModuleType:
+def _import(module: str, extra: str) -> ModuleType:
     try:
         imported = import_module(module)
     except Exception as error:
         raise UnavailableError(
-            f"{codebase} cannot be used, as {module} does not import. {brief(error)}",
-            _remedy(module, codebase, error),
+            f"{module} does not import. {brief(error)}",
+            _remedy(module, extra, error),
         ) from error
     if module in _FIRST_MAJOR and int(imported.__version__.split(".")[0]) < _FIRST_MAJOR[module]:
         raise UnavailableError(
             f"{module} {imported.__version__} is of an older generation; "
             f"graphport needs {_FIRST_MAJOR[module]}.0 or later.",
-            f"In a new environment, run: {install_line(codebase)}",
+            f"In a new environment, run: {install_line(extra)}",
         )
     return imported
 
 
-def _remedy(module: str, codebase: str, error: Exception) -> str:
-    install = install_line(codebase)
+def _remedy(module: str, extra: str, error: Exception) -> str:
+    install = install_line(extra)
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
     if missing:
         return f"Install {missing.partition('.')[0]}, or run: {install}"

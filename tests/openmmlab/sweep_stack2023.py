@@ -1,0 +1,81 @@
+"""Needs torch 2.0, numpy 1 and compiled mmcv. Run by `nox -s stack2023`."""
+
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+from mmcv import _ext, ops
+
+import graphport
+from graphport_openmmlab._stack import import_codebase, operators
+from support import PHOTOS, SHARED
+from support.openmmlab import seeded_checkpoint
+from support.running import cli, cli_json
+
+
+def test_this_is_the_old_stack_and_its_mmcv_is_left_alone():
+    import_codebase("mmdet")
+    from mmcv import _ext as afterwards
+
+    assert torch.__version__.startswith("2.0.")
+    assert np.__version__.startswith("1.")
+    assert afterwards is _ext
+    assert _ext.__file__.endswith(".so")
+    cli("doctor")
+
+
+def test_rtmdet_is_converted_and_verified(tmp_path, out):
+    checkpoint = SHARED / "data/weights/rtmdet/rtmdet_nano_person.pth"
+    if not checkpoint.exists():
+        config = "rtmdet/rtmdet_tiny_8xb32-300e_coco.py"
+        checkpoint = seeded_checkpoint(tmp_path / "model.pth", "mmdet", config)
+    assert cli_json(checkpoint, "-o", out, "--batch", "dynamic")["verified"]
+    with graphport.load(out) as predict:
+        assert len(predict(PHOTOS[0]).above(0.3))
+
+
+def suppression(offset):
+    corners = torch.rand(500, 2) * 30
+    boxes = torch.cat([corners, corners + torch.rand(500, 2) * 12], 1)
+    return ops.nms(boxes, torch.rand(500), 0.3, offset=offset)[1]
+
+
+def deformable(groups):
+    geometry = ((2, 1), (1, 2), (1, 2), groups, 2)
+    features, offsets = torch.randn(2, 8, 9, 12), torch.randn(2, 36, 5, 12) * 3
+    return ops.deform_conv2d(features, offsets, torch.randn(6, 8 // groups, 3, 3), *geometry)
+
+
+def modulated(with_bias):
+    features, offsets = torch.randn(2, 8, 9, 12), torch.randn(2, 36, 5, 6) * 3
+    weights = torch.randn(6, 4, 3, 3), torch.randn(6) if with_bias else None
+    masks = torch.rand(2, 18, 5, 6)
+    return ops.modulated_deform_conv2d(features, offsets, masks, *weights, 2, 1, 1, 2, 2)
+
+
+def attention_mask(kind):
+    return ops.PSAMask(kind, (5, 7))(torch.randn(2, 35, 4, 6))
+
+
+@pytest.mark.parametrize(
+    ("name", "run", "setting"),
+    [
+        ("nms", suppression, 0),
+        ("nms", suppression, 1),
+        ("deform_conv_forward", deformable, 1),
+        ("deform_conv_forward", deformable, 2),
+        ("modulated_deform_conv_forward", modulated, False),
+        ("modulated_deform_conv_forward", modulated, True),
+        ("psamask_forward", attention_mask, "collect"),
+        ("psamask_forward", attention_mask, "distribute"),
+    ],
+)
+def test_a_stand_in_equals_the_compiled_operator(monkeypatch, name, run, setting):
+    torch.manual_seed(0)
+    compiled = run(setting)
+    stand_in = Mock(wraps=getattr(operators.extension(), name))
+    monkeypatch.setattr(_ext, name, stand_in)
+    torch.manual_seed(0)
+    torch.testing.assert_close(run(setting), compiled, rtol=1e-5, atol=1e-5)
+    stand_in.assert_called_once()
