@@ -57,7 +57,8 @@ def effective_options(
 
 
 def tool_versions(registry: Registry, records: Sequence[Record]) -> dict[str, str]:
-    plugins = sorted({registry.owner(record).distribution for record in records})
+    installed = [registry.get(type(record), record.name) for record in records]  # not a copy
+    plugins = sorted({registry.owner(record).distribution for record in installed})
     imported = [library for library in registry.all(Library) if library.name in sys.modules]
     libraries = [name for library in imported for name in library.distributions]
     names = ["graphport", *plugins, "numpy", "onnx", *libraries]
