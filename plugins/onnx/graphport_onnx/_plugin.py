@@ -62,6 +62,14 @@ def graphport_passes() -> Iterator[Pass]:
         run=deferred("graphport_onnx._simplify:simplify"),
         scope="network",
     )
+    yield Pass(
+        name="exact-means",
+        summary="averages large maps with ReduceMean, which rounds less",
+        applies=lambda conversion: conversion.model.framework != "onnx",  # those stay as they are
+        run=deferred("graphport_onnx._means:exact_means"),
+        scope="network",
+        order=60,
+    )
 
 
 @hookimpl
