@@ -219,7 +219,7 @@ def _resize_and_crop(resize: Step, crop: Step) -> Geometry:
         ]
 
     fields = {"size": size, "resize": "cover" if by_edge else "stretch", "crop_fraction": fraction}
-    return Geometry({**fields, "placement": "center-down", **_method(resize)}, resized_for)
+    return Geometry({**fields, "placement": "center", **_method(resize)}, resized_for)
 
 
 def _crop_then_resize(step: Step) -> Geometry:
