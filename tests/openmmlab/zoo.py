@@ -61,7 +61,7 @@ def check(row, folder):
             bundle = graphport.convert(checkpoint, folder / "out", batch="dynamic", size=size)
             break
         except graphport.RequestError as error:
-            if size is None or error.stage != "plan":
+            if size is None or not error.cause.startswith("This model takes"):
                 raise
     assert bundle.verified, [each for each in bundle.manifest.checks if each.status != "passed"]
     # Of one size, or their masks could not be equal.
