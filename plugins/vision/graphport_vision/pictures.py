@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ def source_result(conversion: Conversion, image: Path) -> Result:
     sample = adapter.prepare(pixels)
     trace = conversion.model.reference(pixels, adapter.canvas(sample))
     if isinstance(trace, DetectorTrace):
-        return trace.select(adapter.model.selection)
+        return replace(trace.select(adapter.model.selection), class_names=adapter.labels)
     if isinstance(trace, SegmenterTrace):
         return Segmentation(trace.mask, adapter.labels)
     return adapter.interpret({SCORES: trace.scores}, sample)

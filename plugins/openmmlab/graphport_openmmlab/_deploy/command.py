@@ -84,6 +84,8 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
         bundle = _convert(given)
     except GraphportError as error:
         error.fix = re.sub(r"--[a-z-]+", lambda m: _COUNTERPARTS.get(m[0], m[0]), error.fix)
+        if re.search("fixed s(ize|hapes)", error.fix):
+            error.fix += "\nA deploy config without dynamic_axes has fixed shapes."
         raise
     shell.report(bundle)
 

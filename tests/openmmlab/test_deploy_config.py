@@ -1,0 +1,178 @@
+"""Deploy configs as data: no model is loaded here."""
+
+import json
+
+import pytest
+
+from graphport import RequestError, UnavailableError
+from graphport_mmconfig import parse_config
+from graphport_openmmlab._deploy.config import parse
+from graphport_openmmlab._deploy.request import Translation, backend_options
+from graphport_openmmlab._deploy.sdk import transforms
+from graphport_vision import Preprocess
+from support import PHOTOS, SHARED, needs_shared
+from support.deploy import INPUT_AXES, deploy_config
+
+OLD_FORM = """
+import tensorrt as trt
+backend = 'tensorrt'
+codebase = 'mmcls'
+pytorch2onnx = dict(
+    opset_version=12, input_names=['x'], output_names=['y'], dynamic_axes={'x': {0: 'n'}})
+tensorrt_param = dict(log_level=trt.Logger.WARNING, fp16_mode=False)
+"""
+
+
+def translate(values, steps=(), keep_ratio=False, device=None):
+    config = parse(values)
+    translation = Translation(config, {"test_pipeline": steps}, PHOTOS[0], keep_ratio)
+    return translation.options() | backend_options(config, device)
+
+
+@needs_shared
+def test_each_stock_config_for_onnx_runtime_is_honoured_or_refused_with_the_reason():
+    stock = json.loads((SHARED / "golden/mmdeploy/deploy_configs.json").read_text())
+    reasons = {
+        "instance-seg": "Instance segmentation",
+        "panoptic-seg": "Panoptic segmentation",
+        "partition": "partition_config",
+        "fp16": "precision is fp16, which the onnxruntime backend does not offer",
+    }
+    honoured = []
+    for name, values in stock.items():
+        if values.get("backend_config", {}).get("type") != "onnxruntime":
+            continue
+        reason = next((text for word, text in reasons.items() if word in name), None)
+        if not name.startswith(("mmdet/", "mmyolo", "mmpretrain/", "mmseg/")):
+            reason = "is not supported"
+        if reason:
+            with pytest.raises(RequestError, match=reason):
+                translate(values)
+            continue
+        options = translate(values)
+        assert options["batch"] == ("dynamic" if "dynamic" in name else 1)
+        size = name.removesuffix(".py").partition("static-")[2]
+        assert options["size"] == (tuple(map(int, size.split("x"))) if size else None)
+        honoured.append(name)
+    assert len(honoured) == 9
+
+
+def test_the_2021_form_leaves_its_tensorrt_part_to_the_backend():
+    config = parse(parse_config(OLD_FORM, name="old.py"))
+    assert (config.task, config.backend) == ("classification", "tensorrt")
+    assert (config.input, config.outputs, config.axes) == ("x", ("y",), {"x": {0: "n"}, "y": {}})
+    assert config.backend_sections == {
+        "tensorrt_param": {"log_level": "WARNING", "fp16_mode": False}
+    }
+
+
+def test_other_forms_of_dynamic_axes():
+    in_order = parse(deploy_config(dynamic_axes=[INPUT_AXES, {1: "rows"}]))
+    assert in_order.axes == {"input": INPUT_AXES, "dets": {1: "rows"}, "labels": {}}
+    unlabelled = parse(deploy_config(dynamic_axes={"input": [0]}))
+    assert unlabelled.axes["input"] == {0: "input_dynamic_axes_1"}
+
+
+@pytest.mark.parametrize(
+    ("step", "keep_ratio", "stretch"),
+    [
+        ({"type": "Resize", "keep_ratio": True}, False, True),
+        ({"type": "Resize", "keep_ratio": True}, True, None),
+        ({"type": "LetterResize", "keep_ratio": True}, False, None),
+    ],
+)
+def test_a_fixed_shape_stretches_where_mmdeploy_does(step, keep_ratio, stretch):
+    options = translate(deploy_config(input_shape=[96, 64]), [step], keep_ratio)
+    assert (options["size"], options["stretch"]) == ((64, 96), stretch)
+
+
+def test_the_device_is_the_backends():
+    assert "provider" not in translate(deploy_config())
+    options = translate(deploy_config(), device="cuda:1")
+    assert (options["provider"], options["provider_option"]) == ("cuda", "device_id=1")
+    with pytest.raises(RequestError, match="--device cannot be 'npu'"):
+        translate(deploy_config(), device="npu")
+
+
+def post(**values):
+    return deploy_config(settings={"post_processing": values})
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"model": {}}, "no dict codebase_config"),
+        (deploy_config(backend=None), "names no backend"),
+        (deploy_config(opset=13), "onnx_config.opset is not supported"),
+        (deploy_config(opset_version=9), "opset_version cannot be 9"),
+        (deploy_config(export_params=False), "export_params cannot be False"),
+        (deploy_config(keep_initializers_as_inputs=True), "keep_initializers_as_inputs"),
+        (deploy_config(input_shape=[640]), "input_shape"),
+        (deploy_config(save_file="../up.onnx"), "save_file"),
+        (deploy_config(save_file="/up.onnx"), "save_file"),
+        (deploy_config(save_file="C:up.onnx"), "save_file"),
+        (deploy_config(save_file="a\\..\\..\\up.onnx"), "save_file"),
+        (deploy_config(output_names=["dets"]), "output_names"),
+        (deploy_config(output_names=["input", "labels"]), "output_names"),
+        (deploy_config(output_names=["dets", "labels", "masks"]), "Instance segmentation"),
+        (deploy_config(dynamic_axes={"image": {0: "n"}}), "names 'image'"),
+        (deploy_config(dynamic_axes={"input": {1: "c"}}), "cannot give input"),
+        (deploy_config(dynamic_axes={"input": {2: "s", 3: "s"}}), "label of its own"),
+        (deploy_config(dynamic_axes={"input": {3: "w"}}), "only one of"),
+        (deploy_config(settings={"model_type": "panoptic_end2end"}), "Panoptic"),
+        (deploy_config(settings={"model_type": "sdk"}), "model_type cannot be 'sdk'"),
+        (deploy_config(settings={"module": ["mine"]}), "module cannot be 'mine'"),
+        (deploy_config(settings={"type": "mmpose"}), "codebase 'mmpose'"),
+        (deploy_config(settings={"task": "PoseDetection"}), "task 'PoseDetection'"),
+        (deploy_config(settings={"with_argmax": False}), "for segmentation only"),
+        (post(background_label_id=0), "post_processing.background_label_id"),
+        (post(max_output_boxes_per_class=5), "post_processing.max_output_boxes_per_class"),
+        (post(confidence_threshold=0.1), "post_processing.confidence_threshold"),
+        (deploy_config() | {"partition_config": {"apply_marks": True}}, "partition_config"),
+        (deploy_config() | {"calib_config": {"create_calib": True}}, "no use for calib_config"),
+        (deploy_config() | {"backend_config": {"type": "onnxruntime", "x": 1}}, "backend_config.x"),
+        (
+            deploy_config() | {"backend_config": {"type": "onnxruntime", "precision": "fp16"}},
+            "fp16",
+        ),
+        (deploy_config(backend="card"), "does not read deploy configs"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(lab, values, message):
+    with pytest.raises(RequestError, match=message):
+        translate(values)
+
+
+def test_a_backend_that_is_not_installed():
+    with pytest.raises(UnavailableError, match="No backend named 'ncnn'"):
+        translate(deploy_config(backend="ncnn"))
+
+
+def sdk_steps(**rule):
+    usual = {"size": (64, 96), "color_order": "RGB", "mean": (1, 2, 3), "std": (4, 4, 4)}
+    return json.loads(json.dumps(transforms(Preprocess(**usual | rule))[1:-2]))
+
+
+def test_the_sdk_gets_the_steps_of_each_rule():
+    resize, normalise = sdk_steps(resize="stretch")
+    assert (resize["size"], resize["keep_ratio"]) == ([96, 64], False)
+    assert normalise == {"type": "Normalize", "mean": [1, 2, 3], "std": [4, 4, 4], "to_rgb": True}
+
+    letterbox, _ = sdk_steps(resize="fit", placement="center", pad_value=(114,) * 3)
+    assert letterbox == {"type": "LetterResize", "scale": [64, 96], "pad_val": 114}
+
+    resize, crop, _ = sdk_steps(resize="cover", size=(224, 224), crop_fraction=0.875)
+    assert (resize["size"], crop["crop_size"]) == ([256, -1], [224, 224])
+
+    varying = {"limits": (1333, 800), "multiple": 32}
+    resize, _, pad = sdk_steps(resize="fit-half-up", varying=varying, pad_value=(1, 2, 3))
+    assert (resize["size"], resize["keep_ratio"]) == ([1333, 800], True)
+    assert pad == {"type": "Pad", "size_divisor": 32, "pad_val": 0}
+
+
+@pytest.mark.parametrize(
+    "rule", [{"resize": "crop-first"}, {"resize": "fit", "pad_value": (0, 9, 0)}]
+)
+def test_steps_that_the_sdk_lacks_are_refused(rule):
+    with pytest.raises(RequestError, match="Leave --dump-info out"):
+        sdk_steps(**rule)
