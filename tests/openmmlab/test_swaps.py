@@ -4,11 +4,11 @@ import inspect
 import io
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from torch import nn
 
-import onnxruntime
 from graphport.plugin import RequestError
 from graphport_openmmlab._stack import import_codebase
 from graphport_openmmlab._swaps import exportable
@@ -17,6 +17,9 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 import_codebase("mmseg")
 from mmcv import ops  # noqa: E402
+from mmseg.models.decode_heads.apc_head import ACM  # noqa: E402
+from mmseg.models.decode_heads.dm_head import DCM  # noqa: E402
+from mmseg.models.utils import Upsample  # noqa: E402
 
 CHANNELS = 8
 
@@ -42,6 +45,20 @@ def steered(kind, kernel, deform_groups=1, groups=1, **geometry):
     return Steered(conv, **geometry)
 
 
+class Attending(nn.Module):
+    """Each pixel attends to those of the first row."""
+
+    def __init__(self, batch_first):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(CHANNELS, 2, batch_first=batch_first)
+        self.order = (0, 2, 1) if batch_first else (2, 0, 1)
+
+    def forward(self, x):
+        pixels, row = x.flatten(2).permute(self.order), x[:, :, 0].permute(self.order)
+        return self.attention(pixels, row, -row)[0]
+
+
+LAYERS = {"conv_cfg": None, "norm_cfg": {"type": "BN"}, "act_cfg": {"type": "ReLU"}}
 UNEVEN = {"stride": (2, 1), "padding": (2, 1), "dilation": (2, 1), "groups": 2, "deform_groups": 4}
 MODULES = {
     "deform": lambda: steered(ops.DeformConv2d, 3, padding=1),
@@ -53,6 +70,13 @@ MODULES = {
     "average-rows": lambda: nn.AdaptiveAvgPool2d((3, None)),
     "max": lambda: nn.AdaptiveMaxPool2d((3, 5)),
     "max-global": lambda: nn.AdaptiveMaxPool2d(1),
+    "context": lambda: ACM(3, True, CHANNELS, 4, **LAYERS),
+    "filter-odd": lambda: DCM(3, False, CHANNELS, 4, **LAYERS),
+    "filter-even": lambda: DCM(2, True, CHANNELS, 4, **LAYERS | {"norm_cfg": None}),
+    "upsample": lambda: Upsample(scale_factor=2, mode="bilinear", align_corners=True),
+    "upsample-uneven": lambda: Upsample(scale_factor=1.5, mode="bilinear", align_corners=False),
+    "multihead": lambda: Attending(batch_first=False),
+    "multihead-batch-first": lambda: Attending(batch_first=True),
     "criss-cross": lambda: ops.CrissCrossAttention(CHANNELS),
     "psa-collect": lambda: nn.Sequential(
         nn.Conv2d(CHANNELS, 20, 1), ops.PSAMask("collect", (5, 4))

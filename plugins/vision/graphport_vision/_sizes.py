@@ -27,7 +27,7 @@ def check_size(size: Size, own: tuple[int, int], rule: SizeRule) -> None:
         return
     if rule.one_size and not size.fixed:
         raise RequestError(
-            "This model's code branches on the input's size, so a graph can take only one.",
+            "This model takes one size for each graph, since its code branches on the size.",
             f"Give a single size, such as --size {Size.parse(own)}.",
         )
     for extent in (size.height, size.width):

@@ -24,6 +24,7 @@ def _upsample(source: Any) -> nn.Module:
 _SWAPS: dict[str, Callable[[Any], nn.Module]] = {
     "torch.nn.modules.pooling.AdaptiveAvgPool2d": pooling.average_pool,
     "torch.nn.modules.pooling.AdaptiveMaxPool2d": pooling.max_pool,
+    "torch.nn.modules.activation.MultiheadAttention": attention.Multihead,
     "mmcv.ops.deform_conv.DeformConv2d": deformable.DeformableConv,
     "mmcv.ops.deform_conv.DeformConv2dPack": deformable.SelfSteeredConv,
     "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2d": deformable.DeformableConv,

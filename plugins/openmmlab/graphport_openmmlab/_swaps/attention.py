@@ -1,4 +1,4 @@
-"""The attention operators of CCNet and PSANet."""
+"""Attention: the operators of CCNet and PSANet, and that of transformers."""
 
 from __future__ import annotations
 
@@ -57,3 +57,27 @@ class RelativeToAbsolute(nn.Module):
         steps, length = positions(x, 2 + side).float(), self.window[side]
         place: Tensor = steps[:, None] - steps + (length + 1) // 2
         return place.clamp(0, length + 1).long()
+
+
+class Multihead(nn.MultiheadAttention):
+    """torch's own is exported with the number of keys as a constant."""
+
+    def __init__(self, source: nn.MultiheadAttention) -> None:
+        vars(self).update(vars(source))
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, *more: Any, **named: Any) -> Any:
+        extended = self.in_proj_weight is None or self.bias_k is not None or self.add_zero_attn
+        if extended or more or any(option is not None for option in named.values()):
+            return super().forward(query, key, value, *more, **named)
+        biases = [None] * 3 if self.in_proj_bias is None else self.in_proj_bias.chunk(3)
+        query, key, value = map(
+            self._heads, (query, key, value), self.in_proj_weight.chunk(3), biases
+        )
+        shares = (query * self.head_dim**-0.5 @ key.transpose(2, 3)).softmax(3)
+        mixed = self.out_proj((shares @ value).transpose(1, 2).flatten(2))
+        return mixed if self.batch_first else mixed.transpose(0, 1), shares.mean(1)
+
+    def _heads(self, tokens: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """Projected, as [B, heads, tokens, head_dim]."""
+        x = functional.linear(tokens if self.batch_first else tokens.transpose(0, 1), weight, bias)
+        return x.reshape(x.shape[0], -1, self.num_heads, self.head_dim).transpose(1, 2)

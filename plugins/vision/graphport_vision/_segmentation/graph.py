@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-
 import onnx
+
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
 from graphport_vision._names import INPUT, LOGITS, MASK, NORMALISED, SCORES
