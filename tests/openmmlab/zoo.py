@@ -29,7 +29,7 @@ with (HERE / "zoo.tsv").open(encoding="utf-8") as table:
     ROWS = {f"{r['codebase']}/{r['config']}": r for r in csv.DictReader(table, delimiter="\t")}
 
 #: Each is tried if the model refuses the one before. None is the model's own size.
-SIZES = ("128..256", "320..384", None)
+SIZES = ("128..256", "320..384", "128x192", "512x512", None)
 TITLES = {
     "mmdet": "Detectors of mmdet",
     "mmyolo": "Detectors of mmyolo",
