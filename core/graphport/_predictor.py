@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any
 
+from pydantic import ValidationError
+
 from graphport._bundle.bundle import Bundle, backend_folder, require_whole
 from graphport._errors import RequestError, UnavailableError
 from graphport._progress import stage
@@ -57,9 +59,20 @@ def open_bundle(
     subject = f"this bundle (task {task.name})"
     refuse_unread(request, command, [task, *(backend for backend, _ in backends)], subject)
     contract = registry.get(Contract, manifest.contract) if manifest.contract else None
-    return OpenBundle(
-        bundle, task.adapter(manifest.description, manifest.labels, request), contract, backends
-    )
+    adapter = bind(task, bundle, request)
+    return OpenBundle(bundle, adapter, contract, backends)
+
+
+def bind(task: Task, bundle: Bundle, request: Request) -> Adapter:
+    try:
+        return task.adapter(bundle.manifest.description, bundle.manifest.labels, request)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UnavailableError(
+            f"The installed {task.name} task does not understand the bundle's "
+            f"description.{'.'.join(map(str, first['loc']))} ({first['msg']}).",
+            "Upgrade graphport, or convert the source again with this version.",
+        ) from error
 
 
 class Predictor:

@@ -47,6 +47,8 @@ def stage(name: str, record: str | None = None) -> Iterator[None]:
     except GraphportError as error:
         error.stage = error.stage or label
         raise
+    except BrokenPipeError:  # the reader has left; that is no stage's fault
+        raise
     except (Exception, SystemExit) as error:
         wrapped = explain(error)
         wrapped.stage = label

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-import onnx
 from graphport._errors import RequestError, brief
 from graphport.plugin._data import Plan, Tensors, TensorSpec
 

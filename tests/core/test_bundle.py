@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 import graphport
-import onnx
 from support import PHOTOS
 from support.running import cli, cli_json, contents, statuses
 
@@ -201,3 +201,19 @@ def test_a_failed_run_leaves_no_new_folders(lab, plain, tmp_path):
     with pytest.raises(graphport.GraphportError, match="on fire"):
         graphport.convert(plain, tmp_path / "a/b/out", backend="card", card_mood="raise")
     assert os.listdir(tmp_path) == ["plain.onnx"]
+
+
+def test_a_bundle_with_a_fixed_batch_is_a_source_and_keeps_its_backend(lab, tmp_path, out):
+    first = graphport.convert("toy:plain", tmp_path / "first", batch=2, backend="card")
+    second = graphport.convert(first, out, outputs="raw")
+    assert second.verified
+    assert [info.name for info in second.manifest.backends] == ["card"]
+
+
+def test_a_description_from_a_later_release_asks_for_an_upgrade(own_detector):
+    path = own_detector / "manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["description"]["preprocess"]["gamma"] = 2.2
+    path.write_text(json.dumps(manifest))
+    with pytest.raises(graphport.UnavailableError, match=r"preprocess\.gamma(.|\n)*Upgrade"):
+        graphport.load(own_detector)

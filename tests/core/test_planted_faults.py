@@ -96,7 +96,7 @@ def test_an_unverified_fault_is_caught_by_verify_later(checkpoint, out):
     [
         ("color_order", "BGR", "preprocess"),
         ("mean", [127, 127, 127], "preprocess"),
-        ("resize", "stretch", "manifest"),
+        ("resize", "stretch", "files"),
     ],
 )
 def test_changed_preprocessing_in_the_manifest_fails(own_detector, key, value, check):
@@ -107,6 +107,9 @@ def test_changed_preprocessing_in_the_manifest_fails(own_detector, key, value, c
     done = cli("verify", own_detector, "--json", status=1)
     assert f"verify ({check})" in done.stderr
     assert json.loads(done.stdout)["verified"] is False
+    for use in (graphport.load, lambda path: graphport.convert(path, path.with_name("again"))):
+        with pytest.raises(graphport.RequestError, match="manifest has been edited"):
+            use(own_detector)
 
 
 def test_a_backend_that_computes_wrongly_fails(monkeypatch, out):

@@ -118,3 +118,11 @@ def test_files_in_the_current_folder_are_not_imported(plain, out):
         (plain.parent / f"{name}.py").write_text("raise SystemExit('imported')")
     assert "Verified" in cli(plain.name, cwd=plain.parent).stdout
     assert (plain.parent / "plain-bundle/model.onnx").exists()
+
+
+def test_a_reader_that_leaves_is_no_crash():
+    with subprocess.Popen(
+        [PROGRAM, "plugins"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as command:
+        command.stdout.close()
+        assert command.stderr.read() == b""

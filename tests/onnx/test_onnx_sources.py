@@ -1,8 +1,8 @@
 import numpy as np
+import onnx
 import pytest
 
 import graphport
-import onnx
 from support import PHOTOS, SHARED, graphs, needs_shared
 from support.running import cli, cli_json, declared, operators, run_onnx
 
@@ -109,3 +109,31 @@ def test_published_files(name, out):
     bundle = graphport.convert(SHARED / "data/weights" / name, out)
     assert bundle.verified
     assert "Conv" in operators(bundle.model)
+
+
+def test_a_file_that_never_answers_is_not_called_verified(tmp_path, out):
+    text = """g (float[1, 3, 8, 8] x) => (int64[4, ?] y) {
+        limit = Constant <value = float {%s}> ()
+        above = Greater (x, limit)
+        y = NonZero (above)
+    }"""
+    assert graphport.convert(graphs.write(tmp_path / "a.onnx", text % "128.0"), out).verified
+    assert not graphport.convert(graphs.write(tmp_path / "a.onnx", text % "999.0"), out).verified
+
+
+def test_nan_on_zeros_and_free_channels(tmp_path, out):
+    text = """g (float[n, c, h, w] x) => (float[n, c, h, w] y) {
+        norm = ReduceL2 (x)
+        y = Div (x, norm)
+    }"""
+    bundle = graphport.convert(graphs.write(tmp_path / "a.onnx", text), out, size=16)
+    assert bundle.verified
+    assert declared(bundle.model)["x"] == ["n", 3, 16, 16]
+
+
+def test_an_input_of_unknown_rank_is_refused(plain, out):
+    model = onnx.load(plain)
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    onnx.save(model, plain)
+    with pytest.raises(graphport.RequestError, match="no declared rank"):
+        graphport.convert(plain, out)

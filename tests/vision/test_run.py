@@ -151,3 +151,15 @@ def test_a_broken_image_is_named_and_the_rest_are_done(detector, folder):
     done = cli("run", detector.path, folder, "--json", status=2)
     assert "b.jpg is not an image" in done.stderr
     assert ["detections" in entry for entry in json.loads(done.stdout)] == [True, False, True]
+
+
+def test_drawing_replaces_its_own_pictures_and_no_others(detector, folder, tmp_path):
+    Image.open(PHOTOS[0]).save(tmp_path / "b.png")
+    for _ in range(2):
+        cli("run", detector.path, PHOTOS[1], tmp_path / "b.png", "--draw", folder)
+    shutil.copy(PHOTOS[1], tmp_path / "a.jpg")
+    assert (
+        "would write over"
+        in cli("run", detector.path, tmp_path / "a.jpg", "--draw", folder, status=2).stderr
+    )
+    assert (folder / "a.jpg").read_bytes() == PHOTOS[0].read_bytes()

@@ -6,7 +6,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from graphport._bundle.manifest import Manifest, read_manifest
+from graphport._bundle.manifest import read_manifest
 from graphport._errors import RequestError
 from graphport.plugin._data import Check
 
@@ -47,7 +47,7 @@ class Bundle:
                 f"{self.path} is not a bundle: there is no {manifest}.",
                 "Give the folder that a conversion wrote, or convert this source first.",
             )
-        self.manifest: Manifest = read_manifest(manifest)
+        self.manifest, self._unedited = read_manifest(manifest)
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -70,22 +70,26 @@ class Bundle:
         return self._folder / name
 
     def check_files(self) -> Check:
-        """Compare the files with the manifest's hashes."""
-        faults = [
-            f"{name} has changed" if self.file(name).is_file() else f"{name} is missing"
-            for name, digest in self.manifest.files.items()
-            if not self.file(name).is_file() or sha256(self.file(name)) != digest
-        ]
+        """Compare the files, and the manifest itself, with the hashes that it holds."""
+        faults = changed_files(self) + ["the manifest has been edited"] * (not self._unedited)
         if faults:
             return Check(name="files", status="failed", detail=", ".join(faults))
-        count = len(self.manifest.files)
-        return Check(name="files", status="passed", detail=f"{count} of {count} match their hashes")
+        count = len(self.manifest.files) + 1
+        return Check(name="files", status="passed", detail=f"all {count} match their hashes")
+
+
+def changed_files(bundle: Bundle) -> list[str]:
+    return [
+        f"{name} has changed" if bundle.file(name).is_file() else f"{name} is missing"
+        for name, digest in bundle.manifest.files.items()
+        if not bundle.file(name).is_file() or sha256(bundle.file(name)) != digest
+    ]
 
 
 def require_whole(bundle: Bundle) -> None:
     check = bundle.check_files()
     if check.status == "failed":
         raise RequestError(
-            f"{bundle.path} does not match its manifest: {check.detail}.",
+            f"{bundle.path} is not as it was written: {check.detail}.",
             "Copy the bundle again, or convert the source again.",
         )

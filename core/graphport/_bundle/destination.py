@@ -16,13 +16,19 @@ from graphport.plugin._data import FileLayout, Source
 _LITTER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*")
 
 
+def _short_name(source: Source) -> str:
+    if source.path is None:
+        return re.split("[/:]", source.text)[-1]
+    return source.path.resolve().name if source.path.is_dir() else source.path.stem
+
+
 class Destination:
     """A bundle's folder, or a loose model file."""
 
     def __init__(self, output: str | os.PathLike[str] | FileLayout | None, source: Source) -> None:
         self.loose = isinstance(output, FileLayout)
         if output is None:
-            stem = source.path.resolve().stem if source.path else re.split("[/:]", source.text)[-1]
+            stem = _short_name(source)
             output = re.sub(r"[^\w.-]+", "-", stem) + "-bundle"
         self.path = output.model if isinstance(output, FileLayout) else Path(output)
         self.resolved = self.path.resolve()

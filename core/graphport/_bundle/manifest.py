@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +18,7 @@ from graphport.plugin._options import ExtentText
 FORMAT_VERSION = 1
 #: The key of the ONNX metadata entry that repeats the interface.
 METADATA_KEY = "graphport"
+_SEAL = "manifest_sha256"
 
 
 def _inside(name: str) -> str:
@@ -81,7 +84,20 @@ class Manifest(Interface):
     notes: tuple[str, ...]
 
 
-def read_manifest(path: Path) -> Manifest:
+def write_manifest(path: Path, manifest: Manifest) -> None:
+    data = manifest.model_dump(mode="json")
+    text = json.dumps({**data, _SEAL: _seal(data)}, indent=2, ensure_ascii=False)
+    path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def _seal(data: dict[str, Any]) -> str:
+    """A hash of all that the files' own hashes do not cover. It shows edits, not forgery."""
+    content = {key: value for key, value in data.items() if key not in (_SEAL, "files")}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def read_manifest(path: Path) -> tuple[Manifest, bool]:
+    """The manifest, and whether it is as it was written."""
     data = read_json(path)
     version = data.get("format_version") if isinstance(data, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
@@ -101,4 +117,4 @@ def read_manifest(path: Path) -> Manifest:
     named = {manifest.model, manifest.network, manifest.evidence} - {None}
     if not manifest.backends or not named <= set(manifest.files):
         raise RequestError(f"{path} does not list the bundle's backends and files.", fix)
-    return manifest
+    return manifest, data.get(_SEAL) == _seal(data)

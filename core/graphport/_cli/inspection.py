@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+
 from graphport._bundle.bundle import MANIFEST, Bundle, sidecar
 from graphport._cli.reports import (
     Row,

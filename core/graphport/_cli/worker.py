@@ -46,6 +46,7 @@ def _run(program: str, arguments: list[str], journal: Journal) -> int:
     try:
         return dispatch([word for word in arguments if word not in ("--debug", "--json")], terminal)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), terminal.stream.fileno())
         return 1
     except Exception as caught:
         terminal.progress.stop()

@@ -64,9 +64,9 @@ def _unknown_source(
     return RequestError(cause, "\n".join(lines) + registry.broken_hint())
 
 
-def choose_backends(registry: Registry, request: Request) -> list[Backend]:
+def choose_backends(registry: Registry, names: Sequence[str], request: Request) -> list[Backend]:
     options = request.read(ConvertOptions)
-    backends = [registry.get(Backend, name) for name in dict.fromkeys(options.backend)]
+    backends = [registry.get(Backend, name) for name in dict.fromkeys(names)]
     backends = backends or [_default(registry, Backend, registry.all(Backend))]
     for backend in backends:
         with stage("request", backend.name):

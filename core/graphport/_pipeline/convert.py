@@ -8,10 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+
 from graphport import __version__
 from graphport._bundle.bundle import Bundle, backend_folder, sha256
 from graphport._bundle.destination import Destination
-from graphport._bundle.manifest import FORMAT_VERSION, METADATA_KEY, Interface, Manifest
+from graphport._bundle.manifest import (
+    FORMAT_VERSION,
+    METADATA_KEY,
+    Interface,
+    Manifest,
+    write_manifest,
+)
 from graphport._bundle.workspace import workspace
 from graphport._pipeline import provenance
 from graphport._pipeline.graph import GraphBuild
@@ -77,9 +84,7 @@ def convert(
             if not destination.loose:
                 write_evidence(folder / _EVIDENCE, reference.kept)
             manifest = _manifest(registry, job, build, interface, model, checks, notes)
-            (folder / destination.manifest_name).write_text(
-                manifest.model_dump_json(indent=2) + "\n", encoding="utf-8"
-            )
+            write_manifest(folder / destination.manifest_name, manifest)
             if isinstance(output, FileLayout) and output.add_files:
                 output.add_files(Bundle(model), build.conversion)
             return destination.publish(folder)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
+
 from graphport._errors import GraphportError, RequestError, VerificationError, brief
 from graphport._progress import note, stage
 from graphport.graphs import GraphEditor, all_nodes, input_specs, opset_of, output_specs

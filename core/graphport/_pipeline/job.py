@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from graphport._errors import RequestError
 from graphport._pipeline import choose
 from graphport._pipeline.graph import Recipe
+from graphport._predictor import bind
 from graphport._progress import stage
 from graphport._registry import Registry
 from graphport._requests import refuse_unread
@@ -41,7 +42,8 @@ def settle(registry: Registry, source: Source, request: Request, contract: Contr
     with stage("load"):
         loader = choose.choose_loader(registry, source, options.loader)
     with stage("request"):
-        backends = choose.choose_backends(registry, request)
+        for name in options.backend:  # before the wait for a framework
+            registry.get(Backend, name)
     with stage("load", loader.name):
         model = loader.load(source, request)
     with stage("request"):
@@ -49,6 +51,15 @@ def settle(registry: Registry, source: Source, request: Request, contract: Contr
             request = replace(request, given={**contract.options_for(model), **request.given})
             options = request.read(ConvertOptions)
         task = registry.get(Task, model.task)
+        names = options.backend
+        if model.bundle:
+            bind(task, model.bundle, Request())
+            stored = model.bundle.manifest.backends
+            names = names or tuple(info.name for info in stored)
+            request = replace(
+                request, inherited={k: v for info in stored for k, v in info.options.items()}
+            )
+        backends = choose.choose_backends(registry, names, request)
         capabilities = choose.shared_capabilities(backends)
         plan = task.plan(model, request, options.batch or model.batch, capabilities)
         if plan.axes and not capabilities.dynamic_shapes:

@@ -49,6 +49,8 @@ def effective_options(
         for name, value in request.read(options).model_dump(mode="json").items():
             if name in request.given:
                 settings[name] = Setting(value=value, origin="user")
+            elif request.inherited.get(name):
+                settings[name] = Setting(value=value, origin="model")
             elif name in from_model:
                 settings[name] = Setting(value=from_model[name], origin="model")
             else:

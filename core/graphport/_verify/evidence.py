@@ -56,8 +56,6 @@ class Expected:
                 else (0, None)
             )
         finite = np.isfinite(self.values)
-        if values.size and not finite.any():
-            return math.inf, "holds no finite value in the source"
         if not np.array_equal(values[~finite], self.values[~finite], equal_nan=True):
             return math.inf, "is not infinite or NaN where the source is"
         gap = float(np.abs(values[finite].astype(np.float64) - self.values[finite]).max(initial=0))

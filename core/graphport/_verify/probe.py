@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import onnx
+
 from graphport._errors import VerificationError
 from graphport.plugin._adapter import Adapter
 

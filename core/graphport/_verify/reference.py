@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphport._progress import stage, track
+from graphport._progress import note, stage, track
 from graphport._verify.evidence import Expectation
 from graphport._verify.scorecard import Scorecard, raise_on_failure
 from graphport._verify.verify import stored_expectations
 from graphport.plugin._adapter import Adapter, Case
 from graphport.plugin._data import Check, Conversion
-from graphport.plugin._options import Request
+from graphport.plugin._options import ConvertOptions, Request
 from graphport.plugin._records import Task
 
 
@@ -21,6 +21,7 @@ class Reference:
         self._conversion = conversion
         self._adapter = adapter
         self._makers = adapter.cases(conversion.plan, conversion.request)
+        self._verifying = conversion.request.read(ConvertOptions).verify
         self._inherited: list[Expectation] = []
         self.kept: list[Expectation] = []
         self.checks: list[Check] = []
@@ -34,6 +35,9 @@ class Reference:
         for make in track(self._makers):
             with stage("verify", "source"):
                 case = make()
+                if not case.keep and not self._verifying:
+                    note("With --no-verify your own inputs are not checked.")
+                    continue
                 if case.keep and self._inherited:
                     continue
                 seen = self._adapter.expect(self._conversion.model.reference, case)

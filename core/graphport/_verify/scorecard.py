@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from graphport._errors import VerificationError
 from graphport._verify.evidence import TOLERANCE, Expectation
@@ -17,6 +17,12 @@ class _Tally:
     largest_gap: float | None = None
     agreeing: int | None = None
     fault: str | None = None
+    #: The source's peaks for each case. If they never change, equal tensors show little.
+    peaks: set[tuple[float, ...]] = field(default_factory=set)
+
+    @property
+    def blind(self) -> bool:
+        return self.cases > 1 and len(self.peaks) == 1
 
     def detail(self) -> str:
         parts = [f"{self.cases} inputs" if self.cases != 1 else "1 input"]
@@ -50,6 +56,10 @@ class Scorecard:
             name = check or step
             tally = self._tallies.setdefault(name, _Tally())
             if step in seen.tensors:
+                if not expected.results:
+                    tally.peaks.add(
+                        tuple(tensor.peak for tensor in expected.tensors[step].values())
+                    )
                 for key, tensor in expected.tensors[step].items():
                     array = seen.tensors[step].get(key)
                     gap, fault = (0, "is missing") if array is None else tensor.compare(array)
@@ -74,15 +84,18 @@ class Scorecard:
         tally.fault = tally.fault or fault
 
     def checks(self, why_not_run: str) -> list[Check]:
-        return [
-            Check(
-                name=name,
-                backend=self._backend,
-                status="failed" if tally.fault else "passed" if tally.cases else "not run",
-                detail=tally.fault or (tally.detail() if tally.cases else why_not_run),
-            )
-            for name, tally in self._tallies.items()
-        ]
+        checks = []
+        for name, tally in self._tallies.items():
+            outcome = {"status": "passed", "detail": tally.detail()}
+            if tally.fault:
+                outcome = {"status": "failed", "detail": tally.fault}
+            elif not tally.cases or tally.blind:
+                blind = (
+                    "the source gave the same for every input, so agreeing with it shows nothing"
+                )
+                outcome = {"status": "not run", "detail": blind if tally.blind else why_not_run}
+            checks.append(Check.model_validate({"name": name, "backend": self._backend, **outcome}))
+        return checks
 
 
 def raise_on_failure(checks: Iterable[Check], fix: str) -> None:

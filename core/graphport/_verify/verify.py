@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-import onnx
-from graphport._bundle.bundle import Bundle
-from graphport._bundle.manifest import METADATA_KEY, Interface
+from graphport._bundle.bundle import Bundle, changed_files
 from graphport._errors import RequestError, UnavailableError
 from graphport._predictor import OpenBundle
 from graphport._progress import observer, stage, track
@@ -62,7 +59,7 @@ def verify_bundle(opened: OpenBundle) -> list[Check]:
     """Check a bundle against the results of its source that it keeps."""
     bundle = opened.bundle
     files = bundle.check_files()
-    if files.status == "failed":
+    if files.status == "failed" and changed_files(bundle):
         return [files]
     expectations = stored_expectations(bundle)
     states = [backend.availability(request) for backend, request in opened.backends]
@@ -76,18 +73,5 @@ def verify_bundle(opened: OpenBundle) -> list[Check]:
         bundle.loose,
         opened.backends,
     )
-    return [files, *run_checks(subject, track(expectations)), _check_description(bundle)]
-
-
-def _check_description(bundle: Bundle) -> Check:
-    """The manifest has no hash, so it is held to the copy inside the ONNX file, which has."""
-    entries = onnx.load(bundle.model, load_external_data=False).metadata_props
-    copy: object = next(
-        (json.loads(entry.value) for entry in entries if entry.key == METADATA_KEY), {}
-    )
-    stated = bundle.manifest.model_dump(mode="json")
-    carried = Interface.model_validate(copy).model_dump(mode="json")
-    if changed := [key for key, value in carried.items() if stated[key] != value]:
-        detail = f"the manifest and the ONNX file disagree on: {', '.join(changed)}"
-        return Check(name="manifest", status="failed", detail=detail)
-    return Check(name="manifest", status="passed", detail="it agrees with the ONNX file's metadata")
+    # An edited manifest is run all the same, since the step that then fails says more.
+    return [*run_checks(subject, track(expectations)), files]

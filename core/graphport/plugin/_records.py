@@ -15,8 +15,9 @@ from graphport.plugin._data import Capabilities, Conversion, Model, Plan, Source
 from graphport.plugin._options import Extent, Options, Request
 
 if TYPE_CHECKING:
-    from graphport._bundle.bundle import Bundle
     from onnx import ModelProto
+
+    from graphport._bundle.bundle import Bundle
 
 
 def deferred(target: str) -> Callable[..., Any]:

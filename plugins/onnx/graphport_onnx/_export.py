@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import onnx
+from onnx import version_converter
+
 from graphport.graphs import (
     all_nodes,
     declare,
@@ -12,7 +14,6 @@ from graphport.graphs import (
     output_specs,
 )
 from graphport.plugin import Conversion, Extent, RequestError, TensorSpec, brief
-from onnx import version_converter
 
 
 def export(conversion: Conversion) -> onnx.ModelProto:

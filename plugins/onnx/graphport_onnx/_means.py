@@ -25,7 +25,10 @@ def exact_means(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelPro
     for field in ("input", "output"):  # inference renames their axes
         changed.graph.ClearField(field)
         getattr(changed.graph, field).extend(getattr(graph.graph, field))
-    shapes = {v.name: v.type.tensor_type.shape.dim for v in (*changed.graph.input, *changed.graph.value_info)}
+    shapes = {
+        v.name: v.type.tensor_type.shape.dim
+        for v in (*changed.graph.input, *changed.graph.value_info)
+    }
     count = 0
     for node in changed.graph.node:
         dims = shapes.get(node.input[0], ()) if node.op_type == "GlobalAveragePool" else ()

@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 import onnx
-from graphport.plugin import RequestError, Tensors, brief
+
+from graphport.plugin import Extent, RequestError, Tensors, brief
 
 _FATAL_ONLY = 4
 
@@ -23,8 +24,9 @@ def import_runtime() -> Any:
 class SourceRunner:
     """Opens its session on first use, since ``inspect`` loads a source without running it."""
 
-    def __init__(self, graph: onnx.ModelProto) -> None:
+    def __init__(self, graph: onnx.ModelProto, batch: Extent | None = None) -> None:
         self._graph = graph
+        self._batch = batch
 
     @cached_property
     def _session(self) -> Any:
@@ -47,4 +49,8 @@ class SourceRunner:
 
     def __call__(self, feeds: Tensors) -> Tensors:
         names = [output.name for output in self._graph.graph.output]
+        if self._batch and self._batch.fixed and len(next(iter(feeds.values()))) < self._batch.low:
+            # A reference is given one input at a time.
+            filled = {name: array.repeat(self._batch.low, 0) for name, array in feeds.items()}
+            return {name: array[:1] for name, array in self(filled).items()}
         return dict(zip(names, self._session.run(names, dict(feeds)), strict=True))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import onnx
+
 from graphport.graphs import declare, input_specs, output_specs
 from graphport.plugin import Conversion, GraphportError, brief
 from graphport_onnx._options import SimplifyOptions

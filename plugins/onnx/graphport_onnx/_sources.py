@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import onnx
+
 from graphport import Bundle
 from graphport.graphs import all_nodes, input_specs, opset_of
 from graphport.plugin import Model, NetworkReference, Request, RequestError, Source, brief
@@ -18,7 +19,13 @@ def load_file(source: Source, request: Request) -> Model:
     path = source.path
     if path is None or not path.is_file():
         raise RequestError(f"There is no file {source.text}.", "Check the path.")
-    graph = _read(path)
+    graph, files = _read(path)
+    for value in graph.graph.input:
+        if value.type.tensor_type.elem_type and not value.type.tensor_type.HasField("shape"):
+            raise RequestError(
+                f"The input {value.name!r} of {path} has no declared rank, so nothing can be fed.",
+                "Export the model again, or give the input a shape with onnx's helpers.",
+            )
     return Model(
         name=path.stem,
         task="tensors",
@@ -27,7 +34,7 @@ def load_file(source: Source, request: Request) -> Model:
         outputs=tuple(output.name for output in graph.graph.output),
         description=describe_tensors(input_specs(graph)),
         reference=NetworkReference(SourceRunner(graph)),
-        files=(path,),
+        files=files,
         opset=opset_of(graph),
         custom_domains=_custom_domains(graph),
     )
@@ -44,7 +51,7 @@ def load_bundle(source: Source, request: Request) -> Model:
             "Copy the bundle again, or convert the original source.",
         )
     network = bundle.file(manifest.network)
-    graph = _read(network)
+    graph, _ = _read(network)
     return Model(
         name=manifest.name,
         task=manifest.task,
@@ -52,7 +59,7 @@ def load_bundle(source: Source, request: Request) -> Model:
         network=graph,
         outputs=tuple(output.name for output in graph.graph.output),
         description=manifest.description,
-        reference=NetworkReference(SourceRunner(graph)),
+        reference=NetworkReference(SourceRunner(graph, manifest.batch)),
         labels=manifest.labels,
         files=(network,),
         checks=(files,),
@@ -68,14 +75,18 @@ def _custom_domains(graph: onnx.ModelProto) -> frozenset[str]:
     return frozenset({node.domain for node in all_nodes(graph)} - _STANDARD_DOMAINS - local)
 
 
-def _read(path: Path) -> onnx.ModelProto:
+def _read(path: Path) -> tuple[onnx.ModelProto, tuple[Path, ...]]:
+    """The graph with its weights, and the files that they came from."""
     fix = "Download or export it again. A file with external data needs that data beside it."
     try:
-        graph = onnx.load(path, format="protobuf")
+        graph = onnx.load(path, format="protobuf", load_external_data=False)
+        entries = (entry for tensor in graph.graph.initializer for entry in tensor.external_data)
+        others = sorted({path.parent / entry.value for entry in entries if entry.key == "location"})
+        onnx.load_external_data_for_model(graph, str(path.parent))
     except Exception as error:
         raise RequestError(
             f"{path} is cut short, or is not an ONNX file. {brief(error)}", fix
         ) from error
     if not (graph.graph.node and graph.graph.output and opset_of(graph)):
         raise RequestError(f"{path} holds no complete ONNX graph.", fix)
-    return graph
+    return graph, (path, *others)

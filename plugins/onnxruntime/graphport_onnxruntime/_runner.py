@@ -47,6 +47,17 @@ def _provider(runtime: Any, request: Request) -> str:
     return str(known[_short(wanted)])
 
 
+def _settings(provider: str, request: Request) -> dict[str, str]:
+    if "provider" in request.given:  # stored settings were for the stored provider
+        request = Request(request.given)
+    given = dict(
+        setting.partition("=")[::2] for setting in request.read(ProviderOptions).provider_option
+    )
+    if provider == _CPU and given:
+        raise RequestError("The cpu provider takes no --provider-option.", "Leave it out.")
+    return ({"use_tf32": "0"} if provider == _CUDA else {}) | given  # TF32 rounds to ten bits
+
+
 def _available(runtime: Any) -> str:
     return ", ".join(map(_short, runtime.get_available_providers()))
 
@@ -60,6 +71,7 @@ def availability(request: Request) -> Availability:
             can_compile=False, can_run=False, detail=detail, fix=install_line("onnxruntime")
         )
     provider = _provider(runtime, request)
+    _settings(provider, request)  # wrong ones are refused before any work
     if provider in runtime.get_available_providers():
         return Availability(detail=f"Providers: {_available(runtime)}.")
     build = "onnxruntime-gpu" if _short(provider) in ("cuda", "tensorrt") else "a build that has it"
@@ -77,14 +89,7 @@ class SessionRunner:
         self._model = str(artifact.model)
         self._threads = request.threads
         self._provider = _provider(self._runtime, request)
-        # TF32 would round FP32 work to ten bits.
-        self._settings = {"use_tf32": "0"} if self._provider == _CUDA else {}
-        if "provider" in request.given:  # stored settings were for the stored provider
-            request = Request(request.given)
-        settings = request.read(ProviderOptions).provider_option
-        self._settings.update(setting.partition("=")[::2] for setting in settings)
-        if self._provider == _CPU and settings:
-            raise RequestError("The cpu provider takes no --provider-option.", "Leave it out.")
+        self._settings = _settings(self._provider, request)
         self._session = self._open({}) if self._provider == _CPU else self._open_off_the_cpu()
         self._names = [output.name for output in self._session.get_outputs()]
 

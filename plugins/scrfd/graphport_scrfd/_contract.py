@@ -122,6 +122,7 @@ def read(outputs: Tensors, feeds: Tensors, description: Mapping[str, Any]) -> Te
             0, 3, 1, 2
         )
         if kind == "score":
+            grid = grid.clip(0, 1)  # a runtime's sigmoid can overshoot
             with np.errstate(divide="ignore"):  # scores of 0 and 1 come back through infinities
                 grid = np.log(grid) - np.log1p(-grid)
         maps[raw] = grid

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import timm
 from numpy.typing import NDArray
 from PIL import Image
 
-import timm
 from graphport.plugin import Check, Model, Request, RequestError, Source, brief, note, read_json
 from graphport_timm._source import model_files
 from graphport_torch import load_weights, read_checkpoint, reference_mode
@@ -31,7 +31,9 @@ def load(source: Source, request: Request) -> Model:
     # The oldest configs have no pretrained_cfg, and hold its keys at the top.
     settings = {**config.get("pretrained_cfg", config), **config}
     network = _build(settings, config_file)
-    loaded = load_weights(network, read_checkpoint(weights_file), advise=_advise)
+    loaded = load_weights(
+        network, read_checkpoint(weights_file), ignore=partial(_is_derived, network), advise=_advise
+    )
     data = timm.data.resolve_data_config(pretrained_cfg=settings)
     classifier = Classifier(
         preprocess=_preprocess(data, config_file),
@@ -61,6 +63,8 @@ def _build(settings: Mapping[str, Any], origin: Path) -> Any:
             f"Upgrade timm, or check {origin}.",
         )
     arguments = {key: settings[key] for key in ("num_classes", "global_pool") if key in settings}
+    if name == "fbnetc_100":  # timm sets this only when it loads the weights itself
+        arguments["bn_eps"] = 1e-3
     arguments |= settings.get("model_args") or {}
     if refused := [key for key in arguments if key.startswith(_NOT_ARCHITECTURE)]:
         raise RequestError(
@@ -77,6 +81,11 @@ def _build(settings: Mapping[str, Any], origin: Path) -> Any:
             f"This {name} has no classifier: it gives features.", "Choose a model with classes."
         )
     return network.eval()
+
+
+def _is_derived(network: Any, key: str) -> bool:
+    """Tables that older releases stored, and that the network now computes for itself."""
+    return key in dict(network.named_buffers()) or key.endswith(".attn_mask")
 
 
 def _advise(key: str, stored: tuple[int, ...], built: tuple[int, ...]) -> str | None:

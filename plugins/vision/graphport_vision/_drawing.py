@@ -7,8 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
 from graphport.plugin import RequestError
+
+# Only a picture with this comment may be replaced.
+_MARK = "drawn by graphport"
 
 
 def colour_of(label: int) -> tuple[int, int, int]:
@@ -57,9 +61,23 @@ class PictureFolder:
                     f"--draw {folder} would write over the input {place}.",
                     "Name a folder outside the inputs.",
                 )
+            if place.exists() and not _was_drawn(place):
+                raise RequestError(
+                    f"--draw {folder} would write over {place}.", "Name a new folder."
+                )
             taken.add(str(place).casefold())
             self._places[path] = place
 
     def save(self, path: Path, picture: Image.Image) -> None:
         self._places[path].parent.mkdir(parents=True, exist_ok=True)
-        picture.save(self._places[path], quality=92)
+        text = PngInfo()
+        text.add_text("comment", _MARK)
+        picture.save(self._places[path], quality=92, comment=_MARK, pnginfo=text)
+
+
+def _was_drawn(path: Path) -> bool:
+    try:
+        with Image.open(path) as picture:
+            return picture.info.get("comment") in (_MARK, _MARK.encode())
+    except OSError:
+        return False

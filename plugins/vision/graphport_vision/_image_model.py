@@ -58,10 +58,9 @@ class Preprocess(Data):
     interpolation: Interpolation = "bilinear"
     #: For images that are made smaller, if it is another one.
     shrinking_interpolation: Interpolation | None = None
-    #: Where the image lies when it is padded or cropped. With an odd number of pixels to spare,
-    #: the smaller half comes first (center-down) or last (center-up); center pads like
-    #: center-down, and rounds a crop's start to even.
-    placement: Literal["top-left", "center", "center-down", "center-up"] = "top-left"
+    #: Where the image lies. With an odd number of pixels to pad, the smaller half comes first
+    #: (center) or last (center-up). The start of a central crop is rounded to even.
+    placement: Literal["top-left", "center", "center-up"] = "top-left"
     #: The remaining values are in this order, on the scale from 0 to 255.
     color_order: Literal["RGB", "BGR"]
     #: Not whole where the source pads after it has normalised.

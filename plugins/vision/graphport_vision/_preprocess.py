@@ -158,8 +158,6 @@ def _offset(length: int, room: int, rule: Preprocess) -> int:
     """Where the resized image starts in the input: negative if it is cropped."""
     if rule.placement == "top-left":
         return 0
-    spare = abs(room - length)
-    first = (spare + (rule.placement == "center-up")) // 2
-    if length <= room:
-        return first
-    return -round(spare / 2) if rule.placement == "center" else -first
+    if length > room:
+        return -round((length - room) / 2)
+    return (room - length + (rule.placement == "center-up")) // 2

@@ -156,7 +156,7 @@ def _letterbox(step: Step, *, enlarges: bool = True) -> Geometry:
     fields = {
         "size": _pair(step["scale"]),
         "resize": "fit",
-        "placement": "center-down",
+        "placement": "center",
         **_method(step),
     }
     return Geometry(

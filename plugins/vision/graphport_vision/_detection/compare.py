@@ -132,7 +132,10 @@ def _is_tie(side: _Side, other: _Side, index: int, selection: Selection, tie: fl
     for rival in np.flatnonzero(
         (other.labels == side.labels[index]) & (other.scores >= score - tie)
     ):
-        iou = overlaps(side.nms_boxes[index][0], other.nms_boxes[rival], selection.extent_offset)
+        box, theirs = side.nms_boxes[index][0], other.nms_boxes[rival]
+        if not overlaps(box, theirs, selection.extent_offset + _PIXEL_GAP).any():
+            continue  # an IoU of 0 is no tie with a threshold of 0
+        iou = overlaps(box, theirs, selection.extent_offset)
         excess = iou.max(initial=-1) - selection.iou_threshold
         went_first = not other.paired[rival] and other.scores[rival] <= score + tie
         unsure = other.uncertain[rival] and (

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
-import onnx
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
 from graphport_vision._detection.admit import NOT_DROPPED, admit

@@ -20,7 +20,7 @@ def strict_threshold(selection: Selection) -> Array:
     return np.nextafter(threshold, np.float32(-1)) if threshold[0] > 0 else threshold - 1
 
 
-def overlaps(box: Array, others: Array, extent_offset: int) -> Array:
+def overlaps(box: Array, others: Array, extent_offset: float) -> Array:
     """IoU of one box with others. A box with crossed corners overlaps nothing."""
 
     def area(low: Array, high: Array) -> Array:

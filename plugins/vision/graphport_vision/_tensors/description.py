@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphport.plugin import Axis, TensorSpec
+from graphport.plugin import Axis, TensorSpec, note
 from graphport_vision._image_model import Data
 
 
@@ -17,9 +17,9 @@ def image_axes(spec: TensorSpec) -> tuple[int, int] | None:
     """Where the height and width are, if the tensor looks like a batch of images."""
     if len(spec.shape) != 4:
         return None
-    if spec.shape[1] in (1, 3, 4):
-        return 2, 3
-    return (1, 2) if spec.shape[3] in (1, 3, 4) else None
+    if spec.shape[3] in (1, 3, 4) and spec.shape[1] not in (1, 3, 4):
+        return 1, 2
+    return (2, 3) if spec.shape[1] in (1, 3, 4) or isinstance(spec.shape[1], str) else None
 
 
 def describe_tensors(inputs: Sequence[TensorSpec]) -> dict[str, Any]:
@@ -32,6 +32,9 @@ def describe_tensors(inputs: Sequence[TensorSpec]) -> dict[str, Any]:
     for spec in inputs:
         usual = dict(zip(image_axes(spec) or (), ("height", "width"), strict=False))
         shape = list(spec.shape)
+        if image_axes(spec) == (2, 3) and isinstance(shape[1], str):
+            note(f"The channels of {spec.name} are declared free, and are taken to be 3.")
+            shape[1] = 3
         for index, dim in enumerate(shape):
             if isinstance(dim, str) and (not dim.isidentifier() or dim == "None"):
                 name = "batch" if index == 0 else usual.get(index)

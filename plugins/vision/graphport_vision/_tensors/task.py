@@ -27,6 +27,7 @@ from graphport_vision._image_model import Array
 from graphport_vision._images import read_image, shipped_photos
 from graphport_vision._tensors.description import TensorModel, image_axes
 
+_UNSCALED_SEED = 3
 _HOW_TO_FEED = (
     "Give an .npz file with an array for each input, or an .npy file if there is one input."
 )
@@ -95,9 +96,10 @@ class TensorAdapter(Adapter):
         varied = [
             traced | {name: other} for name, axis in plan.axes.items() for other in axis.others
         ]
-        # Seed 0 is all zeros.
+        # Seed 0 is all zeros, and one has pixels up to 255.
         return [
-            partial(self._case, seed, lengths) for seed, lengths in enumerate([traced] * 3 + varied)
+            partial(self._case, seed, lengths)
+            for seed, lengths in enumerate([traced] * (_UNSCALED_SEED + 1) + varied)
         ]
 
     def expect(self, reference: NetworkReference, case: Case) -> Observation:
@@ -141,7 +143,9 @@ def _example(spec: TensorSpec, shape: tuple[int, ...], seed: int) -> Array:
         )
         batch = batch[..., [2, 1, 0, 0][:channels]]
         batch = batch.transpose(0, 3, 1, 2) if places == (2, 3) else batch
-        return np.ascontiguousarray(batch / 128 - 1 if is_float else batch, spec.dtype)
+        return np.ascontiguousarray(
+            batch / 128 - 1 if is_float and seed != _UNSCALED_SEED else batch, spec.dtype
+        )
     random = np.random.default_rng([seed, *spec.name.encode()])
     return np.asarray(
         random.standard_normal(shape) if is_float else random.integers(0, 2, shape), spec.dtype
