@@ -62,6 +62,7 @@ def load(source: Source, request: Request) -> Model:
     parts = _DESCRIBE[codebase](built)
     advise = partial(_advise, parts.class_count)
     loaded = load_weights(model, checkpoint, ignore=_is_never_read, advise=advise)
+    model.eval()  # again, as some layers cache a table of their weights in it
     return Model(
         name=name,
         task=parts.task,
