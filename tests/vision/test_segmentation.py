@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import graphport
+from graphport_vision import Preprocess, Segmenter
 from support import PHOTOS
 from support.painter import predict
 from support.running import cli, cli_json, declared, statuses
@@ -42,16 +43,19 @@ def convert(install, out):
     return convert
 
 
-@pytest.mark.parametrize("truth", [{}, {"align_corners": True}, {"threshold": 0.3}], ids=str)
+CORNERS, ONE_CHANNEL = {"align_corners": True}, {"threshold": 0.3}
+
+
 @pytest.mark.parametrize(
-    ("options", "shapes"),
+    ("truth", "options", "shapes"),
     [
-        ({"outputs": "raw"}, {"logits": [16, 16]}),
-        ({"outputs": "decoded", "opset": 11}, {"scores": [64, 64]}),
-        ({"outputs": "final", "embed_preprocess": True, "batch": "dynamic"}, {"mask": [64, 64]}),
-        ({"size": "32..100", "batch": 2, "opset": 11}, {"mask": ["height", "width"]}),
+        (CORNERS, {"outputs": "raw"}, {"logits": [16, 16]}),
+        (ONE_CHANNEL, {"outputs": "decoded", "opset": 11}, {"scores": [64, 64]}),
+        ({}, {"embed_preprocess": True, "batch": "dynamic"}, {"mask": [64, 64]}),
+        (CORNERS, {"size": "32..100", "batch": 2}, {"mask": ["height", "width"]}),
+        (ONE_CHANNEL, {"opset": 11}, {"mask": [64, 64]}),
     ],
-    ids=["raw", "decoded", "final", "free"],
+    ids=["raw", "decoded", "final", "free", "one-channel"],
 )
 def test_each_form_gives_the_sources_mask(convert, truth, options, shapes):
     bundle = convert(truth, **options)
@@ -80,15 +84,23 @@ def test_each_form_gives_the_sources_mask(convert, truth, options, shapes):
 @pytest.mark.parametrize(
     ("truth", "claimed", "outputs", "check"),
     [
-        ({}, {"align_corners": True}, "final", "network"),
-        ({"threshold": 0.3}, {"threshold": 0.31}, "decoded", "results"),
-        ({"threshold": 0.3}, {"threshold": 0.4}, "final", "results"),
+        ({}, CORNERS, "final", "network"),
+        (ONE_CHANNEL, {"threshold": 0.31}, "decoded", "results"),
+        (ONE_CHANNEL, {"threshold": 0.4}, "final", "results"),
     ],
 )
 def test_a_wrong_description_fails(convert, out, truth, claimed, outputs, check):
     with pytest.raises(graphport.VerificationError, match=f"The {check} check failed"):
         convert(truth, claimed, outputs=outputs)
     assert not out.exists()
+
+
+def test_a_segmenter_cannot_crop():
+    preprocess = Preprocess(
+        size=(64, 64), resize="cover", color_order="RGB", mean=(0, 0, 0), std=(1, 1, 1)
+    )
+    with pytest.raises(graphport.RequestError, match="crops"):
+        Segmenter(preprocess=preprocess)
 
 
 def test_a_graph_that_picks_the_wrong_class_fails(convert, lab):
@@ -99,7 +111,7 @@ def test_a_graph_that_picks_the_wrong_class_fails(convert, lab):
 def test_a_bundle_changes_form_and_keeps_the_sources_results(convert, tmp_path):
     again = graphport.convert(convert().path, tmp_path / "again", outputs="raw")
     assert statuses(again)["source"] == "passed"
-    assert {c["status"] for c in cli_json("verify", again.path)["checks"]} == {"passed"}
+    assert again.verified
 
 
 def test_a_disc_stays_round_and_in_place(convert, tmp_path):

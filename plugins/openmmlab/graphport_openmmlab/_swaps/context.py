@@ -50,4 +50,5 @@ class DynamicFilter(nn.Module):
         )
         x = sum(terms, next(terms))
         x = source.activate(x if source.norm is None else source.norm(x))
-        return source.fusion_conv(x) if source.fusion else x
+        fused: Tensor = source.fusion_conv(x) if source.fusion else x
+        return fused

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
+from graphport.plugin import RequestError
 from graphport_vision._image_model import Array, ImageModel, Preprocess
 
 
@@ -29,7 +30,10 @@ class Segmenter(ImageModel):
     @classmethod
     def _shows_the_whole_image(cls, rule: Preprocess) -> Preprocess:
         if rule.resize in ("cover", "crop-first") or rule.crop_fraction != 1:
-            raise ValueError("a segmenter cannot crop, since its mask covers the whole image")
+            raise RequestError(
+                "This segmenter's pre-processing crops, so no mask would cover the whole image.",
+                "Take the crop out of its test pipeline.",
+            )
         return rule
 
     @property
