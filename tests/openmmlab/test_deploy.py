@@ -3,10 +3,10 @@ import os
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 
 import graphport
-import onnx
 from graphport import RequestError, VerificationError
 from graphport_mmconfig import parse_config
 from graphport_openmmlab._deploy import contracts
@@ -45,7 +45,7 @@ def graphport_backends():
         availability=lambda request: Availability(),
         compile=lambda artifact, request: shutil.copy(artifact.model, engine(artifact)),
         open=Runner,
-        read_config=lambda sections, device: {"batch": sections["engine_params"]["batch"]},
+        read_config=lambda sections, device: sections["engine_params"],
     )
 """
 
@@ -181,6 +181,10 @@ def test_a_backend_needs_only_to_read_its_part(classifier, install, tmp_path):
         json.loads(bundle.file("deploy.json").read_text())["models"][0]["net"] == "end2end.engine"
     )
     assert sdk_tasks(bundle)[2]["params"] == {"num_classes": 7, "topk": 5}
+
+    values = deploy_config("mmpretrain", backend="engine", input_shape=[64, 64])
+    with pytest.raises(RequestError, match="input_shape is 64x64"):
+        deploy(values | {"engine_params": {"size": 96}}, classifier, tmp_path)
 
 
 def test_a_model_of_one_size_gets_that_size(tmp_path):

@@ -73,7 +73,7 @@ def _index_folder(codebase: str) -> Path:
 
 
 def _entries(root: Path) -> Iterator[dict[str, Any]]:
-    import yaml
+    import yaml  # type: ignore[import-untyped]  # every codebase brings it
 
     def read(name: str) -> Any:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

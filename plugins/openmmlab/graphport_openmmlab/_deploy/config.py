@@ -20,7 +20,7 @@ _TASKS = {
     "mmseg": ("Segmentation", "segmentation"),
 }
 #: For each task: its outputs, with the axes that may vary.
-_OUTPUTS = {
+_OUTPUTS: dict[str, dict[str, tuple[int, ...]]] = {
     "detection": {"dets": (0, 1), "labels": (0, 1)},
     "classification": {"output": (0,)},
     "segmentation": {"output": (0, 2, 3)},
@@ -93,6 +93,7 @@ def parse(values: Mapping[str, Any]) -> DeployConfig:
     """Check the values of a deploy config, in the 2021 or the 1.x form."""
     rest = {key: value for key, value in values.items() if not key.startswith("_")}
     _refuse_partitions(rest)
+    described: dict[str, Any]
     if "pytorch2onnx" in rest:
         onnx_key, codebase_key = "pytorch2onnx", ""
         described = {key: rest.pop(key) for key in ("task", "post_processing") if key in rest}

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
-import onnx
 from graphport.graphs import GraphEditor, declare, input_specs, output_specs
 from graphport.plugin import Conversion, RequestError, Tensors, TensorSpec
 from graphport_openmmlab._deploy.config import DeployConfig
@@ -88,6 +88,12 @@ def attach(
 
 def _as_configured(specs: Sequence[TensorSpec], config: DeployConfig) -> list[TensorSpec]:
     """The input's spec and the outputs', with the config's names and axis labels."""
+    width, height = config.onnx.input_shape or (None, None)
+    if width and 2 not in config.axes[config.input] and specs[0].shape[2:] != (height, width):
+        raise RequestError(
+            f"input_shape is {height}x{width}, and the backend's settings give {specs[0]}.",
+            "Make the two agree in the deploy config.",
+        )
     asked = {label: specs[0].shape[axis] for axis, label in config.axes[config.input].items()}
     renamed = {dim: label for label, dim in asked.items() if isinstance(dim, str)}
     # Where the model or the backend holds an axis to one length, the file says so.

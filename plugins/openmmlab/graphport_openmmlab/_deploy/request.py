@@ -110,7 +110,8 @@ class Translation:
             note(
                 "With a fixed input_shape, mmdeploy's clients stretch the image to it, and so "
                 "does this conversion. The model was made to keep the ratio, and loses accuracy "
-                "on images of another shape. For a client that pads, give --keep-ratio."
+                "on images of another shape (RTMDet-nano: 2.7 AP). For a client that pads, "
+                "give --keep-ratio."
             )
         elif self.keep_ratio and not self._would_stretch:
             note("--keep-ratio changes nothing: this config leaves the model's resizing alone.")
