@@ -1,8 +1,8 @@
 """Averages over large maps, in a form that keeps their precision.
 
 ONNX Runtime's GlobalAveragePool adds a map's cells one after another in float32. Over 80 x 80
-cells that is off by 3e-5, which grew to 1e-4 at the outputs of a trained RTMDet. Its ReduceMean
-adds in several lanes.
+cells that is off by 3e-5, which grew to 1e-4 at the outputs of a trained RTMDet. A mean of the
+rows' means keeps each sum short.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import onnx
 from graphport.graphs import opset_of
 from graphport.plugin import Conversion
 
-_SMALL_MAP = 32 * 32
+_SMALL_MAP = 8 * 8
 _AXES_ARE_AN_INPUT_FROM = 18
 
 
@@ -29,17 +29,25 @@ def exact_means(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelPro
         v.name: v.type.tensor_type.shape.dim
         for v in (*changed.graph.input, *changed.graph.value_info)
     }
-    count = 0
-    for node in changed.graph.node:
+    nodes = []
+    for node in graph.graph.node:
         dims = shapes.get(node.input[0], ()) if node.op_type == "GlobalAveragePool" else ()
         if len(dims) != 4 or 0 < math.prod(dim.dim_value for dim in dims[2:]) <= _SMALL_MAP:
+            nodes.append(node)
             continue
-        count += 1
-        node.op_type = "ReduceMean"
-        if opset_of(graph) < _AXES_ARE_AN_INPUT_FROM:
-            node.attribute.append(onnx.helper.make_attribute("axes", [2, 3]))
-        else:
-            node.input.append(f"exact-means/axes_{count}")
-            axes = onnx.helper.make_tensor(node.input[1], onnx.TensorProto.INT64, [2], [2, 3])
-            changed.graph.initializer.append(axes)
-    return changed if count else graph
+        rows = f"{node.output[0]}/rows"
+        nodes += [_mean(changed, node.input[0], 3, rows), _mean(changed, rows, 2, node.output[0])]
+    if len(nodes) == len(graph.graph.node):
+        return graph
+    changed.graph.ClearField("node")
+    changed.graph.node.extend(nodes)
+    return changed
+
+
+def _mean(graph: onnx.ModelProto, source: str, axis: int, result: str) -> onnx.NodeProto:
+    name = f"{result}/mean"
+    if opset_of(graph) < _AXES_ARE_AN_INPUT_FROM:
+        return onnx.helper.make_node("ReduceMean", [source], [result], name, axes=[axis])
+    axes = onnx.helper.make_tensor(f"{result}/axes", onnx.TensorProto.INT64, [1], [axis])
+    graph.graph.initializer.append(axes)
+    return onnx.helper.make_node("ReduceMean", [source, axes.name], [result], name)
