@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphport.plugin import RequestError
+from graphport.plugin import RequestError, note
 from graphport_openmmlab._parts import Built, Parts
 from graphport_openmmlab._pipeline.steps import test_dataset
 from graphport_openmmlab._segmenters.networks import SlidingWindows, WholeImage, defined_in
@@ -28,6 +28,11 @@ _SIZE_BOUND = frozenset({"AdaptivePadding", "ISAHead", "PSAHead", "PointHead"})
 def describe_segmenter(built: Built) -> Parts:
     model = built.model
     _require_usual_steps(model)
+    if "PointHead" in _kinds(model):
+        note(
+            "PointRend refines its least certain points, and runtimes choose differently among "
+            "equal ones. Verification fails where that happens, as it can on the blank image."
+        )
     threshold = model.decode_head.threshold if model.out_channels == 1 else None
     windows = _windows(model.test_cfg)
     rule = SizeRule(smallest=max(windows[0])) if windows else _size_rule(model, built.size_rule)
@@ -82,9 +87,12 @@ def _windows(test_cfg: Any) -> tuple[tuple[int, int], tuple[int, int]] | None:
     )
 
 
+def _kinds(model: Any) -> set[str]:
+    return {cls.__name__ for module in model.modules() for cls in type(module).__mro__}
+
+
 def _size_rule(model: Any, rule: SizeRule) -> SizeRule:
-    kinds = {cls.__name__ for module in model.modules() for cls in type(module).__mro__}
-    multiple = rule.multiple
+    kinds, multiple = _kinds(model), rule.multiple
     if "UNet" in kinds:
         stages = zip(model.backbone.strides[1:], model.backbone.downsamples, strict=True)
         multiple = math.lcm(multiple, 2 ** sum(stride == 2 or pools for stride, pools in stages))
