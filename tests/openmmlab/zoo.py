@@ -29,7 +29,7 @@ with (HERE / "zoo.tsv").open(encoding="utf-8") as table:
     ROWS = {f"{r['codebase']}/{r['config']}": r for r in csv.DictReader(table, delimiter="\t")}
 
 #: Each is tried if the model refuses the one before. None is the model's own size.
-SIZES = ("128..256", "320..384", "128x192", "512x512", None)
+SIZES = ("96..160", "128..256", "320..384", "128x192", "512x512", None)
 TITLES = {
     "mmdet": "Detectors of mmdet",
     "mmyolo": "Detectors of mmyolo",
@@ -56,7 +56,7 @@ def check(row, folder):
     from support.openmmlab import seeded_checkpoint
 
     checkpoint = seeded_checkpoint(folder / "model.pth", row["codebase"], row["config"])
-    for size in SIZES:
+    for size in SIZES[row["codebase"] == "mmpretrain" :]:  # classifiers are cheap enough for more
         try:
             bundle = graphport.convert(checkpoint, folder / "out", batch="dynamic", size=size)
             break

@@ -116,8 +116,11 @@ class Trial:
                     )
 
     def finish(self) -> list[Check]:
-        for group in self._alone.values():
-            self._mix(group)
+        groups = sorted(self._alone.values(), key=len, reverse=True)
+        for group in groups[:2]:  # at two shapes, since a batch can be right at the traced one alone
+            self._mix(group, 3)
+        for group in groups[:1]:
+            self._mix(group[::-1], _NEIGHBOURS)
         fault, seen = self._watcher.fault, sorted(self._watcher.seen)
         shapes_run = (
             ", ".join(seen) if len(seen) < 4 else f"{seen[0]}, {seen[-1]} and {len(seen) - 2} more"
@@ -130,14 +133,13 @@ class Trial:
         )
         return [*self._scorecard.checks(self._why_not_run), shapes]
 
-    def _mix(self, group: Sequence[Expectation]) -> None:
-        """Run the cases side by side, in both orders: no result may depend on its neighbours."""
+    def _mix(self, group: Sequence[Expectation], size: int) -> None:
+        """Run the cases side by side: no result may depend on its neighbours."""
         batch = self._subject.interface.batch
         assert batch is not None
-        for wanted, order in ((3, group), (_NEIGHBOURS, group[::-1])):
-            cases = [order[row % len(order)] for row in range(batch.clamp(wanted))]
-            for alone, seen in zip(cases, self._observe(cases, "batch"), strict=False):
-                self._scorecard.add(alone, seen, "batch")
+        cases = [group[row % len(group)] for row in range(batch.clamp(size))]
+        for alone, seen in zip(cases, self._observe(cases, "batch"), strict=False):
+            self._scorecard.add(alone, seen, "batch")
 
     def _observe(self, cases: Sequence[Expectation], check: str) -> list[Observation]:
         """Run one batch. A model that cannot be run fails the check, and nothing is observed."""

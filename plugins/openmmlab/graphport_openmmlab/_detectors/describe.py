@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from mmdet.models import CenterNetHead, SingleStageDetector, SSDHead
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-import graphport_openmmlab._detectors.heads  # noqa: F401 - registers them
 from graphport.plugin import RequestError, note
 from graphport_openmmlab._detectors.registry import HeadParts, describer_of, overridden
 from graphport_openmmlab._parts import Built, Parts
@@ -34,20 +34,24 @@ class _Network(nn.Module):
 
 
 def describe_detector(built: Built) -> Parts:
-    from mmdet.models.detectors import SingleStageDetector
-
     model = built.model
     if not isinstance(model, SingleStageDetector) or overridden(type(model), SingleStageDetector):
         raise RequestError(
             f"The detector {type(model).__name__} is not supported.",
             "Supported are one-stage detectors that predict as SingleStageDetector does.",
         )
-    describe = describer_of(model.bbox_head)
+    describe = describer_of(type(model.bbox_head))
     if not model.bbox_head.test_cfg:
         raise RequestError(
             "The config has no model.test_cfg.", "Add one, with the thresholds and NMS."
         )
     rule = built.preprocess
+    if (rule.placement == "center-up") != isinstance(model.bbox_head, CenterNetHead):
+        raise RequestError(
+            "RandomCenterCropPad goes only with CenterNet's head, "
+            "which alone undoes it and needs it.",
+            "Give the model's own test pipeline.",
+        )
     size = (
         (256, 256) if rule.varying and built.size_rule.multiple in (1, 32, 64, 128) else rule.size
     )
@@ -96,7 +100,7 @@ def _check_strides(head: HeadParts, maps: Sequence[Tensor], size: tuple[int, int
 
 
 def _size_rule(built: Built, head: HeadParts) -> SizeRule:
-    if type(built.model.bbox_head).__name__ == "SSDHead":  # its anchors are made for one size
+    if isinstance(built.model.bbox_head, SSDHead):  # its anchors are made for one size
         return SizeRule(fixed=True)
     if built.preprocess.varying or built.size_rule.multiple > 1:
         return built.size_rule
@@ -134,8 +138,9 @@ def _predict(head: Any, outputs: Any, meta: dict[str, Any], rule: Selection) -> 
     if settings.get("nms_pre", 1) <= 0 or not (rule.admission and rule.admission.limit):
         settings["nms_pre"] = _EVERY_CANDIDATE  # mmdet takes -1 for "all but the last"
     (found,) = head.predict_by_feat(*copy.deepcopy(outputs), batch_img_metas=[meta], rescale=True)
-    # Some heads have no threshold or no limit of their own.
-    found = found[found.scores >= rule.score_threshold][: rule.max_detections]
+    if isinstance(head, CenterNetHead):  # it has no threshold of its own
+        found = found[found.scores > rule.score_threshold]
+    found = found[: rule.max_detections]  # and some heads have no limit
     boxes = found.bboxes.numpy()
     if rule.clip_to_image:
         boxes = boxes.clip(0, np.array(meta["ori_shape"][::-1] * 2, np.float32))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from graphport.plugin import RequestError
@@ -46,7 +47,7 @@ def register_head(class_path: str) -> Callable[[Describe], Describe]:
     return register
 
 
-def path_of(kind: type) -> str:
+def _path_of(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
@@ -56,9 +57,10 @@ def overridden(kind: type, parent: type) -> list[str]:
     return [name for name in names if getattr(kind, name) != getattr(parent, name)]
 
 
-def describer_of(head: object) -> Describe:
-    kind = type(head)
-    parent = next((each for each in kind.__mro__ if path_of(each) in _HEADS), None)
+def describer_of(kind: type) -> Describe:
+    """The function that describes heads of this class. A new head may build on its parent's."""
+    import_module("graphport_openmmlab._detectors.heads")  # registers ours
+    parent = next((each for each in kind.__mro__ if _path_of(each) in _HEADS), None)
     changed = overridden(kind, parent) if parent else []
     if parent is None or changed:
         why = f": it has its own {' and '.join(changed)}" if changed else ""
@@ -68,4 +70,4 @@ def describer_of(head: object) -> Describe:
             f"Supported are heads that predict as one of these does: {', '.join(names)}. "
             "graphport_openmmlab.register_head adds another.",
         )
-    return _HEADS[path_of(parent)]
+    return _HEADS[_path_of(parent)]
