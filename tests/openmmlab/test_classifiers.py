@@ -73,6 +73,27 @@ def test_swin_takes_any_batch_and_says_that_it_takes_one_size(tmp_path, out):
         graphport.convert(checkpoint, out, size="dynamic")
 
 
+def test_a_vision_transformer_takes_another_size_but_no_free_one(tmp_path, out):
+    layers = {"embed_dims": 16, "num_layers": 1, "num_heads": 2, "feedforward_channels": 16}
+    overrides = {"model.backbone.arch": {"_delete_": True, **layers}, "model.head.in_channels": 16}
+    config = "vision_transformer/vit-base-p32_64xb64_in1k.py"
+    checkpoint = seeded_checkpoint(tmp_path / "a.pth", "mmpretrain", config, overrides)
+    assert graphport.convert(checkpoint, out, size="96x150").verified
+    with pytest.raises(graphport.RequestError, match="one size for each graph"):
+        graphport.convert(checkpoint, out, size="dynamic")
+
+
+def test_a_table_that_eval_caches_has_the_checkpoints_values(tmp_path, out):
+    stages = {"layers": [1] * 4, "embed_dims": [8] * 4, "downsamples": [False, True, True, True]}
+    overrides = {
+        "model.backbone.arch": {"_delete_": True, "vit_num": 1, **stages},
+        "model.head.in_channels": 8,
+    }
+    config = "efficientformer/efficientformer-l1_8xb128_in1k.py"
+    checkpoint = seeded_checkpoint(tmp_path / "a.pth", "mmpretrain", config, overrides)
+    assert graphport.convert(checkpoint, out).verified
+
+
 def test_padding_that_follows_the_size_is_not_frozen(tmp_path, out):
     overrides = SMALL | {"model.backbone.conv_cfg": {"type": "Conv2dAdaptivePadding"}}
     checkpoint = seeded_checkpoint(tmp_path / "a.pth", "mmpretrain", RESNET, overrides)

@@ -23,8 +23,8 @@ _ACTIVATIONS: dict[str, Literal["softmax", "sigmoid"]] = {
 }
 #: The classes whose ``predict`` is known. Conformer's adds the logits of its two branches.
 _HEADS = (*_ACTIVATIONS, "ConformerHead")
-#: Tables of positions. A transformer fits them to a size in Python, so a trace holds just one.
-_POSITIONS = re.compile(r"pos_embed$|rel_pos|relative_position|attention_bias")
+#: Tables of attention biases, which are made for one size.
+_BIAS_TABLE = re.compile("rel_pos|relative_position|attention_bias")
 
 
 class _Logits(nn.Module):
@@ -78,8 +78,12 @@ def _defining_class(part: object, method: str, known: Collection[str]) -> str:
 
 
 def _size_rule(built: Built) -> SizeRule:
-    has_positions = any(map(_POSITIONS.search, built.model.state_dict()))
-    return SizeRule(fixed=True) if has_positions else built.size_rule
+    keys = built.model.state_dict()
+    if any(map(_BIAS_TABLE.search, keys)):
+        return SizeRule(fixed=True)
+    # Whether to resize a position embedding is decided in Python, so a trace holds one choice.
+    one_size = any(key.endswith("pos_embed") for key in keys)
+    return built.size_rule.model_copy(update={"one_size": one_size})
 
 
 def _predict(
