@@ -121,9 +121,7 @@ def _dense(head: Any, outputs: Any) -> HeadParts:
         parts = _level_wise(head, levels, stds=(coder.normalizer,) * 4, **common)
 
         def left_first(outputs: Any) -> Sequence[Any]:
-            boxes = [
-                each.unflatten(1, (-1, 4))[:, :, [2, 0, 3, 1]].flatten(1, 2) for each in outputs[1]
-            ]
+            boxes = [_grouped(each, 4)[:, :, [2, 0, 3, 1]].flatten(1, 2) for each in outputs[1]]
             return parts.arrange([outputs[0], boxes, *outputs[2:]])
 
         return HeadParts(parts.decoding, parts.selection, left_first)
@@ -170,9 +168,7 @@ def _yolov3(head: Any, outputs: Any) -> HeadParts:
     )
 
     def split(outputs: Any) -> Sequence[Any]:
-        by_prior = [
-            each.unflatten(1, (head.num_base_priors, head.num_attrib)) for each in outputs[0]
-        ]
+        by_prior = [_grouped(each, head.num_attrib) for each in outputs[0]]
         return [
             each[:, :, part].flatten(1, 2)
             for each in by_prior
@@ -224,3 +220,9 @@ def _mmyolo(head: Any, outputs: Any) -> HeadParts:
     every_class = head.test_cfg.get("multi_label", True) and head.num_classes > 1
     admission = Admission(best_class_only=not every_class, limit=_candidate_limit(head, 100_000))
     return HeadParts(decoding, _selection(head, admission, clip_to_image=True))
+
+
+def _grouped(maps: Any, size: int) -> Any:
+    """Channels in groups of that size. torch 2.0 cannot export ``unflatten``."""
+    batch, channels, height, width = maps.shape
+    return maps.reshape(batch, int(channels) // size, size, height, width)

@@ -33,6 +33,7 @@ _SWAPS: dict[str, Callable[[Any], nn.Module]] = {
     "mmcv.ops.psa_mask.PSAMask": attention.RelativeToAbsolute,
     "mmcv.cnn.bricks.conv2d_adaptive_padding.Conv2dAdaptivePadding": padding.padded_convolution,
     "mmcv.cnn.bricks.transformer.AdaptivePadding": padding.CoveringPad,
+    "mmpretrain.models.utils.attention.MultiheadAttention": attention.unfused,
     "mmpretrain.models.utils.attention.ShiftWindowMSA": windows.free_batch,
     "mmseg.models.decode_heads.apc_head.ACM": context.AdaptiveContext,
     "mmseg.models.decode_heads.dm_head.DCM": context.DynamicFilter,

@@ -81,3 +81,16 @@ class Multihead(nn.MultiheadAttention):
         """Projected, as [B, heads, tokens, head_dim]."""
         x = functional.linear(tokens if self.batch_first else tokens.transpose(0, 1), weight, bias)
         return x.reshape(x.shape[0], -1, self.num_heads, self.head_dim).transpose(1, 2)
+
+
+def unfused(source: Any) -> Any:
+    """mmpretrain's attention calls a fused operator that torch 2.0 cannot export."""
+    if source.scaled_dot_product_attention is functional.scaled_dot_product_attention:
+        source.scaled_dot_product_attention = _attend
+    return source
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, dropout_p: float) -> Tensor:
+    weights = query * int(query.shape[-1]) ** -0.5 @ key.transpose(-2, -1)
+    attended: Tensor = weights.softmax(-1) @ value
+    return attended
