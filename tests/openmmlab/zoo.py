@@ -39,7 +39,8 @@ TITLES = {
 INTRODUCTION = """\
 # Supported OpenMMLab models
 
-`nox -s zoo` writes this page. {passed} of {count} models pass, with {versions}.
+`nox -s zoo` writes this page. Of the {count} models that were run, {passed} pass, with
+{versions}.
 
 Each stock config below is given **seeded weights, not trained ones**, and is converted with a free
 batch. It passes if the bundle is verified, and its results for two photos are not empty and differ.
@@ -119,21 +120,23 @@ def _merged(results, outcomes):
 
 
 def support_page(outcomes):
-    outcomes = {key: outcomes.get(key, {"cause": "Not run."}) for key in ROWS}
+    outcomes = {key: outcomes[key] for key in ROWS if key in outcomes}
     failed = {key: each["cause"] for key, each in outcomes.items() if "cause" in each}
     versions = " and ".join(f"{name} {version(name)}" for name in ("torch", "onnxruntime"))
     lines = [
-        INTRODUCTION.format(passed=len(ROWS) - len(failed), count=len(ROWS), versions=versions)
+        INTRODUCTION.format(
+            passed=len(outcomes) - len(failed), count=len(outcomes), versions=versions
+        )
     ]
     for codebase, title in TITLES.items():
         lines += [f"## {title}", "", "| Model | Config | Size |", "|---|---|---|"]
         for key, row in ROWS.items():
             if row["codebase"] == codebase:
-                size = outcomes[key].get("size", "does not pass")
+                size = outcomes[key].get("size", "fails") if key in outcomes else "not run"
                 lines.append(f"| {row['model']} | `{Path(row['config']).stem}` | {size} |")
         lines.append("")
     if failed:
-        lines += ["## Models that do not pass", ""]
+        lines += ["## Models that fail", ""]
         lines += [f"- {ROWS[k]['model']} ({ROWS[k]['codebase']}): {v}" for k, v in failed.items()]
     return "\n".join(lines).rstrip() + "\n"
 
