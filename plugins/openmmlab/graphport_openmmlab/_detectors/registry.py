@@ -11,7 +11,7 @@ from graphport.plugin import RequestError
 from graphport_vision import Decoding, Selection
 
 # A method with one of these in its name takes part in prediction.
-_PREDICTING = ("predict", "decode", "post_process")
+_PREDICTING = ("predict", "post_process", "_bbox_decode", "_decode_heatmap")
 
 
 def _level_by_level(outputs: Sequence[Sequence[Any]]) -> list[Any]:
