@@ -211,3 +211,14 @@ def test_a_two_stage_detector_is_refused_before_its_weights_are_read(weights, ou
         graphport.RequestError, match=r"FasterRCNN is not supported(.|\n)*one-stage"
     ):
         graphport.convert(weights, out, config=config)
+
+
+def test_centernet_pads_each_image_to_its_own_size(tmp_path, out, odd_images):
+    small = {"model.backbone.base_channels": 8, "model.backbone.stem_channels": 8}
+    small |= {"model.neck.in_channels": 64, "model.neck.num_deconv_filters": (8, 8, 8)}
+    small |= {
+        f"model.bbox_head.{key}": 8 for key in ("in_channels", "feat_channels", "num_classes")
+    }
+    config = "centernet/centernet_r18_8xb16-crop512-140e_coco.py"
+    source = seeded_checkpoint(tmp_path / "model.pth", "mmdet", config, small)
+    assert graphport.convert(source, out, size="32..224", images=odd_images).verified

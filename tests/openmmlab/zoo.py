@@ -29,7 +29,10 @@ with (HERE / "zoo.tsv").open(encoding="utf-8") as table:
     ROWS = {f"{r['codebase']}/{r['config']}": r for r in csv.DictReader(table, delimiter="\t")}
 
 #: Each is tried if the model refuses the one before. None is the model's own size.
+#: Classifiers are cheap, and start with the second.
 SIZES = ("96..160", "128..256", "320..384", "128x192", "512x512", None)
+#: On a small input PointRend refines every point, which hides how it chooses among them.
+OWN_SIZES = {"PointRend": ("320x640",)}
 TITLES = {
     "mmdet": "Detectors of mmdet",
     "mmyolo": "Detectors of mmyolo",
@@ -57,7 +60,7 @@ def check(row, folder):
     from support.openmmlab import seeded_checkpoint
 
     checkpoint = seeded_checkpoint(folder / "model.pth", row["codebase"], row["config"])
-    for size in SIZES[row["codebase"] == "mmpretrain" :]:  # classifiers are cheap enough for more
+    for size in OWN_SIZES.get(row["model"]) or SIZES[row["codebase"] == "mmpretrain" :]:
         try:
             bundle = graphport.convert(checkpoint, folder / "out", batch="dynamic", size=size)
             break

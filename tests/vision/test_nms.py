@@ -1,6 +1,7 @@
 """Decoding and NMS, in the graph and on the host, against references of their own."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import torchvision
@@ -8,7 +9,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import graphport
-import onnxruntime
 from graphport_vision import Decoding, Detector, Level, Preprocess, Selection
 from support import DATA, heads
 from support.running import run_onnx

@@ -27,8 +27,7 @@ def codebase_of(config: Mapping[str, Any], origin: str) -> str:
     if "data" in config and "test_dataloader" not in config:
         raise RequestError(
             f"{origin} is from an older generation of OpenMMLab (mmdet 2.x, mmcls, mmseg 0.x).",
-            "Give the same model's config of the current generation with --config. "
-            "Most weights still fit it.",
+            "Give the same model's config of the current generation with --config.",
         )
     scope = config.get("default_scope") or model.get("_scope_")
     if scope is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -94,7 +95,8 @@ def _build(config: Mapping[str, Any], codebase: str, origin: str, options: Confi
     from mmengine.registry import MODELS, DefaultScope
 
     try:
-        with DefaultScope.overwrite_default_scope(codebase):
+        with DefaultScope.overwrite_default_scope(codebase), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of losses and initialisation, which go unused
             return revert_sync_batchnorm(MODELS.build(ConfigDict(settings))).eval()
     except (GraphportError, ImportError):
         raise

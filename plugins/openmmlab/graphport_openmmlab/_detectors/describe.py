@@ -133,8 +133,10 @@ def _predict(head: Any, outputs: Any, meta: dict[str, Any], rule: Selection) -> 
     settings = head.test_cfg = copy.deepcopy(head.test_cfg)
     settings.update(score_thr=rule.score_threshold, max_per_img=rule.max_detections)
     if "nms" in settings:
-        # Class by class: shifting the classes apart, as mmcv does for few boxes, rounds them.
-        settings["nms"] = {"type": "nms", "iou_threshold": rule.iou_threshold, "split_thr": 1}
+        # mmcv shifts the classes apart, and float32 then rounds boxes enough to tip overlaps.
+        # Together these two settings make it go class by class, with no shift.
+        by_class = {"class_agnostic": True, "split_thr": 1}
+        settings["nms"] = {"type": "nms", "iou_threshold": rule.iou_threshold, **by_class}
     if settings.get("nms_pre", 1) <= 0 or not (rule.admission and rule.admission.limit):
         settings["nms_pre"] = _EVERY_CANDIDATE  # mmdet takes -1 for "all but the last"
     (found,) = head.predict_by_feat(*copy.deepcopy(outputs), batch_img_metas=[meta], rescale=True)

@@ -62,6 +62,8 @@ class Pipeline:
             canvas.size == rule.size and not rule.varying and self._geometry.literal
         )
         steps = self._steps if as_it_is else self._geometry.resized_for(size, canvas.size)
+        if as_it_is and rule.placement == "center-up":  # its one step insists on floats
+            image = image.astype(np.float32)
         with DefaultScope.overwrite_default_scope(self._codebase):
             results = Compose([self._scoped(step) for step in steps])(
                 {"img": image, "img_shape": size, "ori_shape": size}
