@@ -1,7 +1,7 @@
+import onnx
 import pytest
 
 import graphport
-import onnx
 from support.running import declared, operators
 
 pytestmark = pytest.mark.usefixtures("lab")

@@ -2,10 +2,10 @@ import os
 import subprocess
 import sys
 
+import onnxruntime
 import pytest
 
 import graphport
-import onnxruntime
 from support.running import cli
 
 PROVIDERS = onnxruntime.get_available_providers()

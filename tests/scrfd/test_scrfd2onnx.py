@@ -1,10 +1,10 @@
 import os
 
 import numpy as np
+import onnx
 import pytest
 
 import graphport
-import onnx
 from support import PHOTOS, scrfd
 from support.running import cli, cli_json, declared, run_onnx
 

@@ -3,10 +3,9 @@
 import copy
 
 import numpy as np
+import onnx
 from onnx.helper import make_node
 from onnx.numpy_helper import from_array, to_array
-
-import onnx
 
 
 def _before_the_network(graph, nodes, **constants):

@@ -1,9 +1,9 @@
 """A loader whose network gives stored maps, so that decoding and NMS can be tried alone."""
 
 import numpy as np
+import onnx
 from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
 
-import onnx
 from graphport.plugin import Claim, Exporter, Extent, Loader, Model, NetworkReference, hookimpl
 
 GRAPHPORT_API = 1

@@ -3,11 +3,11 @@ import json
 import numpy as np
 import pytest
 import safetensors.torch
+import timm
 import torch
 from PIL import Image
 
 import graphport
-import timm
 from support import PHOTOS, SHARED
 from support.running import cli, cli_json
 

@@ -117,7 +117,9 @@ class Trial:
 
     def finish(self) -> list[Check]:
         groups = sorted(self._alone.values(), key=len, reverse=True)
-        for group in groups[:2]:  # at two shapes, since a batch can be right at the traced one alone
+        for group in groups[
+            :2
+        ]:  # at two shapes, since a batch can be right at the traced one alone
             self._mix(group, 3)
         for group in groups[:1]:
             self._mix(group[::-1], _NEIGHBOURS)

@@ -24,9 +24,9 @@ from graphport.plugin import (
     install_line,
     track,
 )
+from graphport_openmmlab._stack import CODEBASES
 from graphport_torch import read_checkpoint
 
-_CODEBASES = ("mmdet", "mmyolo", "mmpretrain", "mmseg")
 _BLOCK = 1 << 20
 _TIMEOUT_SECONDS = 60
 _ABANDONED_SECONDS = 24 * 3600
@@ -36,7 +36,7 @@ _BY_HAND = "get the file yourself, and convert it with --config."
 def is_model_name(text: str) -> bool:
     """Whether the text has the form ``mmdet:NAME``."""
     codebase, _, name = text.partition(":")
-    return codebase in _CODEBASES and bool(name)
+    return codebase in CODEBASES and bool(name)
 
 
 def fetch_model(text: str) -> tuple[Path, Path]:

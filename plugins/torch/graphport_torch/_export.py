@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import onnx
 import torch
 
-import onnx
 from graphport.graphs import declare, example_feeds, measure_outputs, opset_of
 from graphport.plugin import (
     Conversion,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
-import onnx
 from graphport.graphs import GraphEditor
 from graphport.plugin import Conversion, TensorSpec
 from graphport_vision._image_model import Preprocess

@@ -65,14 +65,14 @@ class HostOps:
         return np.asarray(array.max(axis=-1, keepdims=True))
 
     def where(self, condition: Array, chosen: Any, otherwise: Any) -> Array:
-        return np.where(condition, chosen, otherwise).astype(np.float32, copy=False)
+        return np.asarray(np.where(condition, chosen, otherwise), np.float32)
 
     def exp(self, array: Array) -> Array:
         with np.errstate(over="ignore"):
             return np.asarray(np.exp(array))
 
     def sigmoid(self, array: Array) -> Array:
-        return 1 / (1 + self.exp(-array))
+        return np.asarray(1 / (1 + self.exp(-array)))
 
     def softmax(self, array: Array) -> Array:
         powers = np.exp(array - self.largest(array))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import onnx
+
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion
 from graphport_vision._classification.description import Classifier

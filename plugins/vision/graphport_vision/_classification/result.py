@@ -4,27 +4,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from graphport_vision._image_model import Array
+from graphport_vision._scored import Scored
 
 
 @dataclass(frozen=True, eq=False)
-class Classes:
+class Classes(Scored):
     """The classes of one image with their scores, best first."""
 
     labels: Array
     scores: Array
     #: The name of each class, by label.
     class_names: tuple[str, ...] = ()
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    @property
-    def names(self) -> list[str]:
-        """The name for each entry of ``labels``."""
-        known = self.class_names
-        return [
-            known[label] if label < len(known) else str(label) for label in self.labels.tolist()
-        ]
 
     def above(self, score: float) -> Classes:
         """The classes from that score up."""

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from graphport_vision._image_model import Array
+from graphport_vision._scored import Scored
 
 
 @dataclass(frozen=True, eq=False)
-class Detections:
+class Detections(Scored):
     """What was found in one image, best first, in that image's pixels."""
 
     #: [N, 4]: x1, y1, x2, y2.
@@ -18,17 +19,6 @@ class Detections:
     keypoints: Array | None = None
     #: The name of each class, by label.
     class_names: tuple[str, ...] = ()
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    @property
-    def names(self) -> list[str]:
-        """The class name of each detection."""
-        known = self.class_names
-        return [
-            known[label] if label < len(known) else str(label) for label in self.labels.tolist()
-        ]
 
     def above(self, score: float) -> Detections:
         """The detections from that score up."""
