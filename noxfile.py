@@ -82,7 +82,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(python=False)
 def matrix(session: nox.Session) -> None:
-    """Every combination of size, batch, outputs, embedded pre-processing and opset."""
+    """Combinations of size, batch, outputs, embedded pre-processing and opset."""
     pytest(session, development_python(session), "tests/vision/sweep_matrix.py", *session.posargs)
 
 

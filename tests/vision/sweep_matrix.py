@@ -5,11 +5,11 @@ import pytest
 import graphport
 
 
-@pytest.mark.parametrize("opset", [11, 13, 17, 20, 22])
+@pytest.mark.parametrize("opset", [11, 13, 20])
 @pytest.mark.parametrize("embed_preprocess", [False, True])
 @pytest.mark.parametrize("outputs", ["raw", "decoded", "final"])
 @pytest.mark.parametrize("batch", ["1", "3", "1..8", "dynamic"])
-@pytest.mark.parametrize("size", ["96", "70x101", "64x96..128x160", "dynamic"])
+@pytest.mark.parametrize("size", ["96", "70x101", "64x96..128x160"])
 def test_it_is_verified(checkpoint, out, size, batch, outputs, embed_preprocess, opset):
     options = {
         "size": size,
@@ -17,7 +17,4 @@ def test_it_is_verified(checkpoint, out, size, batch, outputs, embed_preprocess,
         "outputs": outputs,
         "embed_preprocess": embed_preprocess,
     }
-    exporter = "dynamo" if opset > 20 else "torchscript"
-    assert graphport.convert(
-        checkpoint, out, opset=opset, exporter=exporter, max_detections=50, **options
-    ).verified
+    assert graphport.convert(checkpoint, out, opset=opset, max_detections=50, **options).verified

@@ -51,7 +51,8 @@ def evaluate(bundle, path, data, images=FOLDER, **settings):
 
 def test_the_figures_are_those_of_pycocotools(detector, labelled, tmp_path):
     data, detections = labelled
-    done = evaluate(detector.path, tmp_path / "a.json", data)
+    as_text = {"categories": [{"id": "7", "name": "Face"}]}
+    done = evaluate(detector.path, tmp_path / "a.json", data | as_text)
     assert "lowers its AP" in done.stderr
     truth = COCO()
     truth.dataset = data
@@ -77,6 +78,10 @@ def test_the_figures_are_those_of_pycocotools(detector, labelled, tmp_path):
         (
             {"categories": [{"id": 7, "name": "cat"}, {"id": 8, "name": "dog"}]},
             "none of the model's classes",
+        ),
+        (
+            {"annotations": [{"image_id": 10, "category_id": 7, "bbox": [0, 0, 1, float("nan")]}]},
+            "finite",
         ),
         ({"annotations": []}, "no object of the model's classes"),
         ({"annotations": [{"image_id": 10}]}, "not a COCO annotation file"),

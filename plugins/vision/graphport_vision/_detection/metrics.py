@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from graphport.plugin import RequestError, note, read_json, track
 from graphport_vision._detection.description import Detector
@@ -21,27 +21,32 @@ _COCO_LIMIT = 100
 _USUAL_THRESHOLD = 0.05
 
 
-class _Image(BaseModel):
-    id: int | str
+class _Entry(BaseModel):
+    # Ids are text, so that 1 and "1" are one id.
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class _Image(_Entry):
+    id: str
     file_name: str
     height: int | None = None
     width: int | None = None
 
 
-class _Annotation(BaseModel):
-    image_id: int | str
-    category_id: int | str
+class _Annotation(_Entry):
+    image_id: str
+    category_id: str
     bbox: tuple[float, float, float, float]
     area: float | None = None
     iscrowd: bool = False
 
 
-class _Category(BaseModel):
-    id: int | str
+class _Category(_Entry):
+    id: str
     name: str
 
 
-class _Dataset(BaseModel):
+class _Dataset(_Entry):
     images: list[_Image]
     annotations: list[_Annotation]
     categories: list[_Category]
@@ -127,7 +132,7 @@ def _read(path: Path) -> _Dataset:
 
 def _match_categories(
     categories: Sequence[_Category], labels: Sequence[str], path: Path
-) -> dict[int | str, int]:
+) -> dict[str, int]:
     """The model's label for each category that it knows, by name."""
 
     def key(name: str) -> str:
