@@ -4,6 +4,7 @@ import copy
 import json
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -203,6 +204,17 @@ def test_a_users_own_heads(convert, tmp_path, monkeypatch):
         return replace(parent, arrange=lowered)
 
     assert convert(**options).verified
+
+
+def test_weights_of_an_older_generation_are_called_so(convert, weights, tmp_path, out):
+    renamed = {
+        key.replace("retina_", "old_"): each
+        for key, each in torch.load(weights)["state_dict"].items()
+    }
+    torch.save({"meta": {"mmdet_version": "2.25.0"}, "state_dict": renamed}, tmp_path / "old.pth")
+    for attempt in (convert, partial(graphport.convert, output=out)):
+        with pytest.raises(graphport.RequestError, match=r"from mmdet 2\.x, an older generation"):
+            attempt(source=tmp_path / "old.pth")
 
 
 def test_a_two_stage_detector_is_refused_before_its_weights_are_read(weights, out):

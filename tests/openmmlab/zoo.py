@@ -33,6 +33,7 @@ with (HERE / "zoo.tsv").open(encoding="utf-8") as table:
 SIZES = ("96..160", "128..256", "320..384", "128x192", "512x512", None)
 #: On a small input PointRend refines every point, which hides how it chooses among them.
 OWN_SIZES = {"PointRend": ("320x640",)}
+REMARKS = {"PointRend": "[Rounding changes which points it refines](segmentation.md#mmseg-models)."}
 TITLES = {
     "mmdet": "Detectors of mmdet",
     "mmyolo": "Detectors of mmyolo",
@@ -140,7 +141,11 @@ def support_page(outcomes):
         lines.append("")
     if failed:
         lines += ["## Models that fail", ""]
-        lines += [f"- {ROWS[k]['model']} ({ROWS[k]['codebase']}): {v}" for k, v in failed.items()]
+        for key, cause in failed.items():
+            model = ROWS[key]["model"]
+            lines.append(
+                f"- {model}: {cause.partition(' Nothing was')[0]} {REMARKS.get(model, '')}".rstrip()
+            )
     return "\n".join(lines).rstrip() + "\n"
 
 

@@ -27,7 +27,7 @@ from graphport_openmmlab._parts import Built, Parts
 from graphport_openmmlab._pipeline.feed import Pipeline
 from graphport_openmmlab._stack import import_codebase
 from graphport_openmmlab._swaps import exportable
-from graphport_torch import load_weights, read_checkpoint
+from graphport_torch import Checkpoint, load_weights, read_checkpoint
 
 _DESCRIBE: dict[str, Callable[[Built], Parts]] = {
     "mmdet": deferred("graphport_openmmlab._detectors.describe:describe_detector"),
@@ -45,6 +45,29 @@ def load(source: Source, request: Request) -> Model:
         name = source.text.partition(":")[2]
         options = options.model_copy(update={"config": options.config or stock_config})
     checkpoint = read_checkpoint(weights)
+    try:
+        return _load(name, checkpoint, options, request.read(ResizeOptions))
+    except RequestError as error:
+        if trained_by := _older_generation(checkpoint):
+            error.fix += (
+                f"\nThe checkpoint is from {trained_by}, an older generation. It needs the current "
+                "generation's config for that model, and its keys must fit that."
+            )
+        raise
+
+
+def _older_generation(checkpoint: Checkpoint) -> str | None:
+    for codebase, major in (("mmdet", "2."), ("mmcls", "0."), ("mmseg", "0.")):
+        version = str(checkpoint.meta.get(f"{codebase}_version"))
+        if version.startswith(major):
+            return f"{codebase} {major}x"
+    return None
+
+
+def _load(
+    name: str, checkpoint: Checkpoint, options: ConfigOptions, resize: ResizeOptions
+) -> Model:
+    weights = checkpoint.path
     origin = str(options.config or f"the config in {weights.name}")
     config = select_config(options, checkpoint.config_text, name=origin)
     if config is None:
@@ -54,9 +77,7 @@ def load(source: Source, request: Request) -> Model:
 
     codebase = _config.codebase_of(config, origin)
     model = _build(config, codebase, origin, options)
-    pipeline = Pipeline(
-        config, codebase, model.data_preprocessor, stretch=request.read(ResizeOptions).stretch
-    )
+    pipeline = Pipeline(config, codebase, model.data_preprocessor, stretch=resize.stretch)
     built = Built(
         model, codebase, config, pipeline.preprocess, pipeline.size_rule, pipeline.prepare
     )

@@ -30,8 +30,8 @@ def describe_segmenter(built: Built) -> Parts:
     _require_usual_steps(model)
     if "PointHead" in _kinds(model):
         note(
-            "PointRend refines its least certain points, and runtimes choose differently among "
-            "equal ones. Verification fails where that happens, as it can on the blank image."
+            "PointRend refines a fixed number of its least certain points, and rounding can change "
+            "which. Verification fails where that happens, as it often does on large inputs."
         )
     threshold = model.decode_head.threshold if model.out_channels == 1 else None
     windows = _windows(model.test_cfg)
