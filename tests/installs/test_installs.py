@@ -102,10 +102,10 @@ def test_from_a_git_url_even_once_it_is_cached(checkout, scripts, tmp_path):
     commit = check_output("git", "rev-parse", "HEAD", cwd=repository).strip()
     requirement = f"graphport[mmconfig] @ git+{url}@{commit}"
     for _ in range(2):
-        assert not install(
-            scripts, "--cache-dir", tmp_path / "cache", "--force-reinstall", requirement
-        )
+        assert not install(scripts, "--cache-dir", tmp_path / "cache", requirement)
         assert plugin_names(scripts) == ["mmconfig"]
+        ours = ("graphport", "graphport-mmconfig", "pluggy")
+        check_output(scripts / "python", "-m", "pip", "uninstall", "-y", *ours)
     assert not install(
         scripts,
         "--dry-run",

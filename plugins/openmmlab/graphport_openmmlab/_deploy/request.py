@@ -119,7 +119,8 @@ class Translation:
     def _size(self, model: Model) -> str | tuple[int, int]:
         if not self._dynamic:
             return self._fixed_size or input_size(model, self.image)
-        if SizeRule.model_validate(model.description["size_rule"]).fixed:
+        rule = SizeRule.model_validate(model.description["size_rule"])
+        if rule.fixed or rule.one_size:
             height, width = input_size(model, self.image)
             note(
                 f"This model takes {height}x{width} only, so the file's height and width are "
