@@ -142,10 +142,9 @@ def support_page(outcomes):
     if failed:
         lines += ["## Models that fail", ""]
         for key, cause in failed.items():
-            model = ROWS[key]["model"]
-            lines.append(
-                f"- {model}: {cause.partition(' Nothing was')[0]} {REMARKS.get(model, '')}".rstrip()
-            )
+            model, codebase = ROWS[key]["model"], ROWS[key]["codebase"]
+            cause = cause.partition(" Nothing was written")[0]
+            lines.append(f"- {model} ({codebase}): {cause} {REMARKS.get(model, '')}".rstrip())
     return "\n".join(lines).rstrip() + "\n"
 
 
