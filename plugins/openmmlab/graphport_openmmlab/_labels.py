@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from graphport.plugin import note
-from graphport_openmmlab._pipeline.steps import test_dataset
+from graphport_openmmlab._pipeline.steps import kind_of, test_dataset
 from graphport_torch import Checkpoint
 
 
@@ -40,7 +40,7 @@ def _candidates(checkpoint: Checkpoint, config: Mapping[str, Any], codebase: str
     yield classes(dataset)
     yield classes(config.get("metainfo"))
     # Only a plain name is looked up: the registry would import a dotted one.
-    name = str(dataset.get("type", "")).rpartition(".")[2]
+    name = kind_of(dataset)
     for scope in dict.fromkeys([codebase, "mmdet" if codebase == "mmyolo" else codebase]):
         known = import_module(f"{scope}.registry").DATASETS.module_dict
         yield classes(getattr(known.get(name), "METAINFO", None))

@@ -25,7 +25,7 @@ from graphport.plugin import (
 )
 from graphport_vision._drawing import PictureFolder
 from graphport_vision._image_model import Array, Canvas, ImageModel
-from graphport_vision._images import find_images, read_image, shipped_photos
+from graphport_vision._images import find_images, read_image, read_picture, shipped_photos
 from graphport_vision._names import INPUT, NORMALISED
 from graphport_vision._options import (
     DrawOptions,
@@ -149,7 +149,7 @@ class ImageAdapter(Adapter, Generic[Described]):
 
     def save_picture(self, path: Path, result: Result) -> None:
         if self._pictures:
-            picture = Image.fromarray(np.ascontiguousarray(read_image(path)[..., ::-1]))
+            picture = read_picture(path)
             self.draw(picture, result)
             self._pictures.save(path, picture)
 

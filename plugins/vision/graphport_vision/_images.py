@@ -70,6 +70,11 @@ def read_image(item: object) -> Array:
     return np.ascontiguousarray(np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3)))
 
 
+def read_picture(path: Path) -> Image.Image:
+    """The same pixels as ``read_image``, to draw on."""
+    return Image.fromarray(np.ascontiguousarray(read_image(path)[..., ::-1]))
+
+
 def _read_file(path: Path) -> Array:
     try:
         data = np.frombuffer(path.read_bytes(), np.uint8)  # imread fails on some non-ASCII paths

@@ -7,13 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from graphport.plugin import Conversion, Model, Request, Result, Task, find_record
 from graphport_vision._detection.description import DetectorTrace
 from graphport_vision._image_task import _SHOWN_FROM, ImageAdapter
-from graphport_vision._images import read_image
+from graphport_vision._images import read_image, read_picture
 from graphport_vision._names import SCORES
 from graphport_vision._segmentation.description import SegmenterTrace
 from graphport_vision._segmentation.result import Segmentation
@@ -42,7 +41,7 @@ def source_result(conversion: Conversion, image: Path) -> Result:
 
 def draw_result(conversion: Conversion, image: Path, result: Any) -> Image.Image:
     """The image with the result on it, as ``run --draw`` has it."""
-    picture = Image.fromarray(np.ascontiguousarray(read_image(image)[..., ::-1]))
+    picture = read_picture(image)
     shown = result if isinstance(result, Segmentation) else result.above(_SHOWN_FROM)
     _adapter(conversion.model, conversion.plan.description).draw(picture, shown)
     return picture

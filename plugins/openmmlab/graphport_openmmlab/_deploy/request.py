@@ -9,6 +9,7 @@ from typing import Any
 
 from graphport.plugin import Backend, Model, RequestError, find_record, note
 from graphport_openmmlab._deploy.config import DeployConfig
+from graphport_openmmlab._pipeline.steps import kind_of
 from graphport_vision import Detector, SizeRule
 from graphport_vision.pictures import input_size
 
@@ -101,7 +102,7 @@ class Translation:
             self.model_config, "test_dataloader", "dataset", "pipeline"
         )
         return any(
-            str(look_up(step, "type")).rpartition(".")[2] == "Resize" and step.get("keep_ratio")
+            isinstance(step, Mapping) and kind_of(step) == "Resize" and step.get("keep_ratio")
             for step in steps or ()
         )
 
