@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from graphport._bundle.bundle import Bundle, backend_folder, require_whole
+from graphport._bundle.bundle import Bundle, artifact_of, require_whole
 from graphport._errors import RequestError, UnavailableError
 from graphport._progress import stage
 from graphport._registry import Registry
@@ -25,6 +25,7 @@ from graphport.plugin._records import Artifact, Backend, Contract, Task
 class OpenBundle:
     """A bundle, with the records that read it and the backends that a command asked for."""
 
+    registry: Registry
     bundle: Bundle
     adapter: Adapter
     contract: Contract | None
@@ -32,8 +33,9 @@ class OpenBundle:
     backends: Sequence[tuple[Backend, Request]]
 
     def artifact(self, backend: Backend) -> Artifact:
-        model = self.bundle.model
-        return Artifact(model, backend_folder(model, backend.name, self.bundle.loose))
+        manifest = self.bundle.manifest
+        info = next(info for info in manifest.backends if info.name == backend.name)
+        return artifact_of(self.bundle.model, self.bundle.loose, manifest, info)
 
 
 def open_bundle(
@@ -60,12 +62,12 @@ def open_bundle(
     refuse_unread(request, command, [task, *(backend for backend, _ in backends)], subject)
     contract = registry.get(Contract, manifest.contract) if manifest.contract else None
     adapter = bind(task, bundle, request)
-    return OpenBundle(bundle, adapter, contract, backends)
+    return OpenBundle(registry, bundle, adapter, contract, backends)
 
 
 def bind(task: Task, bundle: Bundle, request: Request) -> Adapter:
     try:
-        return task.adapter(bundle.manifest.description, bundle.manifest.labels, request)
+        adapter = task.adapter(bundle.manifest.description, bundle.manifest.labels, request)
     except ValidationError as error:
         first = error.errors()[0]
         raise UnavailableError(
@@ -73,14 +75,20 @@ def bind(task: Task, bundle: Bundle, request: Request) -> Adapter:
             f"description.{'.'.join(map(str, first['loc']))} ({first['msg']}).",
             "Upgrade graphport, or convert the source again with this version.",
         ) from error
+    adapter.use_assets(bundle.model.parent)
+    return adapter
 
 
 class Predictor:
-    """Call it with one input for one result, or with a list for a list. Made by ``load``."""
+    """Call it with one input for one result, or with a list for a list. Made by ``load``.
+
+    Keywords change the task's options for that call, as ``texts`` does for a model with prompts.
+    """
 
     def __init__(self, opened: OpenBundle) -> None:
         self.bundle = opened.bundle
         self._adapter = opened.adapter
+        self._registry = opened.registry
         require_whole(self.bundle)
         backend, request = opened.backends[0]
         with stage("open", backend.name):
@@ -90,15 +98,18 @@ class Predictor:
             self._runner = backend.open(opened.artifact(backend), request)
         self._session = Session(self._runner, self.bundle.manifest, opened.contract)
 
-    def __call__(self, inputs: Any) -> Any:
+    def __call__(self, inputs: Any, **options: Any) -> Any:
         if not isinstance(inputs, list | tuple):
-            return self([inputs])[0]
+            return self([inputs], **options)[0]
+        adapter = self._adapter
+        if options and (request := make_request(self._registry, "load", options)).given:
+            adapter = adapter.with_options(request)
         results: list[Any] = []
         step = self._session.batch_size
         for start in range(0, len(inputs), step):
-            samples = [self._adapter.prepare(item) for item in inputs[start : start + step]]
-            outputs = self._session.run([self._adapter.feed(sample) for sample in samples])
-            results.extend(map(self._adapter.interpret, outputs, samples))
+            samples = [adapter.prepare(item) for item in inputs[start : start + step]]
+            outputs = self._session.run([adapter.feed(sample) for sample in samples])
+            results.extend(map(adapter.interpret, outputs, samples))
         return results
 
     def close(self) -> None:

@@ -13,16 +13,26 @@ import pluggy
 from graphport._errors import RequestError, UnavailableError, brief
 from graphport._install import extras, install_line
 from graphport.plugin import _hookspecs, _records
-from graphport.plugin._options import CORE_OPTIONS, Options, flag
+from graphport.plugin._calibration import CalibrationFormat, SampleOptions
+from graphport.plugin._options import ConvertOptions, Options, RuntimeOptions, flag
+from graphport.plugin._precision import BudgetOptions, Reducer
 from graphport.plugin._records import Record
 
 R = TypeVar("R", bound=Record)
 
+CORE_OPTIONS: tuple[type[Options], ...] = (
+    ConvertOptions,
+    BudgetOptions,
+    SampleOptions,
+    RuntimeOptions,
+)
 _HOOKS: dict[type[Record], str] = {
     _records.Loader: "graphport_loaders",
     _records.Exporter: "graphport_exporters",
     _records.Postprocessor: "graphport_postprocessors",
     _records.Pass: "graphport_passes",
+    Reducer: "graphport_reducers",
+    CalibrationFormat: "graphport_calibration_formats",
     _records.Backend: "graphport_backends",
     _records.Task: "graphport_tasks",
     _records.Contract: "graphport_contracts",

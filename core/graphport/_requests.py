@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from graphport._errors import RequestError
-from graphport._registry import Registry
-from graphport.plugin._options import CORE_OPTIONS, Options, Request, flag
+from graphport._registry import CORE_OPTIONS, Registry
+from graphport.plugin._options import Options, Request, flag
 from graphport.plugin._records import Record
 
 

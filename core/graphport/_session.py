@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphport._bundle.manifest import Interface
-from graphport.plugin._data import Tensors
+from graphport.plugin._data import Interface, Tensors
 from graphport.plugin._records import Contract, Runner
 
 # Larger batches gain little, and their memory grows with them.
@@ -16,6 +15,19 @@ _LARGEST_BATCH = 8
 
 def shapes_of(tensors: Tensors) -> tuple[tuple[int, ...], ...]:
     return tuple(array.shape for array in tensors.values())
+
+
+def stacked(feeds: Sequence[Tensors], interface: Interface) -> Tensors:
+    """One batch. The last sample is repeated where the graph takes no fewer."""
+    filled = [*feeds, *[feeds[-1]] * (interface.batch.low - len(feeds) if interface.batch else 0)]
+    if len(filled) == 1:
+        return filled[0]
+    return {name: np.concatenate([feed[name] for feed in filled]) for name in feeds[0]}
+
+
+def under_file_names(feeds: Tensors, interface: Interface) -> Tensors:
+    """By position, since a contract's file may have had its names from the user."""
+    return dict(zip((spec.name for spec in interface.inputs), feeds.values(), strict=True))
 
 
 class Session:
@@ -43,12 +55,9 @@ class Session:
             return [self._run_graph(feed) for feed in feeds]
         if len(set(map(shapes_of, feeds))) > 1:
             return [self.run([feed])[0] for feed in feeds]
-        filled = [*feeds, *[feeds[-1]] * (batch.low - len(feeds))]
-        if len(filled) == 1:
-            return [self._run_graph(filled[0])]
-        outputs = self._run_graph(
-            {name: np.concatenate([f[name] for f in filled]) for name in feeds[0]}
-        )
+        outputs = self._run_graph(stacked(feeds, self._interface))
+        if len(feeds) == batch.low == 1:
+            return [outputs]
         return [
             {name: array[row : row + 1] for name, array in outputs.items()}
             for row in range(len(feeds))
@@ -57,9 +66,7 @@ class Session:
     def _run_graph(self, feeds: Tensors) -> Tensors:
         if self._contract is None:
             return self._runner.run(feeds)
-        # By position, since the file may have had its names from the user.
-        names = (spec.name for spec in self._interface.inputs)
-        outputs = self._runner.run(dict(zip(names, feeds.values(), strict=True)))
+        outputs = self._runner.run(under_file_names(feeds, self._interface))
         delivered = {spec.name: outputs[spec.name] for spec in self._interface.outputs}
         read = self._contract.read(delivered, feeds, self._interface.description)
         return {**read, **{tap: outputs[tap] for tap in self._taps}}

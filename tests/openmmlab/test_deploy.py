@@ -43,7 +43,7 @@ def graphport_backends():
         name="engine",
         summary="writes a file beside the model",
         availability=lambda request: Availability(),
-        compile=lambda artifact, request: shutil.copy(artifact.model, engine(artifact)),
+        compile=lambda artifact, request: {"at": shutil.copy(artifact.model, engine(artifact)).name},
         open=Runner,
         read_config=lambda sections, device: sections["engine_params"],
     )

@@ -6,9 +6,10 @@ import hashlib
 import os
 from pathlib import Path
 
-from graphport._bundle.manifest import read_manifest
+from graphport._bundle.manifest import BackendInfo, read_manifest
 from graphport._errors import RequestError
-from graphport.plugin._data import Check
+from graphport.plugin._data import Check, Interface
+from graphport.plugin._records import Artifact
 
 MANIFEST = "manifest.json"
 
@@ -18,9 +19,16 @@ def sidecar(model: Path) -> Path:
     return model.with_name(f"{model.name}.{MANIFEST}")
 
 
-def backend_folder(model: Path, backend: str, loose: bool) -> Path:
-    """Where a backend's files lie."""
-    return model.parent if loose else model.parent / backend
+def artifact_of(model: Path, loose: bool, interface: Interface, backend: BackendInfo) -> Artifact:
+    """A backend's files, which lie in a folder of its own or beside a loose model."""
+    return Artifact(
+        model,
+        model.parent if loose else model.parent / backend.name,
+        precision=interface.precision,
+        axes=interface.axes,
+        built=backend.built,
+        prepared_only=backend.prepared_only,
+    )
 
 
 def sha256(path: Path) -> str:

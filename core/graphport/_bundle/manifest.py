@@ -8,12 +8,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from graphport._errors import RequestError, UnavailableError
 from graphport._text import read_json
-from graphport.plugin._data import Axis, Check, Stored, TensorSpec
-from graphport.plugin._options import ExtentText
+from graphport.plugin._data import Check, Interface, Stored
 
 FORMAT_VERSION = 1
 #: The key of the ONNX metadata entry that repeats the interface.
@@ -47,23 +46,10 @@ class BackendInfo(Stored):
     name: InnerPath
     #: Its options, which also hold when the bundle is run.
     options: dict[str, Any]
-
-
-class Interface(Stored):
-    """All that is needed to use the model. The ONNX file carries a copy."""
-
-    format_version: int
-    name: str
-    task: str
-    description: dict[str, Any]
-    labels: tuple[str, ...]
-    contract: str | None
-    inputs: tuple[TensorSpec, ...]
-    outputs: tuple[TensorSpec, ...]
-    axes: dict[str, Axis]
-    batch: ExtentText | None
-    opset: int
-    precision: str
+    #: True if the bundle holds what its compiler needs, and not what the compiler makes.
+    prepared_only: bool = False
+    #: What the backend recorded about its files, such as the compiler's version.
+    built: dict[str, Any] = Field(default_factory=dict)
 
 
 class Manifest(Interface):
@@ -78,6 +64,8 @@ class Manifest(Interface):
     model: InnerPath
     network: InnerPath | None
     evidence: InnerPath | None
+    #: Further files that the task reads, such as a text encoder.
+    assets: tuple[InnerPath, ...] = ()
     #: SHA-256 of every file but the manifest.
     files: dict[InnerPath, str]
     checks: tuple[Check, ...]
@@ -114,7 +102,7 @@ def read_manifest(path: Path) -> tuple[Manifest, bool]:
         raise RequestError(
             f"{path} is not a valid manifest ({place}: {first['msg']}).", fix
         ) from error
-    named = {manifest.model, manifest.network, manifest.evidence} - {None}
+    named = {manifest.model, manifest.network, manifest.evidence, *manifest.assets} - {None}
     if not manifest.backends or not named <= set(manifest.files):
         raise RequestError(f"{path} does not list the bundle's backends and files.", fix)
     return manifest, data.get(_SEAL) == _seal(data)

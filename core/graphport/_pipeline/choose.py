@@ -70,26 +70,58 @@ def choose_backends(registry: Registry, names: Sequence[str], request: Request) 
     backends = backends or [_default(registry, Backend, registry.all(Backend))]
     for backend in backends:
         with stage("request", backend.name):
-            if options.precision not in backend.capabilities.precisions:
-                offered = ", ".join(sorted(backend.capabilities.precisions))
+            if not (options.prepare_only and backend.prepare):
+                availability = backend.availability(request)
+                if not availability.can_compile:
+                    raise UnavailableError(availability.detail, availability.fix)
+            precisions = backend.capabilities_for(request).precisions
+            if options.precision not in precisions:
+                offered = ", ".join(sorted(precisions))
                 raise RequestError(
                     f"The {backend.name} backend does not offer {options.precision}.",
                     f"Use --precision with one of: {offered}.",
                 )
-            availability = backend.availability(request)
-            if not availability.can_compile:
-                raise UnavailableError(availability.detail, availability.fix)
+    if options.prepare_only and not any(backend.prepare for backend in backends):
+        raise RequestError(
+            f"{' and '.join(backend.name for backend in backends)} has nothing to prepare.",
+            "Leave --prepare-only out, or name a backend that has a compiler.",
+        )
     return backends
 
 
-def shared_capabilities(backends: Sequence[Backend]) -> Capabilities:
+def stand_in_backend(registry: Registry) -> Backend:
+    """The backend that runs a graph where the chosen ones cannot."""
+    for backend in registry.all(Backend):
+        if backend.default and not backend.compile:
+            availability = backend.availability(Request())
+            if availability.can_run:
+                return backend
+            raise UnavailableError(availability.detail, availability.fix)
+    raise UnavailableError(
+        "No backend that runs ONNX files as they are is installed.",
+        f"The `doctor` command shows what can be added.{registry.broken_hint()}",
+    )
+
+
+def shared_capabilities(backends: Sequence[Backend], request: Request) -> Capabilities:
     """What all of the backends can take, since they compile one graph."""
-    each = [backend.capabilities for backend in backends]
+    each = [backend.capabilities_for(request) for backend in backends]
+    if len({c.quantizes for c in each}) > 1 and request.read(ConvertOptions).precision != "fp32":
+        raise RequestError(
+            "One of these backends quantizes by itself, and another needs a quantized graph.",
+            "Make a bundle for each.",
+        )
     return Capabilities(
         precisions=frozenset.intersection(*(c.precisions for c in each)),
         dynamic_shapes=all(c.dynamic_shapes for c in each),
         max_opset=min((c.max_opset for c in each if c.max_opset), default=None),
         unsupported_operators=frozenset.union(*(c.unsupported_operators for c in each)),
+        custom_domains=frozenset.intersection(*(c.custom_domains for c in each)),
+        max_top_k=min((c.max_top_k for c in each if c.max_top_k), default=None),
+        postprocessing=all(c.postprocessing for c in each),
+        quantizes=all(c.quantizes for c in each),
+        symmetric_int8=any(c.symmetric_int8 for c in each),
+        float_bias=any(c.float_bias for c in each),
     )
 
 

@@ -10,17 +10,18 @@ from typing import Any
 import onnx
 
 from graphport import __version__
-from graphport._bundle.bundle import Bundle, backend_folder, sha256
+from graphport._bundle.bundle import Bundle, sha256
 from graphport._bundle.destination import Destination
 from graphport._bundle.manifest import (
     FORMAT_VERSION,
     METADATA_KEY,
-    Interface,
+    BackendInfo,
     Manifest,
     write_manifest,
 )
 from graphport._bundle.workspace import workspace
 from graphport._pipeline import provenance
+from graphport._pipeline.backends import Delivery
 from graphport._pipeline.graph import GraphBuild
 from graphport._pipeline.job import Job, settle
 from graphport._progress import collect_notes, observer, stage
@@ -28,13 +29,10 @@ from graphport._registry import Registry
 from graphport._requests import make_request
 from graphport._verify.evidence import write_evidence
 from graphport._verify.reference import Reference
-from graphport._verify.scorecard import raise_on_failure
-from graphport._verify.trial import Subject
-from graphport._verify.verify import not_run, run_checks
 from graphport.graphs import input_specs, output_specs
-from graphport.plugin._data import Check, FileLayout, Source
+from graphport.plugin._data import Check, FileLayout, Interface, Source
 from graphport.plugin._options import ConvertOptions
-from graphport.plugin._records import Artifact, Contract
+from graphport.plugin._records import Contract
 
 _NETWORK = "source/network.onnx"
 _EVIDENCE = "source/results.npz"
@@ -78,12 +76,15 @@ def convert(
             if not destination.loose:
                 _write_extras(folder, interface, build.network)
             _write_model(model, interface, build.graph)
-            _compile(job, model, destination.loose)
+            _write_assets(job, build, folder)
+            delivery = Delivery(job, build, interface, model, destination.loose)
+            delivery.compile()
             checks = [*job.conversion.model.checks, *reference.checks, build.check]
-            checks += _verify(job, interface, model, destination.loose, reference)
+            checks += delivery.verify(reference, scratch)
+            delivery.prepare(reference.kept)
             if not destination.loose:
                 write_evidence(folder / _EVIDENCE, reference.kept)
-            manifest = _manifest(registry, job, build, interface, model, checks, notes)
+            manifest = _manifest(job, build, interface, model, delivery.infos, checks, notes)
             write_manifest(folder / destination.manifest_name, manifest)
             if isinstance(output, FileLayout) and output.add_files:
                 output.add_files(Bundle(model), build.conversion)
@@ -101,7 +102,7 @@ def _interface(job: Job, build: GraphBuild) -> Interface:
         contract=job.recipe.contract.name if job.recipe.contract else None,
         inputs=input_specs(build.graph),
         outputs=output_specs(build.graph),
-        axes=dict(plan.axes),
+        axes=build.axes,
         batch=plan.batch,
         opset=build.conversion.opset,
         precision=job.conversion.request.read(ConvertOptions).precision,
@@ -122,43 +123,20 @@ def _write_model(path: Path, interface: Interface, graph: onnx.ModelProto) -> No
     path.write_bytes(graph.SerializeToString())
 
 
-def _compile(job: Job, model: Path, loose: bool) -> None:
-    for backend in job.backends:
-        if backend.compile:
-            with stage("compile", backend.name):
-                artifact = Artifact(model, backend_folder(model, backend.name, loose))
-                artifact.folder.mkdir(exist_ok=loose)
-                backend.compile(artifact, job.conversion.request)
-                if not any(artifact.folder.iterdir()):
-                    artifact.folder.rmdir()
-
-
-def _verify(
-    job: Job, interface: Interface, model: Path, loose: bool, reference: Reference
-) -> list[Check]:
-    request = job.conversion.request
-    with stage("verify"):
-        if not request.read(ConvertOptions).verify:
-            for _ in reference:  # the source's results are kept all the same, for a later check
-                pass
-            return [not_run(backend.name, "--no-verify was given") for backend in job.backends]
-        backends = [(backend, request) for backend in job.backends]
-        subject = Subject(interface, job.adapter, job.recipe.contract, model, loose, backends)
-        checks = run_checks(subject, reference)
-        raise_on_failure(
-            checks,
-            "Nothing was written. Try another exporter or opset, or fixed shapes, "
-            "to narrow it down.",
-        )
-        return checks
+def _write_assets(job: Job, build: GraphBuild, folder: Path) -> None:
+    for name, write in job.conversion.model.assets.items():
+        with stage("write", name):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            write(folder / name, build.conversion)
+    job.adapter.use_assets(folder)
 
 
 def _manifest(
-    registry: Registry,
     job: Job,
     build: GraphBuild,
     interface: Interface,
     model_file: Path,
+    backends: Sequence[BackendInfo],
     checks: Sequence[Check],
     notes: Sequence[str],
 ) -> Manifest:
@@ -183,13 +161,14 @@ def _manifest(
         **dict(interface),
         source=provenance.source_info(job.source, job.loader, model),
         original_source=(earlier.original_source or earlier.source) if earlier else None,
-        backends=tuple(provenance.backend_info(backend, request) for backend in job.backends),
+        backends=tuple(backends),
         options=provenance.effective_options(request, job.records, from_model, defaults),
         steps=tuple(build.steps),
-        tools=provenance.tool_versions(registry, job.records),
+        tools=provenance.tool_versions(job.registry, job.records),
         model=model_file.name,
         network=_NETWORK if _NETWORK in files else None,
         evidence=_EVIDENCE if _EVIDENCE in files else None,
+        assets=tuple(model.assets),
         files=files,
         checks=tuple(checks),
         notes=tuple(notes),

@@ -27,11 +27,17 @@ class Recipe:
 
 
 class GraphBuild:
-    """Runs a recipe. ``network`` is the raw FP32 network, and ``graph`` the finished one."""
+    """Runs a recipe. ``network`` is the raw FP32 network, and ``graph`` the finished one.
+
+    ``portable`` is the graph before a step added operators of ``added_domains``, if one did.
+    """
 
     def __init__(self, recipe: Recipe, conversion: Conversion) -> None:
         self.conversion = conversion
         self.steps: list[str] = []
+        self.axes = dict(conversion.plan.axes)
+        self.added_domains: frozenset[str] = frozenset()
+        self.portable: onnx.ModelProto | None = None
         self.graph = self._export(recipe.exporter)
         for step in recipe.passes:
             if step.scope == "network":
@@ -72,6 +78,8 @@ class GraphBuild:
         with stage(kind, step.name):
             before = self._signature(self.graph)
             graph = step.run(self.graph, self.conversion)
+            if graph is not self.graph:
+                self._allow(step.custom_domains)
             if isinstance(step, Pass):
                 _require_same("inputs and outputs", before, self._signature(graph))
             self._accept(graph, f"{kind}: {step.name}" if graph is not self.graph else None)
@@ -90,8 +98,15 @@ class GraphBuild:
                 for old, new in zip(before.shape, after.shape, strict=True)
                 if isinstance(old, str) and isinstance(new, str)
             }
+            self.axes |= {new: self.axes[old] for new, old in axes.items()}
+            self._allow(contract.custom_domains)
             self._accept(graph, f"contract: {contract.name}", axes)
             self.graph = graph
+
+    def _allow(self, domains: frozenset[str]) -> None:
+        if domains and self.portable is None:
+            self.portable = self.graph
+        self.added_domains |= domains
 
     @staticmethod
     def _signature(graph: onnx.ModelProto) -> list[str]:
@@ -106,7 +121,7 @@ class GraphBuild:
         if axes:
             varying = {axes.get(name, name) for name in varying}
         _require_same("dynamic axes", sorted(self.conversion.plan.axes), sorted(varying))
-        allowed = _STANDARD_DOMAINS | self.conversion.model.custom_domains
+        allowed = _STANDARD_DOMAINS | self.conversion.model.custom_domains | self.added_domains
         allowed |= {function.domain for function in graph.functions}
         if custom := {
             f"{n.domain}::{n.op_type}" for n in all_nodes(graph) if n.domain not in allowed
@@ -125,7 +140,7 @@ class GraphBuild:
                 f"The backend cannot take these operators: {', '.join(sorted(unsupported))}.",
                 "Choose another backend, or a form of the outputs that does without them.",
             )
-        for graph in (self.network, self.graph):
+        for graph in filter(None, (self.network, self.portable, self.graph)):
             _lower_ir_version(graph)
         if self.graph.ByteSize() >= onnx.checker.MAXIMUM_PROTOBUF:
             raise RequestError(
@@ -140,10 +155,10 @@ class GraphBuild:
         axes = ", ".join(
             f"{name} {axis.extent}" for name, axis in self.conversion.plan.axes.items()
         )
-        domains = ", ".join(sorted(self.conversion.model.custom_domains))
+        domains = ", ".join(sorted(self.conversion.model.custom_domains | self.added_domains))
         detail = [
             f"opset {self.conversion.opset}",
-            f"the source's operators from {domains}" if domains else "standard operators",
+            f"operators from {domains}" if domains else "standard operators",
             axes or "fixed shapes",
         ]
         return Check(name="graph", status="passed", detail=", ".join(detail))

@@ -22,6 +22,7 @@ DEFAULT_OPSET = 17
 
 @dataclass(frozen=True)
 class Job:
+    registry: Registry
     source: Source
     loader: Loader
     task: Task
@@ -60,7 +61,7 @@ def settle(registry: Registry, source: Source, request: Request, contract: Contr
                 request, inherited={k: v for info in stored for k, v in info.options.items()}
             )
         backends = choose.choose_backends(registry, names, request)
-        capabilities = choose.shared_capabilities(backends)
+        capabilities = choose.shared_capabilities(backends, request)
         plan = task.plan(model, request, options.batch or model.batch, capabilities)
         if plan.axes and not capabilities.dynamic_shapes:
             raise RequestError(
@@ -83,7 +84,7 @@ def settle(registry: Registry, source: Source, request: Request, contract: Contr
             contract,
         )
         adapter = task.adapter(plan.description, model.labels, Request())
-        job = Job(source, loader, task, adapter, recipe, backends, conversion)
+        job = Job(registry, source, loader, task, adapter, recipe, backends, conversion)
         refuse_unread(
             request, "convert", job.records, f"this source (loader {loader.name}, task {task.name})"
         )

@@ -14,7 +14,7 @@ from graphport._install import installed_versions
 from graphport._registry import Registry
 from graphport._requests import option_classes
 from graphport.plugin._data import Model, Source
-from graphport.plugin._options import Request
+from graphport.plugin._options import ConvertOptions, Request
 from graphport.plugin._records import Backend, Library, Loader, Record
 
 
@@ -33,7 +33,9 @@ def backend_info(backend: Backend, request: Request) -> BackendInfo:
         request.read(o).model_dump(mode="json") for o in backend.options if "convert" in o.commands
     ]
     return BackendInfo(
-        name=backend.name, options={k: v for each in values for k, v in each.items()}
+        name=backend.name,
+        options={k: v for each in values for k, v in each.items()},
+        prepared_only=bool(backend.prepare) and request.read(ConvertOptions).prepare_only,
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphport._predictor import bind
 from graphport._progress import note, stage, track
 from graphport._verify.evidence import Expectation
 from graphport._verify.scorecard import Scorecard, raise_on_failure
@@ -53,7 +54,7 @@ class Reference:
         """
         model = self._conversion.model
         assert model.bundle is not None
-        earlier = task.adapter(model.description, model.labels, Request())
+        earlier = bind(task, model.bundle, Request())
         stored = stored_expectations(model.bundle)
         scorecard = Scorecard(earlier)
         for expected in stored:

@@ -17,6 +17,7 @@ class _Tally:
     largest_gap: float | None = None
     agreeing: int | None = None
     fault: str | None = None
+    why_skipped: str | None = None
     #: The source's peaks for each case. If they never change, equal tensors show little.
     peaks: set[tuple[float, ...]] = field(default_factory=set)
 
@@ -83,12 +84,17 @@ class Scorecard:
         tally = self._tallies.setdefault(check, _Tally())
         tally.fault = tally.fault or fault
 
+    def skip(self, check: str, reason: str) -> None:
+        self._tallies.setdefault(check, _Tally()).why_skipped = reason
+
     def checks(self, why_not_run: str) -> list[Check]:
         checks = []
         for name, tally in self._tallies.items():
             outcome = {"status": "passed", "detail": tally.detail()}
             if tally.fault:
                 outcome = {"status": "failed", "detail": tally.fault}
+            elif tally.why_skipped:
+                outcome = {"status": "not run", "detail": tally.why_skipped}
             elif not tally.cases or tally.blind:
                 blind = (
                     "the source gave the same for every input, so agreeing with it shows nothing"

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from graphport._bundle.bundle import backend_folder
-from graphport._bundle.manifest import Interface
-from graphport._errors import GraphportError, brief
+from graphport._errors import GraphportError, UnavailableError, brief
 from graphport._session import Session, shapes_of
 from graphport._verify.evidence import Expectation
 from graphport._verify.scorecard import Scorecard
 from graphport.plugin._adapter import Adapter, Observation
-from graphport.plugin._data import Check, Tensors
+from graphport.plugin._data import Check, Interface, Tensors
 from graphport.plugin._options import Request
 from graphport.plugin._records import Artifact, Backend, Contract, Runner
 
@@ -29,9 +27,7 @@ class Subject:
     adapter: Adapter
     contract: Contract | None
     model: Path
-    #: Whether the model is a loose file, not part of a bundle's folder.
-    loose: bool
-    backends: Sequence[tuple[Backend, Request]]
+    backends: Sequence[tuple[Backend, Request, Artifact]]
 
 
 class _ShapeWatcher:
@@ -72,6 +68,7 @@ class Trial:
         subject: Subject,
         backend: Backend,
         request: Request,
+        artifact: Artifact,
         probe: Path | None,
         stack: ExitStack,
     ) -> None:
@@ -87,8 +84,6 @@ class Trial:
             stack.callback(runner.close)
             return runner
 
-        folder = backend_folder(subject.model, backend.name, subject.loose)
-        artifact = Artifact(subject.model, folder)
         self._watcher = _ShapeWatcher(open_runner(artifact), subject.interface)
         self._model = Session(self._watcher, subject.interface, subject.contract)
         self._probe: Session | None = self._model
@@ -96,10 +91,12 @@ class Trial:
             self._probe = None
             self._why_not_run = f"it needs a second build, and {backend.name} cannot compile here"
         elif probe:
-            artifact = Artifact(probe, probe.parent / backend.name)
+            artifact = replace(
+                artifact, model=probe, folder=probe.parent / backend.name, prepared_only=False
+            )
             if backend.compile:
                 artifact.folder.mkdir()
-                backend.compile(artifact, request)
+                artifact = replace(artifact, built=backend.compile(artifact, request) or {})
             runner = open_runner(artifact)
             self._probe = Session(runner, subject.interface, subject.contract, subject.adapter.taps)
 
@@ -153,6 +150,9 @@ class Trial:
             if self._probe:
                 probed = outputs if self._probe is self._model else self._probe.run(feeds)
             return list(map(adapter.observe, outputs, probed, (case.sample for case in cases)))
+        except UnavailableError as error:
+            self._scorecard.skip(check, error.cause)
+            return []
         except Exception as error:
             cause = error.cause if isinstance(error, GraphportError) else brief(error)
             self._scorecard.fail(check, f"the model does not run ({cases[0].name}). {cause}")

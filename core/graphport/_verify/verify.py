@@ -25,11 +25,11 @@ def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> list[Ch
         observer.get().made_scratch(scratch)
         probe = write_probe(subject.model, subject.adapter, Path(scratch))
         trials = {}
-        for backend, request in subject.backends:
+        for backend, request, artifact in subject.backends:
             with stage("verify", backend.name):
                 availability = backend.availability(request)
                 if availability.can_run:
-                    trials[backend.name] = Trial(subject, backend, request, probe, stack)
+                    trials[backend.name] = Trial(subject, backend, request, artifact, probe, stack)
                 else:
                     checks.append(not_run(backend.name, availability.detail))
         for expected in expectations:
@@ -70,8 +70,7 @@ def verify_bundle(opened: OpenBundle) -> list[Check]:
         opened.adapter,
         opened.contract,
         bundle.model,
-        bundle.loose,
-        opened.backends,
+        [(backend, request, opened.artifact(backend)) for backend, request in opened.backends],
     )
     # An edited manifest is run all the same, since the step that then fails says more.
     return [*run_checks(subject, track(expectations)), files]

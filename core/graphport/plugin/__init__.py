@@ -7,7 +7,9 @@ from graphport._errors import GraphportError, RequestError, UnavailableError, br
 from graphport._install import install_line
 from graphport._progress import note, track
 from graphport._text import read_json, read_text
+from graphport.plugin import _calibration, _precision
 from graphport.plugin._adapter import Adapter, Case, NetworkReference, Observation, Result
+from graphport.plugin._calibration import *  # noqa: F403
 from graphport.plugin._data import (
     Axis,
     Capabilities,
@@ -22,6 +24,7 @@ from graphport.plugin._data import (
 )
 from graphport.plugin._hookspecs import API_VERSION, hookimpl
 from graphport.plugin._options import Extent, Options, Request, option
+from graphport.plugin._precision import *  # noqa: F403
 from graphport.plugin._records import (
     Artifact,
     Availability,
@@ -40,7 +43,7 @@ from graphport.plugin._records import (
     Task,
     deferred,
 )
-from graphport.plugin._script import ScriptParser, find_record
+from graphport.plugin._script import ScriptParser, find_record, open_graph
 
 __all__ = [
     "API_VERSION",
@@ -87,8 +90,11 @@ __all__ = [
     "hookimpl",
     "install_line",
     "note",
+    "open_graph",
     "option",
     "read_json",
     "read_text",
     "track",
 ]
+__all__ += _calibration.__all__
+__all__ += _precision.__all__

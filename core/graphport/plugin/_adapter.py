@@ -72,6 +72,20 @@ class Adapter(ABC):
     def feed(self, sample: Tensors) -> Tensors:
         """The graph's inputs for a sample, in the graph's order."""
 
+    def network_feed(self, sample: Tensors) -> Tensors:
+        """The raw network's inputs for a sample, where the graph has other ones."""
+        return self.feed(sample)
+
+    def use_assets(self, folder: Path) -> None:  # noqa: B027
+        """Told where the model's ``assets`` lie, before any sample is made."""
+
+    def with_options(self, request: Request) -> Adapter:
+        """The adapter for one call of a predictor that was given keywords."""
+        raise RequestError(
+            f"This model takes no options for one call: {', '.join(request.given)}.",
+            "Give them to graphport.load.",
+        )
+
     @abstractmethod
     def interpret(self, outputs: Tensors, sample: Tensors) -> Result:
         """The result that the graph's outputs stand for."""

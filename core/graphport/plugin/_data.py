@@ -51,6 +51,23 @@ class Axis(Stored):
     others: tuple[int, ...]
 
 
+class Interface(Stored):
+    """All that is needed to use the model. The ONNX file carries a copy."""
+
+    format_version: int
+    name: str
+    task: str
+    description: dict[str, Any]
+    labels: tuple[str, ...]
+    contract: str | None
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    axes: dict[str, Axis]
+    batch: ExtentText | None
+    opset: int
+    precision: str
+
+
 class Check(Stored):
     """The outcome of one check. ``detail`` says what was measured, or why nothing was."""
 
@@ -95,6 +112,8 @@ class Model:
     labels: tuple[str, ...] = ()
     #: The files that were read, the weights first. Their hashes go into the manifest.
     files: tuple[Path, ...] = ()
+    #: Writers of further files that the task needs at run time, by their paths in the bundle.
+    assets: Mapping[str, Callable[[Path, Conversion], None]] = field(default_factory=dict)
     #: Checks that the loader made, such as strict loading.
     checks: tuple[Check, ...] = ()
     #: Defaults for ``--batch`` and ``--opset``, where the source has its own.
@@ -114,6 +133,16 @@ class Capabilities:
     dynamic_shapes: bool = True
     max_opset: int | None = None
     unsupported_operators: frozenset[str] = frozenset()
+    #: Operator domains, beside the standard ones, that steps may add for it.
+    custom_domains: frozenset[str] = frozenset()
+    max_top_k: int | None = None
+    #: If False it takes the raw network alone, and ``run`` does the rest on the host.
+    postprocessing: bool = True
+    #: Its compiler reduces the precision itself, so it gets the FP32 graph and the samples.
+    quantizes: bool = False
+    #: The form of Q/DQ that it needs: zero points of 0, and biases that stay in float.
+    symmetric_int8: bool = False
+    float_bias: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import pluggy
 
+from graphport.plugin._calibration import CalibrationFormat
+from graphport.plugin._precision import Reducer
 from graphport.plugin._records import (
     Backend,
     Command,
@@ -52,6 +54,18 @@ def graphport_backends() -> Iterable[Backend]:
 @hookspec
 def graphport_passes() -> Iterable[Pass]:
     """Rewrite a graph without changing what it takes and gives."""
+    return ()
+
+
+@hookspec
+def graphport_reducers() -> Iterable[Reducer]:
+    """Take a network to a lower precision."""
+    return ()
+
+
+@hookspec
+def graphport_calibration_formats() -> Iterable[CalibrationFormat]:
+    """Write calibration samples for another program, and read them back."""
     return ()
 
 

@@ -121,6 +121,9 @@ class ConvertOptions(Options):
         None, "Loader to use instead of the recognised one.", metavar="NAME"
     )
     exporter: str | None = option(None, "Exporter to use instead of the default.", metavar="NAME")
+    prepare_only: bool = option(
+        False, "Write all that the backend's compiler needs, to compile on another machine."
+    )
     verify: bool = option(True, "Check the result against the source.")
 
 
@@ -131,9 +134,6 @@ class RuntimeOptions(Options):
 
     backend: str | None = option(None, "Which of the bundle's backends to use.", metavar="NAME")
     threads: int | None = option(None, "Number of CPU threads.", metavar="N", ge=1)
-
-
-CORE_OPTIONS: tuple[type[Options], ...] = (ConvertOptions, RuntimeOptions)
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from graphport._errors import RequestError
 from graphport.plugin._adapter import Adapter
-from graphport.plugin._data import Capabilities, Conversion, Model, Plan, Source, Tensors
+from graphport.plugin._data import Axis, Capabilities, Conversion, Model, Plan, Source, Tensors
 from graphport.plugin._options import Extent, Options, Request
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
     from graphport._bundle.bundle import Bundle
+    from graphport.plugin._precision import Meter
 
 
 def deferred(target: str) -> Callable[..., Any]:
@@ -83,6 +84,9 @@ class GraphStep(Record):
     applies: Callable[[Conversion], bool] = _always
     #: Steps of one kind run by rising order, and then by name.
     order: int = 50
+    #: Operator domains that it adds. Where no backend can run them, the graph is verified as it
+    #: was before this step, which must therefore be a pass.
+    custom_domains: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +113,9 @@ class Contract(Record):
     read: Callable[[Tensors, Tensors, Mapping[str, Any]], Tensors]
     #: The file's name for each of the task's inputs.
     inputs: Mapping[str, str] = field(default_factory=dict)
+    #: Operator domains that it adds. Where no backend can run them, the graph that feeds them is
+    #: verified.
+    custom_domains: frozenset[str] = frozenset()
     #: Options that depend on the loaded model. They hold where the request gives none.
     options_for: Callable[[Model], Mapping[str, Any]] | None = None
 
@@ -119,6 +126,8 @@ class Task(Record):
     plan: Callable[[Model, Request, Extent | None, Capabilities], Plan]
     #: Binds a description and the labels.
     adapter: Callable[[Mapping[str, Any], Sequence[str], Request], Adapter]
+    #: Measures the accuracy budget. None if the task has no metric.
+    meter: Callable[..., Meter] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,11 +150,25 @@ class Artifact:
     #: Where the backend's files lie: a folder of its own in a bundle, or beside a loose model.
     #: So it names them after ``model``. The folder exists if the backend compiles.
     folder: Path
+    precision: str = "fp32"
+    #: The axes that vary, by the names that the graph's inputs give them.
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    #: For ``open``: what ``compile`` or ``prepare`` returned, and whether it was the latter.
+    built: Mapping[str, Any] = field(default_factory=dict)
+    prepared_only: bool = False
+    #: For a compiler that quantizes: feeds of one sample each, made as they are read.
+    calibration: Sequence[Tensors] = ()
+    #: For ``prepare``: the batches that ``verify`` feeds, one for each case that the bundle keeps.
+    examples: Sequence[Tensors] = ()
 
 
 class Runner(Protocol):
     def run(self, feeds: Tensors) -> Tensors:
-        """All of the graph's outputs by name, as arrays that a later call does not change."""
+        """All of the graph's outputs by name, as arrays that a later call does not change.
+
+        A runner that has no answer for these feeds raises ``UnavailableError``, and the check
+        that asked is "not run".
+        """
 
     def close(self) -> None: ...
 
@@ -155,13 +178,22 @@ class Backend(Record):
     availability: Callable[[Request], Availability]
     open: Callable[[Artifact, Request], Runner]
     #: Writes the backend's files into the artifact's folder. None if it runs ONNX as it is.
-    compile: Callable[[Artifact, Request], None] | None = None
-    capabilities: Capabilities = field(default_factory=Capabilities)
+    #: What it returns, as JSON data, goes into the manifest.
+    compile: Callable[[Artifact, Request], Mapping[str, Any] | None] | None = None
+    #: For ``--prepare-only``, in place of ``compile``: writes what the compiler would need.
+    prepare: Callable[[Artifact, Request], Mapping[str, Any] | None] | None = None
+    #: What it can take; a function where that depends on options or on an installed version.
+    capabilities: Capabilities | Callable[[Request], Capabilities] = field(
+        default_factory=Capabilities
+    )
     #: Whether this is the backend when the user names none.
     default: bool = False
     #: Turns the backend's sections of a deploy config, and a device such as "cuda:0" if one was
     #: named, into options. It refuses each key that it does not honour.
     read_config: Callable[[Mapping[str, Any], str | None], Mapping[str, Any]] | None = None
+
+    def capabilities_for(self, request: Request) -> Capabilities:
+        return self.capabilities(request) if callable(self.capabilities) else self.capabilities
 
 
 class Shell(Protocol):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from graphport._errors import RequestError
-from graphport.plugin._records import Record, Shell
+from graphport.plugin._options import Request
+from graphport.plugin._records import Artifact, Record, Runner, Shell
 
 R = TypeVar("R", bound=Record)
 
@@ -16,6 +18,15 @@ def find_record(kind: type[R], name: str) -> R:
     from graphport._registry import Registry  # which imports this package
 
     return Registry().get(kind, name)
+
+
+def open_graph(path: Path, threads: int | None = None) -> Runner:
+    """Open an ONNX file that is not the model itself, on the default backend."""
+    from graphport._pipeline.choose import stand_in_backend
+    from graphport._registry import Registry
+
+    request = Request({"threads": threads} if threads else {})
+    return stand_in_backend(Registry()).open(Artifact(path, path.parent), request)
 
 
 class HelpShown(Exception):  # noqa: N818

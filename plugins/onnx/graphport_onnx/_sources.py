@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import shutil
+from functools import partial
 from pathlib import Path
 
 import onnx
 
 from graphport import Bundle
 from graphport.graphs import all_nodes, input_specs, opset_of
-from graphport.plugin import Model, NetworkReference, Request, RequestError, Source, brief
+from graphport.plugin import (
+    Conversion,
+    Model,
+    NetworkReference,
+    Request,
+    RequestError,
+    Source,
+    brief,
+)
 from graphport_onnx._runtime import SourceRunner
 from graphport_vision import describe_tensors
 
@@ -62,12 +72,17 @@ def load_bundle(source: Source, request: Request) -> Model:
         reference=NetworkReference(SourceRunner(graph, manifest.batch)),
         labels=manifest.labels,
         files=(network,),
+        assets={name: partial(_copy, bundle.file(name)) for name in manifest.assets},
         checks=(files,),
         batch=manifest.batch,
         opset=manifest.opset,
         custom_domains=_custom_domains(graph),
         bundle=bundle,
     )
+
+
+def _copy(source: Path, target: Path, conversion: Conversion) -> None:
+    shutil.copyfile(source, target)
 
 
 def _custom_domains(graph: onnx.ModelProto) -> frozenset[str]:

@@ -73,7 +73,7 @@ def _index_folder(codebase: str) -> Path:
 
 
 def _entries(root: Path) -> Iterator[dict[str, Any]]:
-    import yaml  # type: ignore[import-untyped]  # every codebase brings it
+    import yaml
 
     def read(name: str) -> Any:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

@@ -12,11 +12,14 @@ from graphport_vision._detection.description import (
 )
 from graphport_vision._detection.result import Detections
 from graphport_vision._image_model import Canvas, Preprocess, SizeRule, Varying
+from graphport_vision._names import DECODED_BOXES, DECODED_SCORES
 from graphport_vision._segmentation.description import Segmenter, SegmenterTrace
 from graphport_vision._segmentation.result import Segmentation
 from graphport_vision._tensors.description import describe_tensors
 
 __all__ = [
+    "DECODED_BOXES",
+    "DECODED_SCORES",
     "Admission",
     "Canvas",
     "Classes",

@@ -31,13 +31,13 @@ from graphport_vision._options import (
     DrawOptions,
     FormOptions,
     LabelledOptions,
-    PhotoOptions,
     RunSizeOptions,
     ShowOptions,
     Size,
     SizeOptions,
 )
 from graphport_vision._preprocess import make_sample, normalise, own_size
+from graphport_vision._samples.options import PhotoOptions
 from graphport_vision._sizes import Side, batch_axis, check_size, other_sizes
 
 Described = TypeVar("Described", bound=ImageModel)
@@ -131,6 +131,9 @@ class ImageAdapter(Adapter, Generic[Described]):
             if self.model.embed_preprocess
             else self.network_input(sample)
         }
+
+    def network_feed(self, sample: Tensors) -> Tensors:
+        return {**self.feed(sample), INPUT: self.network_input(sample)}
 
     def network_input(self, sample: Tensors) -> Array:
         return normalise(sample, self.model.preprocess)

@@ -5,6 +5,7 @@ INPUT = "images"
 NORMALISED = "normalised_images"
 #: Put before boxes, scores and keypoints where NMS follows and takes those names.
 DECODED = "decoded_"
+DECODED_BOXES, DECODED_SCORES = DECODED + "boxes", DECODED + "scores"
 #: Initializers of the NMS, which verification replaces in its probe.
 SCORE_THRESHOLD = "nms_score_threshold"
 CLASS_LIMIT = "nms_class_limit"

@@ -72,24 +72,6 @@ class FormOptions(Options):
     )
 
 
-class PhotoOptions(Options):
-    images: tuple[Path, ...] = option(
-        (), "Your own images to verify with, beside the shipped photos.", metavar="DIR"
-    )
-
-
-class SelectionOptions(Options):
-    score_threshold: float | None = option(
-        None, "Lowest score of a detection. Default: the model's.", metavar="X", ge=0, le=1
-    )
-    iou_threshold: float | None = option(
-        None, "Overlap above which NMS drops a box. Default: the model's.", metavar="X", ge=0, le=1
-    )
-    max_detections: int | None = option(
-        None, "Most detections in an image. Default: the model's.", metavar="N", ge=1, le=100_000
-    )
-
-
 class RunSizeOptions(Options):
     commands = ("load", "run", "eval")
 

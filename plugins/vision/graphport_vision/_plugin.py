@@ -2,15 +2,26 @@
 
 from collections.abc import Callable, Iterator
 
-from graphport.plugin import Conversion, Library, Postprocessor, Task, deferred, hookimpl
+from graphport.plugin import (
+    CalibrationFormat,
+    Conversion,
+    Library,
+    Postprocessor,
+    Task,
+    deferred,
+    hookimpl,
+)
 from graphport_vision import _options as options
+from graphport_vision._detection.options import DETECTION_OPTIONS
+from graphport_vision._samples.formats import FORMATS
+from graphport_vision._samples.options import PhotoOptions
 
 GRAPHPORT_API = 1
 
 _IMAGE_OPTIONS = (
     options.SizeOptions,
     options.FormOptions,
-    options.PhotoOptions,
+    PhotoOptions,
     options.RunSizeOptions,
     options.DrawOptions,
     options.LabelledOptions,
@@ -22,9 +33,10 @@ def graphport_tasks() -> Iterator[Task]:
     yield Task(
         name="detection",
         summary="boxes with scores and labels, and keypoints where the model has them",
-        options=(*_IMAGE_OPTIONS, options.ShowOptions, options.SelectionOptions),
-        plan=deferred("graphport_vision._detection.task:plan"),
+        options=(*_IMAGE_OPTIONS, options.ShowOptions, *DETECTION_OPTIONS),
+        plan=deferred("graphport_vision._detection.plan:plan"),
         adapter=deferred("graphport_vision._detection.task:DetectionAdapter"),
+        meter=deferred("graphport_vision._budget.detection:meter"),
     )
     yield Task(
         name="classification",
@@ -32,6 +44,7 @@ def graphport_tasks() -> Iterator[Task]:
         options=(*_IMAGE_OPTIONS, options.ShowOptions),
         plan=deferred("graphport_vision._classification.task:plan"),
         adapter=deferred("graphport_vision._classification.task:ClassificationAdapter"),
+        meter=deferred("graphport_vision._budget.classification:meter"),
     )
     yield Task(
         name="segmentation",
@@ -39,6 +52,7 @@ def graphport_tasks() -> Iterator[Task]:
         options=_IMAGE_OPTIONS,
         plan=deferred("graphport_vision._segmentation.task:plan"),
         adapter=deferred("graphport_vision._segmentation.task:SegmentationAdapter"),
+        meter=deferred("graphport_vision._budget.segmentation:meter"),
     )
     yield Task(
         name="tensors",
@@ -46,6 +60,7 @@ def graphport_tasks() -> Iterator[Task]:
         options=(options.SizeOptions,),
         plan=deferred("graphport_vision._tensors.plan:plan"),
         adapter=deferred("graphport_vision._tensors.task:TensorAdapter"),
+        meter=deferred("graphport_vision._budget.tensors:meter"),
     )
 
 
@@ -73,7 +88,7 @@ def graphport_postprocessors() -> Iterator[Postprocessor]:
         name="nms",
         summary="batched non-maximum suppression in standard operators",
         applies=_when("detection", "final"),
-        run=deferred("graphport_vision._detection.graph:attach_nms"),
+        run=deferred("graphport_vision._detection.nms_graph:attach_nms"),
         order=30,
     )
     yield Postprocessor(
@@ -97,6 +112,11 @@ def graphport_postprocessors() -> Iterator[Postprocessor]:
         run=deferred("graphport_vision._segmentation.graph:attach_mask"),
         order=30,
     )
+
+
+@hookimpl
+def graphport_calibration_formats() -> Iterator[CalibrationFormat]:
+    yield from FORMATS
 
 
 @hookimpl

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphport.plugin import Backend, Model, RequestError, find_record, note
+from graphport.plugin import Backend, Model, Request, RequestError, find_record, note
 from graphport_openmmlab._deploy.config import DeployConfig
 from graphport_openmmlab._pipeline.steps import kind_of
 from graphport_vision import Detector, SizeRule
@@ -37,7 +37,10 @@ def backend_options(config: DeployConfig, device: str | None) -> dict[str, Any]:
             f"Convert the checkpoint itself, with --backend {backend.name}.",
         )
     options = {"backend": backend.name, **backend.read_config(config.backend_sections, device)}
-    precision, offered = options.get("precision", "fp32"), backend.capabilities.precisions
+    precision, offered = (
+        options.get("precision", "fp32"),
+        backend.capabilities_for(Request()).precisions,
+    )
     if precision not in offered:
         raise RequestError(
             f"The deploy config's precision is {precision}, "

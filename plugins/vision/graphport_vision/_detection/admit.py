@@ -11,6 +11,7 @@ from graphport_vision._detection.description import Admission, Decoding
 #: The score of what is not admitted, and a value between that and any threshold.
 DROPPED, NOT_DROPPED = -2.0, -1.5
 _SMALLEST_FACTOR = 1e-30
+_END = 2**31 - 1
 
 
 def admit(
@@ -38,6 +39,9 @@ def admit(
     def best_of(values: Any, limit: int) -> Any:
         return without(values, values, ops.kth_largest(values, limit, DROPPED))
 
+    if rules.drop_last_class:
+        last = ops.part(scores, -1, _END) * 0 + DROPPED
+        scores = ranks = ops.join([ops.part(scores, 0, -1), last])
     if rules.before_factor and "factors" in decoded:
         ranks = scores / ops.clip(decoded["factors"], _SMALLEST_FACTOR, 1)
     if rules.factor_threshold is not None:

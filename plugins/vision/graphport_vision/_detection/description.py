@@ -74,6 +74,8 @@ class Admission(Data):
     limit: PositiveInt | None = None
     limit_per_level: bool = False
     drop_empty_boxes: bool = False
+    #: The last class is a padding prompt, and is no candidate. This rule comes before the others.
+    drop_last_class: bool = False
 
 
 class Selection(Data):
@@ -88,6 +90,8 @@ class Selection(Data):
     #: Added to widths and heights in overlaps: 1 where corners count as whole pixels.
     extent_offset: Literal[0, 1] = 0
     max_detections: PositiveInt
+    #: How a graph does NMS: with the standard operator, or with plain ones of static shapes.
+    form: Literal["standard", "plain"] = "standard"
     #: Boxes are finally clipped to the original image. Only the host knows it, and does this.
     clip_to_image: bool = False
 

@@ -1,4 +1,4 @@
-"""Decoding and batched NMS as standard ONNX operators."""
+"""Decoding as standard ONNX operators."""
 
 from __future__ import annotations
 
@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
-from graphport_vision._detection.admit import NOT_DROPPED, admit
 from graphport_vision._detection.decode import decode, decoded_shapes
-from graphport_vision._detection.description import Detector, Selection
-from graphport_vision._detection.select import strict_threshold
+from graphport_vision._detection.description import Detector
 from graphport_vision._graph_ops import GraphOps, Symbol
-from graphport_vision._names import CLASS_LIMIT, DECODED, INPUT, NORMALISED, SCORE_THRESHOLD
+from graphport_vision._names import INPUT, NORMALISED
 
 _MEANINGS = {
     "boxes": "x1, y1, x2, y2 in the input's pixels",
@@ -59,112 +56,3 @@ def attach_decoding(graph: onnx.ModelProto, conversion: Conversion) -> onnx.Mode
         ]
     )
     return editor.finish()
-
-
-def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
-    detector = Detector.model_validate(conversion.plan.description)
-    selection = detector.selection
-    specs = {spec.name: spec for spec in output_specs(graph)}
-    editor = GraphEditor(graph, "nms")
-    decoded = {name: editor[name] for name in specs}
-    for name, value in decoded.items():
-        value.name = DECODED + name
-
-    admitted = decoded["scores"]
-    threshold = editor.constant(strict_threshold(selection), name=SCORE_THRESHOLD)
-    if selection.admission:
-        ops = GraphOps(editor)
-        symbols = {name: Symbol(editor, value) for name, value in decoded.items()}
-        grids = [
-            ops.grid(Symbol(editor, editor[level.scores])) for level in detector.decoding.levels
-        ]
-        admitted = admit(
-            ops, symbols, detector.decoding, grids, selection.admission, Symbol(editor, threshold)
-        ).value
-        threshold = editor.constant([NOT_DROPPED])
-    survivors = _suppress(editor, decoded["boxes"], admitted, threshold, selection)
-    picks, scores = _best_of_each_image(
-        editor, survivors, decoded["scores"], selection.max_detections
-    )
-    found = editor.op("Greater", scores, -0.5)
-    rows = (specs["boxes"].shape[0], selection.max_detections)
-
-    def blanked(value: ir.Value, extra_axes: int) -> ir.Value:
-        mask = editor.op("Reshape", found, [0, 0] + [1] * extra_axes) if extra_axes else found
-        return editor.op("Where", mask, value, 0.0)
-
-    def gathered(name: str) -> tuple[ir.Value, TensorSpec]:
-        tail = specs[name].shape[2:]
-        taken = editor.op("GatherND", decoded[name], editor.op("Gather", picks, [0, 2], axis=2))
-        return blanked(taken, len(tail)), specs[name].model_copy(update={"shape": rows + tail})
-
-    def spec(
-        name: str, dtype: str, meaning: str, shape: tuple[int | str, ...] = rows
-    ) -> TensorSpec:
-        return TensorSpec(name=name, dtype=dtype, shape=shape, meaning=meaning)
-
-    count = editor.along("ReduceSum", editor.cast(found, "int32"), [1], keepdims=1)
-    labels = editor.cast(editor.op("Gather", picks, 1, axis=2), "int32")
-    labels = editor.op("Where", found, labels, editor.constant(-1, "int32"))
-    editor.set_outputs(
-        [
-            (
-                count,
-                spec(
-                    "num_dets",
-                    "int32",
-                    "how many rows are detections; the rest are 0",
-                    (rows[0], 1),
-                ),
-            ),
-            gathered("boxes"),
-            (blanked(scores, 0), spec("scores", "float32", "from 0 to 1, best first")),
-            (labels, spec("labels", "int32", "line of labels.txt, from 0; -1 in spare rows")),
-            *(gathered(name) for name in specs if name == "keypoints"),
-        ]
-    )
-    return editor.finish()
-
-
-def _suppress(
-    editor: GraphEditor,
-    boxes: ir.Value,
-    scores: ir.Value,
-    threshold: ir.Value,
-    selection: Selection,
-) -> ir.Value:
-    """The (image, class, row) of each box that NMS keeps, for the whole batch: [M, 3]."""
-    low, high = editor.slice(boxes, 2, 0, 2), editor.slice(boxes, 2, 2, 4)
-    if selection.extent_offset:
-        high = editor.op("Add", high, float(selection.extent_offset))
-    # The operator would turn a box with crossed corners around; it should overlap nothing.
-    measured = editor.op("Concat", low, editor.op("Max", high, low), axis=2)
-    return editor.op(
-        "NonMaxSuppression",
-        measured,
-        editor.op("Transpose", scores, perm=[0, 2, 1]),
-        editor.constant([selection.max_detections], name=CLASS_LIMIT),
-        [selection.iou_threshold],
-        threshold,
-    )
-
-
-def _best_of_each_image(
-    editor: GraphEditor, survivors: ir.Value, scores: ir.Value, limit: int
-) -> tuple[ir.Value, ir.Value]:
-    """Each image's best survivors [B, K, 3] and their scores [B, K]; -1 where there is none."""
-    # K spare rows that belong to no image. With them no tensor is ever empty or shorter than K.
-    spare = editor.op("Expand", 0, [limit, 3])
-    candidates = editor.op("Concat", survivors, spare, axis=0)
-    owners = editor.op("Gather", survivors, 0, axis=1)
-    owners = editor.op("Concat", owners, editor.op("Expand", -1, [limit]), axis=0)
-
-    images = editor.op("Range", 0, editor.op("Gather", editor.op("Shape", scores), 0), 1)
-    owned = editor.op("Equal", editor.op("Reshape", images, [-1, 1]), owners)
-    candidate_scores = editor.op(
-        "GatherND", scores, editor.op("Gather", candidates, [0, 2, 1], axis=1)
-    )
-    best, places = editor.multi_op(
-        "TopK", 2, editor.op("Where", owned, candidate_scores, -1.0), [limit], axis=1
-    )
-    return editor.op("Gather", candidates, places, axis=0), best

@@ -1,4 +1,4 @@
-"""Planning, reading, verifying and drawing detections."""
+"""Reading, verifying and drawing detections."""
 
 from __future__ import annotations
 
@@ -11,17 +11,11 @@ import numpy as np
 from PIL import Image
 
 from graphport.plugin import (
-    Capabilities,
     Case,
-    Extent,
-    Model,
     NetworkReference,
     Observation,
-    Plan,
     Request,
-    RequestError,
     Tensors,
-    note,
 )
 from graphport_vision._detection.compare import Candidates, compare_detections
 from graphport_vision._detection.decode import decode, decoded_shapes
@@ -31,36 +25,11 @@ from graphport_vision._detection.select import admitted, select, strict_threshol
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
-from graphport_vision._image_task import ImageAdapter, plan_images
+from graphport_vision._image_task import ImageAdapter
 from graphport_vision._names import CLASS_LIMIT, DECODED, INPUT, SCORE_THRESHOLD
-from graphport_vision._options import SelectionOptions
 from graphport_vision._preprocess import to_original
 
 _PROBED_DETECTIONS = 50
-
-
-def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
-    detector = Detector.model_validate(model.description)
-    own = detector.selection.model_dump(include=set(SelectionOptions.model_fields))
-    given = request.read(SelectionOptions).model_dump(exclude_none=True)
-    detector = detector.model_copy(
-        update={"selection": detector.selection.model_copy(update=given)}
-    )
-    asked = request.given.get("outputs")
-    if (
-        "NonMaxSuppression" in capabilities.unsupported_operators
-        and (asked or detector.outputs) == "final"
-    ):
-        if asked:
-            raise RequestError(
-                "The backend cannot take NMS in the graph.", "Use --outputs decoded."
-            )
-        note(
-            "The backend cannot take NMS in the graph, so its outputs are decoded; "
-            "`run` does the rest."
-        )
-        detector = detector.model_copy(update={"outputs": "decoded"})
-    return plan_images(detector, request, batch, **own)
 
 
 class DetectionAdapter(ImageAdapter[Detector]):

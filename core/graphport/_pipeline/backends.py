@@ -1,0 +1,128 @@
+"""The finished graph's way through the chosen backends: compile or prepare, and verify."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from graphport._bundle.bundle import artifact_of
+from graphport._bundle.manifest import BackendInfo
+from graphport._errors import UnavailableError
+from graphport._pipeline import provenance
+from graphport._pipeline.choose import stand_in_backend
+from graphport._pipeline.graph import GraphBuild
+from graphport._pipeline.job import Job
+from graphport._progress import stage
+from graphport._session import stacked, under_file_names
+from graphport._verify.evidence import Expectation
+from graphport._verify.reference import Reference
+from graphport._verify.scorecard import raise_on_failure
+from graphport._verify.trial import Subject
+from graphport._verify.verify import not_run, run_checks
+from graphport.graphs import all_nodes, input_specs, output_specs
+from graphport.plugin._data import Check, Interface
+from graphport.plugin._options import ConvertOptions, Request
+from graphport.plugin._records import Artifact, Backend
+
+
+class Delivery:
+    def __init__(
+        self, job: Job, build: GraphBuild, interface: Interface, model: Path, loose: bool
+    ) -> None:
+        self._job = job
+        self._build = build
+        self._interface = interface
+        self._model = model
+        self._loose = loose
+        self._request = job.conversion.request
+        self._options = self._request.read(ConvertOptions)
+        self._infos = {
+            backend.name: provenance.backend_info(backend, self._request)
+            for backend in job.backends
+        }
+
+    @property
+    def infos(self) -> list[BackendInfo]:
+        return list(self._infos.values())
+
+    def compile(self) -> None:
+        for backend in self._job.backends:
+            if backend.compile and not self._infos[backend.name].prepared_only:
+                with stage("compile", backend.name):
+                    self._write(backend, backend.compile, self._artifact(backend))
+
+    def prepare(self, kept: Sequence[Expectation]) -> None:
+        for backend in self._job.backends:
+            if backend.prepare and self._infos[backend.name].prepared_only:
+                with stage("prepare", backend.name):
+                    feeds = (self._job.adapter.feed(case.sample) for case in kept)
+                    examples = [
+                        under_file_names(stacked([feed], self._interface), self._interface)
+                        for feed in feeds
+                    ]
+                    artifact = replace(self._artifact(backend), examples=examples)
+                    self._write(backend, backend.prepare, artifact)
+
+    def verify(self, reference: Reference, scratch: Path) -> list[Check]:
+        """On each backend that can run the graph here, or else on a stand-in."""
+        backends = self._job.backends
+        with stage("verify"):
+            if not self._options.verify:
+                for _ in reference:  # the source's results are kept, for a later check
+                    pass
+                return [not_run(backend.name, "--no-verify was given") for backend in backends]
+            reasons = {backend.name: self._why_not_run(backend) for backend in backends}
+            able = [(b, self._request, self._artifact(b)) for b in backends if not reasons[b.name]]
+            contract = self._job.recipe.contract
+            subject = Subject(self._interface, self._job.adapter, contract, self._model, able)
+            checks = run_checks(subject if able else self._stand_in(subject, scratch), reference)
+            raise_on_failure(
+                checks,
+                "Nothing was written. Try another exporter or opset, or fixed shapes, "
+                "to narrow it down.",
+            )
+            return checks + [not_run(name, why) for name, why in reasons.items() if why]
+
+    def _artifact(self, backend: Backend) -> Artifact:
+        return artifact_of(self._model, self._loose, self._interface, self._infos[backend.name])
+
+    def _write(
+        self,
+        backend: Backend,
+        write: Callable[[Artifact, Request], Mapping[str, Any] | None],
+        artifact: Artifact,
+    ) -> None:
+        artifact.folder.mkdir(exist_ok=self._loose)
+        built = dict(write(artifact, self._request) or {})
+        self._infos[backend.name] = self._infos[backend.name].model_copy(update={"built": built})
+        if not any(artifact.folder.iterdir()):
+            artifact.folder.rmdir()
+
+    def _why_not_run(self, backend: Backend) -> str | None:
+        if self._infos[backend.name].prepared_only:
+            return "prepared, and not compiled"
+        foreign = self._build.added_domains - backend.capabilities_for(self._request).custom_domains
+        if foreign:
+            nodes = all_nodes(self._build.graph)
+            names = ", ".join(sorted({node.op_type for node in nodes if node.domain in foreign}))
+            return f"{names} cannot be run here; the other checks are of the graph that feeds it"
+        with stage("verify", backend.name):
+            availability = backend.availability(self._request)
+        return None if availability.can_run else availability.detail or "it cannot be run here"
+
+    def _stand_in(self, subject: Subject, scratch: Path) -> Subject:
+        """The graph can be checked even where its engine cannot."""
+        try:
+            backend = stand_in_backend(self._job.registry)
+        except UnavailableError:
+            return subject
+        if portable := self._build.portable:
+            specs = {"inputs": input_specs(portable), "outputs": output_specs(portable)}
+            interface = subject.interface.model_copy(update=specs)
+            model = scratch / "portable.onnx"
+            model.write_bytes(portable.SerializeToString())
+            subject = replace(subject, interface=interface, contract=None, model=model)
+        artifact = Artifact(subject.model, scratch, axes=subject.interface.axes)
+        return replace(subject, backends=[(backend, Request(), artifact)])

@@ -1,0 +1,1 @@
+"""The backend for Vastai's VACC cards, for graphport."""

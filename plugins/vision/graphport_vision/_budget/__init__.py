@@ -1,0 +1,1 @@
+"""What reduced precision has cost, for each task."""

@@ -1,0 +1,1 @@
+"""Text prompts: lists of them, their tokens, and models that take them at run time."""

@@ -1,0 +1,1 @@
+"""The user's own images, for calibration and for the accuracy budget."""

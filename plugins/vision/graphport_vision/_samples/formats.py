@@ -1,0 +1,5 @@
+"""Declares the calibration formats."""
+
+from graphport.plugin import CalibrationFormat
+
+FORMATS: tuple[CalibrationFormat, ...] = ()

@@ -1,0 +1,1 @@
+"""YOLO-World open-vocabulary detectors in plain PyTorch, for graphport."""
