@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from graphport._errors import RequestError
-from graphport.plugin._data import Plan, Tensors
+from graphport.plugin._data import Plan, Tensors, ValidationSet
 from graphport.plugin._options import Request
 
 
@@ -75,6 +75,14 @@ class Adapter(ABC):
     def network_feed(self, sample: Tensors) -> Tensors:
         """The raw network's inputs for a sample, where the graph has other ones."""
         return self.feed(sample)
+
+    def item_for(self, feed: Tensors) -> Any:
+        """An input that ``prepare`` takes, from a stored feed of the raw network."""
+        return feed
+
+    def user_inputs(self, request: Request, fallback: ValidationSet | None) -> Sequence[Path]:
+        """The files that a conversion's options name, or else those of the fallback."""
+        return ()
 
     def use_assets(self, folder: Path) -> None:  # noqa: B027
         """Told where the model's ``assets`` lie, before any sample is made."""

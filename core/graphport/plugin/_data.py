@@ -93,6 +93,15 @@ class Source:
             return None
 
 
+@dataclass(frozen=True)
+class ValidationSet:
+    """Where a source says that its validation data lie. They need not be on this machine."""
+
+    folder: Path
+    #: A file that names them, in order. None: all that the folder holds.
+    listing: Path | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Model:
     """What a loader makes of a source."""
@@ -119,6 +128,8 @@ class Model:
     #: Defaults for ``--batch`` and ``--opset``, where the source has its own.
     batch: Extent | None = None
     opset: int | None = None
+    #: What to calibrate with if the user names nothing.
+    validation_set: ValidationSet | None = None
     #: Operator domains, beside the standard ones, that the source itself uses.
     custom_domains: frozenset[str] = frozenset()
     #: The bundle that the model was read from, whose record of the original is carried on.

@@ -13,6 +13,7 @@ from PIL import Image
 
 from graphport.plugin import (
     Adapter,
+    Capabilities,
     Case,
     Extent,
     Plan,
@@ -21,11 +22,13 @@ from graphport.plugin import (
     Result,
     Tensors,
     TensorSpec,
+    ValidationSet,
     note,
 )
 from graphport_vision._drawing import PictureFolder
 from graphport_vision._image_model import Array, Canvas, ImageModel
 from graphport_vision._images import find_images, read_image, read_picture, shipped_photos
+from graphport_vision._labelled import locate
 from graphport_vision._names import INPUT, NORMALISED
 from graphport_vision._options import (
     DrawOptions,
@@ -37,7 +40,13 @@ from graphport_vision._options import (
     SizeOptions,
 )
 from graphport_vision._preprocess import make_sample, normalise, own_size
-from graphport_vision._samples.options import PhotoOptions
+from graphport_vision._samples.listing import (
+    coco_names,
+    labelled_data,
+    named_images,
+    validation_images,
+)
+from graphport_vision._samples.options import PhotoOptions, to_verify
 from graphport_vision._sizes import Side, batch_axis, check_size, other_sizes
 
 Described = TypeVar("Described", bound=ImageModel)
@@ -60,8 +69,33 @@ def _sides(model: ImageModel) -> tuple[Side, Side]:
     return Side(size.height, own[0], model.size_rule), Side(size.width, own[1], model.size_rule)
 
 
-def plan_images(model: ImageModel, request: Request, batch: Extent | None, **settings: Any) -> Plan:
+def _within(capabilities: Capabilities, model: ImageModel, request: Request) -> ImageModel:
+    """The model with defaults that the backend can take."""
+    if not (capabilities.dynamic_shapes or request.read(SizeOptions).size or _size(model).fixed):
+        size = Size.parse(model.preprocess.size)
+        note(f"The backend takes fixed shapes, so the size is {size}. --size sets another.")
+        model = model.model_copy(update={"size": size})
+    if capabilities.postprocessing:
+        return model
+    asked = request.read(FormOptions)
+    if asked.embed_preprocess or ("outputs" in asked.model_fields_set and asked.outputs != "raw"):
+        option = "--embed-preprocess" if asked.embed_preprocess else f"--outputs {asked.outputs}"
+        raise RequestError(
+            f"The backend takes the network alone, so {option} cannot be had.",
+            "Leave it out. The manifest describes the work before and after the network.",
+        )
+    return model.model_copy(update={"outputs": "raw", "embed_preprocess": False})
+
+
+def plan_images(
+    model: ImageModel,
+    request: Request,
+    batch: Extent | None,
+    capabilities: Capabilities | None = None,
+    **settings: Any,
+) -> Plan:
     """Apply the options that all image tasks have. ``settings`` are the task's own."""
+    model = _within(capabilities or Capabilities(), model, request)
     size = request.read(SizeOptions).size or _size(model)
     check_size(size, model.preprocess.size, model.size_rule)
     inherited = model.model_dump(include=set(FormOptions.model_fields), exclude_defaults=True)
@@ -138,6 +172,23 @@ class ImageAdapter(Adapter, Generic[Described]):
     def network_input(self, sample: Tensors) -> Array:
         return normalise(sample, self.model.preprocess)
 
+    def item_for(self, feed: Tensors) -> Array:
+        rule = self.model.preprocess
+        levels = feed[INPUT][0].transpose(1, 2, 0) * np.array(rule.std) + np.array(rule.mean)
+        pixels: Array = levels.round().clip(0, 255).astype(np.uint8)
+        return pixels[..., ::-1] if rule.color_order == "RGB" else pixels
+
+    def user_inputs(self, request: Request, fallback: ValidationSet | None) -> Sequence[Path]:
+        if labelled := labelled_data(request):
+            return self.annotated(*labelled)
+        if given := request.read(PhotoOptions).images:
+            return named_images(given)
+        return validation_images(fallback) if fallback else ()
+
+    def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
+        """The images that have labels, which are in a COCO file unless the task has another way."""
+        return list(locate(coco_names(annotations), folder, annotations).values())
+
     def find(self, paths: Sequence[Path]) -> Sequence[Path]:
         images = find_images(paths)
         if folder := self._request.read(DrawOptions).draw:
@@ -168,7 +219,7 @@ class ImageAdapter(Adapter, Generic[Described]):
 
     def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
         photos = shipped_photos()
-        own = find_images(request.read(PhotoOptions).images)
+        own = to_verify(named_images(request.read(PhotoOptions).images), request)
         blank = np.zeros((480, 640, 3), np.uint8)
         return [
             *(partial(self._case, photo.stem, photo, None) for photo in photos),

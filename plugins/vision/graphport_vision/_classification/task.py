@@ -21,12 +21,13 @@ from graphport.plugin import (
     Tensors,
 )
 from graphport_vision._classification.description import Classifier, ClassifierTrace
-from graphport_vision._classification.metrics import score_classifier
+from graphport_vision._classification.metrics import _read_table, score_classifier
 from graphport_vision._classification.result import Classes
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
 from graphport_vision._image_task import ImageAdapter, plan_images
+from graphport_vision._labelled import locate
 from graphport_vision._names import INPUT, LOGITS
 
 _DRAWN_CLASSES = 10
@@ -34,7 +35,7 @@ _SCORE_SHARE, _SCORE_FLOOR = 1e-3, 1e-6
 
 
 def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
-    return plan_images(Classifier.model_validate(model.description), request, batch)
+    return plan_images(Classifier.model_validate(model.description), request, batch, capabilities)
 
 
 class ClassificationAdapter(ImageAdapter[Classifier]):
@@ -90,6 +91,10 @@ class ClassificationAdapter(ImageAdapter[Classifier]):
         pen = Pen(picture)
         for row, line in enumerate(result.lines()[: min(len(result), _DRAWN_CLASSES)]):
             pen.caption(0, row * pen.line_height, line, colour_of(int(result.labels[row])))
+
+    def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
+        names = list(_read_table(annotations, self.labels))
+        return list(locate(names, folder, annotations).values())
 
     def score(
         self, predict: Callable[[Any], Any], images: Path, annotations: Path

@@ -27,7 +27,7 @@ from graphport_vision._image_task import ImageAdapter, plan_images
 from graphport_vision._names import INPUT, LOGITS, MASK, SCORES
 from graphport_vision._segmentation import masks
 from graphport_vision._segmentation.description import Segmenter
-from graphport_vision._segmentation.metrics import score_segmenter
+from graphport_vision._segmentation.metrics import _pairs, score_segmenter
 from graphport_vision._segmentation.result import Segmentation
 
 _DRAWN_CLASSES = 10
@@ -36,7 +36,7 @@ _TIE = 2e-4
 
 
 def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
-    return plan_images(Segmenter.model_validate(model.description), request, batch)
+    return plan_images(Segmenter.model_validate(model.description), request, batch, capabilities)
 
 
 class SegmentationAdapter(ImageAdapter[Segmenter]):
@@ -113,6 +113,9 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
             zip(areas, result.lines()[:_DRAWN_CLASSES], strict=False)
         ):
             pen.caption(0, row * pen.line_height, line, colour_of(label))
+
+    def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
+        return [image for image, _ in _pairs(folder, annotations)]
 
     def score(
         self, predict: Callable[[Any], Any], images: Path, annotations: Path

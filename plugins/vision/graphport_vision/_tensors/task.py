@@ -22,12 +22,18 @@ from graphport.plugin import (
     RequestError,
     Tensors,
     TensorSpec,
+    ValidationSet,
 )
 from graphport_vision._image_model import Array
 from graphport_vision._images import read_image, shipped_photos
+from graphport_vision._samples.options import PhotoOptions, to_verify
 from graphport_vision._tensors.description import TensorModel, image_axes
 
 _UNSCALED_SEED = 3
+_TAKES_TENSORS = (
+    "This model comes from a plain ONNX file, whose pre-processing is not known, "
+    "so it takes tensors and not images."
+)
 _HOW_TO_FEED = (
     "Give an .npz file with an array for each input, or an .npy file if there is one input."
 )
@@ -87,9 +93,17 @@ class TensorAdapter(Adapter):
         for path in paths:
             files = sorted(path.rglob("*.np[yz]")) if path.is_dir() else [path]
             if not files or not path.exists():
-                raise RequestError(f"There are no arrays at {path}.", _HOW_TO_FEED)
+                raise RequestError(f"There are no arrays at {path}. {_TAKES_TENSORS}", _HOW_TO_FEED)
             found += files
         return found
+
+    def user_inputs(self, request: Request, fallback: ValidationSet | None) -> Sequence[Path]:
+        given = request.read(PhotoOptions)
+        if given.annotations:
+            raise RequestError(
+                "--annotations does not apply: a plain ONNX file has no metric.", "Leave it out."
+            )
+        return self.find(given.images)
 
     def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
         traced = {name: axis.traced for name, axis in plan.axes.items()}
@@ -97,9 +111,13 @@ class TensorAdapter(Adapter):
             traced | {name: other} for name, axis in plan.axes.items() for other in axis.others
         ]
         # Seed 0 is all zeros, and one has pixels up to 255.
+        examples = enumerate([traced] * (_UNSCALED_SEED + 1) + varied)
         return [
-            partial(self._case, seed, lengths)
-            for seed, lengths in enumerate([traced] * (_UNSCALED_SEED + 1) + varied)
+            *(partial(self._case, seed, lengths) for seed, lengths in examples),
+            *(
+                partial(self._own_case, path)
+                for path in to_verify(self.user_inputs(request, None), request)
+            ),
         ]
 
     def expect(self, reference: NetworkReference, case: Case) -> Observation:
@@ -117,6 +135,10 @@ class TensorAdapter(Adapter):
             if isinstance(dim, str)
             else dim == length
         )
+
+    def _own_case(self, path: Path) -> Case:
+        sample = self.prepare(path)
+        return Case(str(path), sample, sample, keep=False)
 
     def _case(self, seed: int, lengths: Mapping[str, int]) -> Case:
         sample = {
@@ -161,7 +183,6 @@ def _read_arrays(path: Path) -> Any:
             return dict(loaded)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise RequestError(
-            f"{path} holds no arrays. This bundle was made from a plain ONNX file, whose "
-            "pre-processing is not known, so it takes tensors and not images.",
+            f"{path} holds no arrays. {_TAKES_TENSORS}",
             _HOW_TO_FEED,
         ) from error

@@ -1,0 +1,161 @@
+"""Choosing the inputs to calibrate with, and those that calibration must not see."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from graphport._bundle.bundle import sha256
+from graphport._errors import RequestError
+from graphport._progress import note, track
+from graphport._registry import Registry
+from graphport._samples.stored import read_stored
+from graphport._samples.stream import Stream
+from graphport.plugin._adapter import Adapter
+from graphport.plugin._calibration import SampleOptions
+from graphport.plugin._data import Conversion, Tensors
+
+T = TypeVar("T")
+
+_FEWEST_INPUTS = 8
+_FEWEST_UNSEEN = 4
+_USUAL_COUNT = 100
+_MOST_FOR_A_COMPILER = 1000
+
+
+@dataclass(frozen=True)
+class Samples:
+    #: Feeds of the raw network, one sample each, made as they are read.
+    calibration: Sequence[Tensors]
+    #: The files that they are made from. Empty for stored samples.
+    calibration_paths: Sequence[Path] = ()
+    #: The files that calibration does not use, in seeded order.
+    unseen: Sequence[Path] = ()
+    #: What to measure on, as ``Adapter.prepare`` takes it: those files, or where there are only
+    #: stored samples, inputs made from the ones that were held out.
+    unseen_items: Sequence[Any] = ()
+
+
+def user_inputs(conversion: Conversion, adapter: Adapter) -> Sequence[Path]:
+    """The files that the options name, or else those of the source's validation set."""
+    return adapter.user_inputs(conversion.request, conversion.model.validation_set)
+
+
+def gather(
+    registry: Registry,
+    conversion: Conversion,
+    adapter: Adapter,
+    *,
+    hold_out: bool,
+    most: int | None = _MOST_FOR_A_COMPILER,
+) -> Samples:
+    """Without ``hold_out`` the samples keep their order, and ``most`` is the default count."""
+    options = conversion.request.read(SampleOptions)
+    paths = user_inputs(conversion, adapter)
+
+    def feeds(chosen: Sequence[Path]) -> Stream[Tensors]:
+        return Stream(lambda path: adapter.network_feed(adapter.prepare(path)), chosen)
+
+    if not options.calibration:
+        if not paths:
+            raise _no_inputs(conversion, adapter)
+        if not hold_out:
+            chosen = _choose(paths, options, most)
+            return Samples(feeds(chosen), chosen)
+        chosen, unseen = _split(_distinct_files(paths), options, adapter.item_name)
+        return Samples(feeds(chosen), chosen, unseen, unseen)
+
+    stored = read_stored(registry, options.calibration, conversion.plan)
+    if hold_out and not paths:
+        places = _distinct(range(len(stored)), [_digest(feed) for feed in track(stored)])
+        used, spare = _split(places, options, "sample")
+        items = Stream(lambda index: adapter.item_for(stored[index]), spare)
+        return Samples(Stream(stored.__getitem__, used), unseen_items=items)
+    calibration = Stream(stored.__getitem__, _choose(range(len(stored)), options, most))
+    if not hold_out:
+        return Samples(calibration)
+    seen = {_digest(feed) for feed in calibration}
+    files = _shuffled(_distinct_files(paths), options.seed)
+    unseen = [
+        path
+        for path, feed in zip(files, track(feeds(files)), strict=True)
+        if _digest(feed) not in seen
+    ]
+    if len(unseen) < _FEWEST_UNSEEN:
+        raise RequestError(
+            f"Only {len(unseen)} of the {adapter.item_name}s are not in {options.calibration}, "
+            f"and measuring the loss takes {_FEWEST_UNSEEN} that calibration has not seen.",
+            f"Give other {adapter.item_name}s, or use part of the stored samples with --count.",
+        )
+    return Samples(calibration, (), unseen, unseen)
+
+
+def _no_inputs(conversion: Conversion, adapter: Adapter) -> RequestError:
+    named = conversion.model.validation_set
+    absent = f" The source's validation set is not at {named.folder}." if named else ""
+    return RequestError(
+        f"Calibration needs {adapter.item_name}s, and none were given.{absent}",
+        "Give --images with a folder of typical ones (no labels are needed), "
+        "or --calibration with stored samples.",
+    )
+
+
+def _choose(items: Sequence[T], options: SampleOptions, most: int | None) -> list[T]:
+    if options.count and options.count > len(items):
+        note(f"{options.count} samples were asked for, and there are {len(items)}. All are used.")
+    if not options.count and most and len(items) > most:
+        note(f"{most} of {len(items)} samples are used. --count sets another number.")
+    places = _shuffled(range(len(items)), options.seed)[: options.count or most]
+    return [items[place] for place in sorted(places)]
+
+
+def _split(items: Sequence[T], options: SampleOptions, noun: str) -> tuple[list[T], list[T]]:
+    if len(items) < _FEWEST_INPUTS:
+        raise RequestError(
+            f"Too few {noun}s: calibrating, and measuring the loss on others, takes at least "
+            f"{_FEWEST_INPUTS} different ones, not {len(items)}.",
+            "Give more. A few hundred typical ones make the measurement sure.",
+        )
+    count = options.count or min(-(-len(items) // 3), _USUAL_COUNT)
+    if len(items) - count < _FEWEST_UNSEEN:
+        raise RequestError(
+            f"--count {count} leaves too few of the {len(items)} different {noun}s "
+            "to measure the loss on.",
+            f"Give more {noun}s, or a --count of at most {len(items) - _FEWEST_UNSEEN}.",
+        )
+    order = _shuffled(items, options.seed)
+    return order[:count], order[count:]
+
+
+def _shuffled(items: Sequence[T], seed: int) -> list[T]:
+    draw = random.Random(seed).random  # the one method whose values Python promises to keep
+    return sorted(items, key=lambda _: draw())
+
+
+def _distinct_files(paths: Sequence[Path]) -> list[Path]:
+    sizes = [path.stat().st_size for path in paths]
+    times = Counter(sizes)
+    marks = [sha256(p) if times[size] > 1 else size for p, size in zip(paths, sizes, strict=True)]
+    return _distinct(paths, marks)
+
+
+def _distinct(items: Sequence[T], marks: Sequence[Hashable]) -> list[T]:
+    """A copy on the other side of the split would have been seen after all."""
+    first: dict[Hashable, T] = {}
+    for mark, item in zip(marks, items, strict=True):
+        first.setdefault(mark, item)
+    if copies := len(items) - len(first):
+        note(f"Left out {copies} of {len(items)} inputs as copies of others.")
+    return list(first.values())
+
+
+def _digest(feed: Tensors) -> bytes:
+    digest = hashlib.sha256()
+    for name in sorted(feed):
+        digest.update(feed[name].tobytes())
+    return digest.digest()

@@ -1,0 +1,73 @@
+"""Reading stored samples back, in whichever format they are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from graphport._errors import GraphportError, RequestError, brief
+from graphport._registry import Registry
+from graphport._samples.stream import Stream
+from graphport.plugin._calibration import CalibrationFormat
+from graphport.plugin._data import Plan, Tensors, TensorSpec
+
+_MAKE_ANEW = "Make it with the `dataset` command, from this model and at this size."
+
+
+def read_stored(registry: Registry, path: Path, plan: Plan) -> Stream[Tensors]:
+    if not path.exists():
+        raise RequestError(f"There is no file or folder {path}.", "Check the path.")
+    formats = registry.all(CalibrationFormat)
+    layout = next((each for each in formats if each.recognises(path)), None)
+    if layout is None:
+        known = "".join(f"\n  {each.name}: {each.summary}" for each in formats)
+        raise RequestError(
+            f"{path} is not a calibration set, or is damaged.", f"These layouts are read:{known}"
+        )
+    readers = layout.read(path, plan.inputs)
+    if not readers:
+        raise RequestError(f"{path} holds no samples.", _MAKE_ANEW)
+    samples = Stream(
+        lambda index: _checked(readers[index], plan, f"Sample {index} of {path}"),
+        range(len(readers)),
+    )
+    _ = samples[0]  # a set for another model fails before the long work starts
+    return samples
+
+
+def _checked(read: Callable[[], Tensors], plan: Plan, which: str) -> Tensors:
+    try:
+        stored = read()
+    except (GraphportError, MemoryError):
+        raise
+    except Exception as error:  # each format's library has errors of its own for a damaged file
+        raise RequestError(f"{which} cannot be read. {brief(error)}", _MAKE_ANEW) from error
+    names = [spec.name for spec in plan.inputs]
+    if set(stored) != set(names):
+        raise RequestError(
+            f"{which} has the inputs {', '.join(stored) or 'none'}, "
+            f"and the model takes {', '.join(names)}.",
+            _MAKE_ANEW,
+        )
+    sample = {}
+    for spec in plan.inputs:
+        array = stored[spec.name]
+        one = spec.model_copy(update={"shape": (1, *spec.shape[1:])}) if plan.batch else spec
+        if not (_fits(array.shape, one, plan) and np.can_cast(array.dtype, one.dtype, "same_kind")):
+            raise RequestError(
+                f"{which} is {array.dtype} {list(array.shape)}, and the model takes {one}.",
+                _MAKE_ANEW,
+            )
+        sample[spec.name] = array.astype(spec.dtype, copy=False)
+        if not np.isfinite(sample[spec.name]).all():
+            raise RequestError(f"{which} holds NaN or infinity.", _MAKE_ANEW)
+    return sample
+
+
+def _fits(shape: tuple[int, ...], spec: TensorSpec, plan: Plan) -> bool:
+    return len(shape) == len(spec.shape) and all(
+        length == (plan.axes[dim].extent.clamp(length) if isinstance(dim, str) else dim)
+        for dim, length in zip(spec.shape, shape, strict=True)
+    )

@@ -1,0 +1,122 @@
+"""The images that a folder, a list file or a COCO file stands for."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from graphport.plugin import Request, RequestError, ValidationSet, note, read_json, read_text
+from graphport_vision._images import find_images
+from graphport_vision._samples.options import PhotoOptions
+
+_LISTS = frozenset({".txt", ".lst", ".list", ".csv", ".tsv"})
+# A file's name ends with its suffix. What follows, such as a class, is another column.
+_NAME = re.compile(
+    r"""\s*["']?(.+?\.(?:jpe?g?|jfif|png|bmp|webp|tiff?|p[pg]m))["']?(?:$|[\s,;|])""", re.IGNORECASE
+)
+
+
+def named_images(paths: Sequence[Path]) -> list[Path]:
+    """In the order of the lists, and each file once."""
+    found: list[Path] = []
+    for path in paths:
+        if path.is_file() and path.suffix.lower() in {".json", *_LISTS}:
+            names = _listed_names(path)
+            found += _below(_folder_of(path, names), names, path)
+        else:
+            found += find_images([path])
+    return list(dict.fromkeys(found))
+
+
+def validation_images(dataset: ValidationSet) -> list[Path]:
+    """Empty if the set is not on this machine, as with most published configs."""
+    if not dataset.folder.is_dir():
+        return []
+    if dataset.listing:
+        images = _below(dataset.folder, _listed_names(dataset.listing), dataset.listing)
+    else:
+        images = list(find_images([dataset.folder]))
+    note(f"The images are those of the config's validation set, in {dataset.folder}.")
+    return images
+
+
+def labelled_data(request: Request) -> tuple[Path, Path] | None:
+    """The folder of the images and their annotations, if the user gave labels."""
+    given = request.read(PhotoOptions)
+    if given.annotations is None:
+        return None
+    if len(given.images) != 1 or given.images[0].is_file():
+        raise RequestError(
+            "--annotations needs the one folder that its images are in.", "Give --images DIR once."
+        )
+    return given.images[0], given.annotations
+
+
+def _listed_names(path: Path) -> list[str]:
+    names = coco_names(path) if path.suffix.lower() == ".json" else _line_names(path)
+    if not names:
+        raise RequestError(f"{path} names no image.", "List one image file on each line.")
+    return names
+
+
+def coco_names(path: Path) -> list[str]:
+    data = read_json(path)
+    images = data.get("images") if isinstance(data, dict) else None
+    if not isinstance(images, list) or not all(
+        isinstance(image, dict) and isinstance(image.get("file_name"), str) for image in images
+    ):
+        raise RequestError(
+            f"{path} is not a COCO annotation file.",
+            "It needs the list images, with a file_name in each entry.",
+        )
+    return [image["file_name"] for image in images]
+
+
+def _line_names(path: Path) -> list[str]:
+    names: list[str] = []
+    stray: list[tuple[int, str]] = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if not line.strip(" \t,;") or line.lstrip().startswith("#"):
+            continue
+        if match := _NAME.match(line):
+            names.append(match[1])
+        elif names:  # what stands above the first image is a heading
+            stray.append((number, line.strip()))
+    if stray:
+        raise RequestError(
+            f"{path}, line {stray[0][0]}: {stray[0][1][:80]!r} does not name an image.",
+            "Start each line with an image file, or with # for a comment.",
+        )
+    return names
+
+
+def _folder_of(listing: Path, names: Sequence[str]) -> Path:
+    """Where the names start from: beside the list, or where data sets usually keep images."""
+    split = listing.stem.rpartition("_")[2]  # instances_val2017
+    bases = (listing.parent, Path(os.path.normpath(listing.parent / "..")))
+    folders = [base / sub for base in bases for sub in ("", split, f"images/{split}", "images")]
+    for name in names[:20]:
+        for folder in (*folders, Path()):
+            if _join(folder, name).is_file():
+                return folder
+    raise RequestError(
+        f"The images that {listing} names, such as {names[0]}, were not found from its folder.",
+        "Give their folder as --images, or put the file into that folder.",
+    )
+
+
+def _below(folder: Path, names: Sequence[str], listing: Path) -> list[Path]:
+    paths = [_join(folder, name) for name in names]
+    if missing := [path for path in paths if not path.is_file()]:
+        raise RequestError(
+            f"{len(missing)} of the {len(paths)} images that {listing} names are missing, "
+            f"such as {missing[0]}.",
+            "Correct the list, or give the folder itself as --images.",
+        )
+    return paths
+
+
+def _join(folder: Path, name: str) -> Path:
+    return folder / name.strip().replace("\\", "/")
