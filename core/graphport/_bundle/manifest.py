@@ -52,6 +52,52 @@ class BackendInfo(Stored):
     built: dict[str, Any] = Field(default_factory=dict)
 
 
+class Measurement(Stored):
+    """The metric of the FP32 model and of the reduced one, on the same inputs."""
+
+    #: The backend that ran the reduced model, and whether its rounding was emulated there.
+    backend: str
+    emulated: bool = False
+    metric: str
+    #: labels: the user's. estimate: stand-ins for labels. outputs: the FP32 model's tensors.
+    basis: Literal["labels", "estimate", "outputs"]
+    before: float
+    after: float
+    drop: float
+    #: The drop's 95% bootstrap interval. None for shipped examples, which are no sample of a kind.
+    interval: tuple[float, float] | None
+    inputs: int
+    #: Beside a drop that labels gave, the estimate made without them.
+    estimate: float | None = None
+
+
+class Attempt(Stored):
+    """A candidate that was measured on the unseen inputs."""
+
+    method: str
+    share: float
+    drop: float
+
+
+class Budget(Stored):
+    """How the network was reduced, and what that cost."""
+
+    max_drop: float
+    method: str
+    calibration_samples: int
+    #: The percentage of the multiply-accumulates that are at the reduced precision.
+    share: float
+    #: The layers that stay in FP32, each with the reason.
+    float_layers: dict[str, str]
+    #: Of the delivered graph. Empty if the budget was not run.
+    measurements: tuple[Measurement, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    #: For ``verify``: by step and stored case, how far the model was from the source when the
+    #: budget held, and the limit where that is not known.
+    gaps: dict[str, dict[str, float]] = Field(default_factory=dict)
+    tolerance: float
+
+
 class Manifest(Interface):
     source: SourceInfo
     #: The source of the first conversion, if this bundle was made from another.
@@ -68,6 +114,8 @@ class Manifest(Interface):
     assets: tuple[InnerPath, ...] = ()
     #: SHA-256 of every file but the manifest.
     files: dict[InnerPath, str]
+    #: None unless the graph itself is at a reduced precision.
+    budget: Budget | None = None
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
 

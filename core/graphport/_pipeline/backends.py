@@ -14,28 +14,36 @@ from graphport._pipeline import provenance
 from graphport._pipeline.choose import stand_in_backend
 from graphport._pipeline.graph import GraphBuild
 from graphport._pipeline.job import Job
-from graphport._progress import stage
+from graphport._pipeline.reduce import Reducing
+from graphport._progress import stage, track
 from graphport._session import stacked, under_file_names
 from graphport._verify.evidence import Expectation
 from graphport._verify.reference import Reference
 from graphport._verify.scorecard import raise_on_failure
 from graphport._verify.trial import Subject
-from graphport._verify.verify import not_run, run_checks
+from graphport._verify.verify import at_precision, not_run, run_checks
 from graphport.graphs import all_nodes, input_specs, output_specs
-from graphport.plugin._data import Check, Interface
+from graphport.plugin._data import Check, Interface, Tensors
 from graphport.plugin._options import ConvertOptions, Request
 from graphport.plugin._records import Artifact, Backend
 
 
 class Delivery:
     def __init__(
-        self, job: Job, build: GraphBuild, interface: Interface, model: Path, loose: bool
+        self,
+        job: Job,
+        build: GraphBuild,
+        interface: Interface,
+        model: Path,
+        loose: bool,
+        calibration: Sequence[Tensors] = (),
     ) -> None:
         self._job = job
         self._build = build
         self._interface = interface
         self._model = model
         self._loose = loose
+        self._calibration = calibration
         self._request = job.conversion.request
         self._options = self._request.read(ConvertOptions)
         self._infos = {
@@ -67,26 +75,59 @@ class Delivery:
 
     def verify(self, reference: Reference, scratch: Path) -> list[Check]:
         """On each backend that can run the graph here, or else on a stand-in."""
-        backends = self._job.backends
         with stage("verify"):
             if not self._options.verify:
-                for _ in reference:  # the source's results are kept, for a later check
-                    pass
-                return [not_run(backend.name, "--no-verify was given") for backend in backends]
-            reasons = {backend.name: self._why_not_run(backend) for backend in backends}
-            able = [(b, self._request, self._artifact(b)) for b in backends if not reasons[b.name]]
-            contract = self._job.recipe.contract
-            subject = Subject(self._interface, self._job.adapter, contract, self._model, able)
-            checks = run_checks(subject if able else self._stand_in(subject, scratch), reference)
-            raise_on_failure(
-                checks,
-                "Nothing was written. Try another exporter or opset, or fixed shapes, "
-                "to narrow it down.",
-            )
-            return checks + [not_run(name, why) for name, why in reasons.items() if why]
+                reference.keep_only()
+                return self._unverified()
+            subject, unable = self._subject()
+            subject = subject if subject.backends else self._stand_in(subject, scratch)
+            return _passing(run_checks(subject, reference)) + unable
+
+    def verify_draft(self, reference: Reference, scratch: Path) -> list[Check]:
+        """An FP32 graph that is yet to be reduced, which no backend need compile."""
+        with stage("verify"):
+            if not self._options.verify:
+                reference.keep_only()
+                return []
+            job = self._job
+            subject = Subject(self._interface, job.adapter, job.recipe.contract, self._model, [])
+            checks = _passing(run_checks(self._stand_in(subject, scratch), reference))
+            return at_precision("fp32", checks)
+
+    def verify_reduced(
+        self, reducing: Reducing, kept: Sequence[Expectation], scratch: Path
+    ) -> list[Check]:
+        with stage("verify"):
+            if not self._options.verify:
+                return [*self._unverified(), *reducing.checks(None)]
+            subject, unable = self._subject()
+            rough = subject if subject.backends else self._stand_in(subject, scratch)
+            checks = run_checks(replace(rough, allowance=reducing.allowance), track(kept))
+            checks = _passing(at_precision(self._interface.precision, checks))
+            return [*checks, *reducing.checks(subject), *unable]
+
+    def _unverified(self) -> list[Check]:
+        return [not_run(backend.name, "--no-verify was given") for backend in self._job.backends]
+
+    def _subject(self) -> tuple[Subject, list[Check]]:
+        """The graph with the backends that can run it, and a check for each of the others."""
+        job = self._job
+        reasons = {backend.name: self._why_not_run(backend) for backend in job.backends}
+        able = [(b, self._request, self._artifact(b)) for b in job.backends if not reasons[b.name]]
+        subject = Subject(self._interface, job.adapter, job.recipe.contract, self._model, able)
+        unable = [not_run(name, why) for name, why in reasons.items() if why]
+        if self._compiler_reduces:
+            reason = f"the backend's compiler makes the {self._interface.precision} model itself"
+            unable.append(Check(name="budget", status="not run", detail=reason))
+        return subject, unable
+
+    @property
+    def _compiler_reduces(self) -> bool:
+        return self._job.conversion.capabilities.quantizes and self._interface.precision != "fp32"
 
     def _artifact(self, backend: Backend) -> Artifact:
-        return artifact_of(self._model, self._loose, self._interface, self._infos[backend.name])
+        artifact = artifact_of(self._model, self._loose, self._interface, self._infos[backend.name])
+        return replace(artifact, calibration=self._calibration)
 
     def _write(
         self,
@@ -103,14 +144,20 @@ class Delivery:
     def _why_not_run(self, backend: Backend) -> str | None:
         if self._infos[backend.name].prepared_only:
             return "prepared, and not compiled"
-        foreign = self._build.added_domains - backend.capabilities_for(self._request).custom_domains
+        known = backend.capabilities_for(self._request).custom_domains
+        foreign = self._build.added_domains - known
         if foreign:
             nodes = all_nodes(self._build.graph)
             names = ", ".join(sorted({node.op_type for node in nodes if node.domain in foreign}))
             return f"{names} cannot be run here; the other checks are of the graph that feeds it"
         with stage("verify", backend.name):
             availability = backend.availability(self._request)
-        return None if availability.can_run else availability.detail or "it cannot be run here"
+        if not availability.can_run:
+            built = "built, and not run. " if backend.compile else ""
+            return built + (availability.detail or "It cannot be run here.")
+        if self._compiler_reduces:
+            return "built, and not run. The `verify` command compares it roughly with the source."
+        return None
 
     def _stand_in(self, subject: Subject, scratch: Path) -> Subject:
         """The graph can be checked even where its engine cannot."""
@@ -126,3 +173,11 @@ class Delivery:
             subject = replace(subject, interface=interface, contract=None, model=model)
         artifact = Artifact(subject.model, scratch, axes=subject.interface.axes)
         return replace(subject, backends=[(backend, Request(), artifact)])
+
+
+def _passing(checks: list[Check]) -> list[Check]:
+    raise_on_failure(
+        checks,
+        "Nothing was written. Try another exporter or opset, or fixed shapes, to narrow it down.",
+    )
+    return checks

@@ -64,10 +64,13 @@ def _unknown_source(
     return RequestError(cause, "\n".join(lines) + registry.broken_hint())
 
 
-def choose_backends(registry: Registry, names: Sequence[str], request: Request) -> list[Backend]:
-    options = request.read(ConvertOptions)
+def named_backends(registry: Registry, names: Sequence[str]) -> list[Backend]:
     backends = [registry.get(Backend, name) for name in dict.fromkeys(names)]
-    backends = backends or [_default(registry, Backend, registry.all(Backend))]
+    return backends or [_default(registry, Backend, registry.all(Backend))]
+
+
+def require_able(backends: Sequence[Backend], request: Request) -> None:
+    options = request.read(ConvertOptions)
     for backend in backends:
         with stage("request", backend.name):
             if not (options.prepare_only and backend.prepare):
@@ -86,7 +89,6 @@ def choose_backends(registry: Registry, names: Sequence[str], request: Request) 
             f"{' and '.join(backend.name for backend in backends)} has nothing to prepare.",
             "Leave --prepare-only out, or name a backend that has a compiler.",
         )
-    return backends
 
 
 def stand_in_backend(registry: Registry) -> Backend:
@@ -115,6 +117,7 @@ def shared_capabilities(backends: Sequence[Backend], request: Request) -> Capabi
         precisions=frozenset.intersection(*(c.precisions for c in each)),
         dynamic_shapes=all(c.dynamic_shapes for c in each),
         max_opset=min((c.max_opset for c in each if c.max_opset), default=None),
+        usual_opset=min((c.usual_opset for c in each if c.usual_opset), default=None),
         unsupported_operators=frozenset.union(*(c.unsupported_operators for c in each)),
         custom_domains=frozenset.intersection(*(c.custom_domains for c in each)),
         max_top_k=min((c.max_top_k for c in each if c.max_top_k), default=None),

@@ -24,13 +24,15 @@ from graphport._pipeline import provenance
 from graphport._pipeline.backends import Delivery
 from graphport._pipeline.graph import GraphBuild
 from graphport._pipeline.job import Job, settle
+from graphport._pipeline.reduce import Reducing
 from graphport._progress import collect_notes, observer, stage
 from graphport._registry import Registry
 from graphport._requests import make_request
+from graphport._samples import gather
 from graphport._verify.evidence import write_evidence
 from graphport._verify.reference import Reference
 from graphport.graphs import input_specs, output_specs
-from graphport.plugin._data import Check, FileLayout, Interface, Source
+from graphport.plugin._data import Check, FileLayout, Interface, Source, Tensors
 from graphport.plugin._options import ConvertOptions
 from graphport.plugin._records import Contract
 
@@ -65,6 +67,8 @@ def convert(
         with stage("request"):
             destination.refuse_overwriting(job.conversion.model.files)
             reference = Reference(job.conversion, job.task, job.adapter)
+            reducing = Reducing(job, job.reducer) if job.reducer else None
+            calibration = _for_the_compiler(job)
         build = GraphBuild(job.recipe, job.conversion)
         interface = _interface(job, build)
 
@@ -75,20 +79,39 @@ def convert(
             model = folder / destination.model_name
             if not destination.loose:
                 _write_extras(folder, interface, build.network)
-            _write_model(model, interface, build.graph)
             _write_assets(job, build, folder)
-            delivery = Delivery(job, build, interface, model, destination.loose)
-            delivery.compile()
             checks = [*job.conversion.model.checks, *reference.checks, build.check]
-            checks += delivery.verify(reference, scratch)
+            if reducing:
+                draft = scratch / "fp32.onnx"
+                _write_model(draft, interface, build.graph)
+                checks += Delivery(job, build, interface, draft, True).verify_draft(
+                    reference, scratch
+                )
+                build = reducing.reduce(build, interface, reference.kept, scratch)
+            _write_model(model, interface, build.graph)
+            delivery = Delivery(job, build, interface, model, destination.loose, calibration)
+            delivery.compile()
+            if reducing:
+                checks += delivery.verify_reduced(reducing, reference.kept, scratch)
+            else:
+                checks += delivery.verify(reference, scratch)
             delivery.prepare(reference.kept)
             if not destination.loose:
                 write_evidence(folder / _EVIDENCE, reference.kept)
             manifest = _manifest(job, build, interface, model, delivery.infos, checks, notes)
+            if reducing:
+                manifest = manifest.model_copy(update={"budget": reducing.budget()})
             write_manifest(folder / destination.manifest_name, manifest)
             if isinstance(output, FileLayout) and output.add_files:
                 output.add_files(Bundle(model), build.conversion)
             return destination.publish(folder)
+
+
+def _for_the_compiler(job: Job) -> Sequence[Tensors]:
+    conversion = job.conversion
+    if job.reducer or conversion.request.read(ConvertOptions).precision != "int8":
+        return ()
+    return gather(job.registry, conversion, job.adapter, hold_out=False).calibration
 
 
 def _interface(job: Job, build: GraphBuild) -> Interface:
@@ -128,7 +151,7 @@ def _write_assets(job: Job, build: GraphBuild, folder: Path) -> None:
         with stage("write", name):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             write(folder / name, build.conversion)
-    job.adapter.use_assets(folder)
+    job.adapter.use_assets(folder.joinpath)
 
 
 def _manifest(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import onnx
@@ -34,6 +35,7 @@ class GraphBuild:
 
     def __init__(self, recipe: Recipe, conversion: Conversion) -> None:
         self.conversion = conversion
+        self._recipe = recipe
         self.steps: list[str] = []
         self.axes = dict(conversion.plan.axes)
         self.added_domains: frozenset[str] = frozenset()
@@ -43,6 +45,23 @@ class GraphBuild:
             if step.scope == "network":
                 self._run("pass", step)
         self.network = self.graph
+        self._at_network = (list(self.steps), self.added_domains, self.portable)
+        self._complete()
+
+    def reduced(self, network: onnx.ModelProto, reducer: str) -> GraphBuild:
+        """The same build around a reduced copy of the network. ``network`` stays the FP32 one."""
+        build = copy(self)
+        steps, build.added_domains, build.portable = self._at_network
+        build.steps, build.axes = list(steps), dict(self.conversion.plan.axes)
+        with stage("reduce", reducer):
+            _require_same("inputs and outputs", *map(self._signature, (self.network, network)))
+            build._accept(network, f"reduce: {reducer}")
+        build.graph = network
+        build._complete()
+        return build
+
+    def _complete(self) -> None:
+        recipe = self._recipe
         for postprocessor in recipe.postprocessors:
             self._run("postprocess", postprocessor)
         for step in recipe.passes:
@@ -134,10 +153,14 @@ class GraphBuild:
             self.steps.append(step)
 
     def _finish(self) -> Check:
-        operators = {node.op_type for node in all_nodes(self.graph)}
-        if unsupported := operators & self.conversion.capabilities.unsupported_operators:
+        first: dict[str, str] = {}
+        for node in all_nodes(self.graph):
+            if node.op_type in self.conversion.capabilities.unsupported_operators:
+                first.setdefault(node.op_type, node.name or node.output[0])
+        if first:
+            listed = ", ".join(f"{kind} (node {name!r})" for kind, name in sorted(first.items()))
             raise RequestError(
-                f"The backend cannot take these operators: {', '.join(sorted(unsupported))}.",
+                f"The backend cannot take these operators: {listed}.",
                 "Choose another backend, or a form of the outputs that does without them.",
             )
         for graph in filter(None, (self.network, self.portable, self.graph)):

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from graphport._assets import assets_on_demand
 from graphport._errors import RequestError
-from graphport._pipeline import choose
+from graphport._pipeline import choose, precision
 from graphport._pipeline.graph import Recipe
 from graphport._predictor import bind
 from graphport._progress import stage
 from graphport._registry import Registry
 from graphport._requests import refuse_unread
 from graphport.plugin._adapter import Adapter
-from graphport.plugin._data import Conversion, Source
+from graphport.plugin._data import Capabilities, Conversion, Source
 from graphport.plugin._options import ConvertOptions, Request
+from graphport.plugin._precision import Reducer
 from graphport.plugin._records import Backend, Contract, Loader, Pass, Postprocessor, Record, Task
 
 DEFAULT_OPSET = 17
@@ -30,15 +32,26 @@ class Job:
     recipe: Recipe
     backends: Sequence[Backend]
     conversion: Conversion
+    #: None if the graph stays in FP32.
+    reducer: Reducer | None
 
     @property
     def records(self) -> list[Record]:
         recipe = self.recipe
         steps = [recipe.exporter, *recipe.postprocessors, *recipe.passes]
-        return [self.loader, self.task, *steps, *filter(None, [recipe.contract]), *self.backends]
+        optional = filter(None, [self.reducer, recipe.contract])
+        return [self.loader, self.task, *steps, *optional, *self.backends]
 
 
-def settle(registry: Registry, source: Source, request: Request, contract: Contract | None) -> Job:
+def settle(
+    registry: Registry,
+    source: Source,
+    request: Request,
+    contract: Contract | None,
+    *,
+    capabilities: Capabilities | None = None,
+) -> Job:
+    """Given ``capabilities``, the job ends at the plan: it has no backend, and stays in FP32."""
     options = request.read(ConvertOptions)
     with stage("load"):
         loader = choose.choose_loader(registry, source, options.loader)
@@ -60,21 +73,31 @@ def settle(registry: Registry, source: Source, request: Request, contract: Contr
             request = replace(
                 request, inherited={k: v for info in stored for k, v in info.options.items()}
             )
-        backends = choose.choose_backends(registry, names, request)
-        capabilities = choose.shared_capabilities(backends, request)
+        backends: Sequence[Backend] = ()
+        reducer = None
+        if capabilities is None:
+            backends = choose.named_backends(registry, names)
+            request = precision.with_default(request, backends)
+            choose.require_able(backends, request)
+            capabilities = choose.shared_capabilities(backends, request)
+            reducer = precision.choose_reducer(registry, task, request, capabilities)
         plan = task.plan(model, request, options.batch or model.batch, capabilities)
-        if plan.axes and not capabilities.dynamic_shapes:
+        if backends and plan.axes and not capabilities.dynamic_shapes:
             raise RequestError(
                 "The backend takes fixed shapes only, and these would vary: "
                 f"{', '.join(plan.axes)}.",
                 "Ask for one size and one batch.",
             )
-        usual_opset = min(DEFAULT_OPSET, capabilities.max_opset or DEFAULT_OPSET)
+        usual_opset = min(
+            capabilities.usual_opset or DEFAULT_OPSET, capabilities.max_opset or DEFAULT_OPSET
+        )
         conversion = Conversion(
             request=request,
             model=model,
             plan=plan,
-            opset=options.opset or model.opset or usual_opset,
+            opset=precision.opset_for(
+                reducer, request, options.opset or model.opset or usual_opset
+            ),
             capabilities=capabilities,
         )
         recipe = Recipe(
@@ -84,7 +107,10 @@ def settle(registry: Registry, source: Source, request: Request, contract: Contr
             contract,
         )
         adapter = task.adapter(plan.description, model.labels, Request())
-        job = Job(registry, source, loader, task, adapter, recipe, backends, conversion)
+        adapter.use_assets(assets_on_demand(conversion))
+        job = Job(registry, source, loader, task, adapter, recipe, backends, conversion, reducer)
+        if backends:
+            precision.refuse_idle_options(registry, job.records, conversion)
         refuse_unread(
             request, "convert", job.records, f"this source (loader {loader.name}, task {task.name})"
         )

@@ -47,6 +47,11 @@ class Reference:
                 self.kept.append(expected.thinned())
             yield expected
 
+    def keep_only(self) -> None:
+        """Collect the source's results for a later check, and compare nothing now."""
+        for _ in self:
+            pass
+
     def _take_over(self, task: Task) -> None:
         """Hold a bundle's network to the original's results before it serves as the source.
 

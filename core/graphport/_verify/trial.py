@@ -10,6 +10,7 @@ from pathlib import Path
 from graphport._errors import GraphportError, UnavailableError, brief
 from graphport._session import Session, shapes_of
 from graphport._verify.evidence import Expectation
+from graphport._verify.rough import Allowance, RoughScorecard
 from graphport._verify.scorecard import Scorecard
 from graphport.plugin._adapter import Adapter, Observation
 from graphport.plugin._data import Check, Interface, Tensors
@@ -28,6 +29,8 @@ class Subject:
     contract: Contract | None
     model: Path
     backends: Sequence[tuple[Backend, Request, Artifact]]
+    #: For a model at reduced precision, which cannot be held to the usual tolerance.
+    allowance: Allowance | None = None
 
 
 class _ShapeWatcher:
@@ -74,7 +77,11 @@ class Trial:
     ) -> None:
         self._subject = subject
         self._backend = backend.name
-        self._scorecard = Scorecard(subject.adapter, backend.name)
+        self._scorecard = (
+            RoughScorecard(subject.allowance, backend.name)
+            if subject.allowance
+            else Scorecard(subject.adapter, backend.name)
+        )
         self._why_not_run = "an earlier check stopped the run"
         # Cases of one shape, each with what the model made of it alone.
         self._alone: dict[object, list[Expectation]] = {}

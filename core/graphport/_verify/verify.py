@@ -13,8 +13,13 @@ from graphport._predictor import OpenBundle
 from graphport._progress import observer, stage, track
 from graphport._verify.evidence import Expectation, read_evidence
 from graphport._verify.probe import write_probe
+from graphport._verify.rough import Allowance
 from graphport._verify.trial import Subject, Trial
 from graphport.plugin._data import Check
+from graphport.plugin._options import Request
+from graphport.plugin._records import Task
+
+_COMPILED_TOLERANCE = 0.3
 
 
 def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> list[Check]:
@@ -46,6 +51,11 @@ def not_run(backend: str, reason: str) -> Check:
     return Check(name="results", backend=backend, status="not run", detail=reason)
 
 
+def at_precision(precision: str, checks: Iterable[Check]) -> list[Check]:
+    """Named so that they can stand beside the same checks of another precision."""
+    return [check.model_copy(update={"name": f"{precision} {check.name}"}) for check in checks]
+
+
 def stored_expectations(bundle: Bundle) -> list[Expectation]:
     if bundle.manifest.evidence is None:
         raise RequestError(
@@ -71,6 +81,21 @@ def verify_bundle(opened: OpenBundle) -> list[Check]:
         opened.contract,
         bundle.model,
         [(backend, request, opened.artifact(backend)) for backend, request in opened.backends],
+        _allowance(opened),
     )
+    checks = run_checks(subject, track(expectations))
+    if subject.allowance:
+        checks = at_precision(bundle.manifest.precision, checks)
     # An edited manifest is run all the same, since the step that then fails says more.
-    return [*run_checks(subject, track(expectations)), files]
+    return [*checks, files]
+
+
+def _allowance(opened: OpenBundle) -> Allowance | None:
+    manifest = opened.bundle.manifest
+    make_meter = opened.registry.get(Task, manifest.task).meter
+    if manifest.precision == "fp32" or make_meter is None:
+        return None
+    meter, budget = make_meter(opened.adapter, Request()), manifest.budget
+    if budget is None:  # the backend's compiler has reduced it
+        return Allowance(meter, {}, _COMPILED_TOLERANCE)
+    return Allowance(meter, budget.gaps, budget.tolerance)

@@ -1,5 +1,22 @@
+from typing import Literal
+
 from graphport.plugin import Options, option
 
 
 class SimplifyOptions(Options):
     simplify: bool = option(True, "Simplify the network with onnxsim.")
+
+
+class FloatOptions(Options):
+    keep_float: tuple[str, ...] = option(
+        (), "A layer or an operator to leave in FP32; repeat for several.", metavar="NAME"
+    )
+
+
+class Int8Options(Options):
+    calibration_method: Literal["mse", "minmax", "percentile", "mean-max"] | None = option(
+        None, "How INT8 ranges are chosen. Default: the budget decides."
+    )
+    reduce_range: bool = option(
+        False, "Give weights seven bits, which x86 CPUs without VNNI cannot saturate."
+    )

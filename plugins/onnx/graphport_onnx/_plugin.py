@@ -1,9 +1,19 @@
-"""Declares ONNX files and bundles as sources, and the simplifier."""
+"""Declares ONNX files and bundles as sources, the simplifier, and the reducers."""
 
 from collections.abc import Iterator
 
-from graphport.plugin import Claim, Exporter, Library, Loader, Pass, Source, deferred, hookimpl
-from graphport_onnx._options import SimplifyOptions
+from graphport.plugin import (
+    Claim,
+    Exporter,
+    Library,
+    Loader,
+    Pass,
+    Reducer,
+    Source,
+    deferred,
+    hookimpl,
+)
+from graphport_onnx._options import FloatOptions, Int8Options, SimplifyOptions
 
 GRAPHPORT_API = 1
 
@@ -69,6 +79,28 @@ def graphport_passes() -> Iterator[Pass]:
         run=deferred("graphport_onnx._means:exact_means"),
         scope="network",
         order=60,
+    )
+
+
+@hookimpl
+def graphport_reducers() -> Iterator[Reducer]:
+    yield Reducer(
+        name="fp16",
+        summary="float16 inside, apart from layers that could overflow",
+        options=(FloatOptions,),
+        calibrate=deferred("graphport_onnx._precision.fp16:Fp16"),
+        emulate=deferred("graphport_onnx._precision.fp16:emulate"),
+        needs_samples=False,
+        tolerance=0.05,
+    )
+    yield Reducer(
+        name="int8",
+        summary="Q/DQ around convolutions and matrix products, with a scale for each channel",
+        options=(FloatOptions, Int8Options),
+        calibrate=deferred("graphport_onnx._precision.int8:Int8"),
+        needs_samples=True,
+        tolerance=0.3,
+        min_opset=13,
     )
 
 

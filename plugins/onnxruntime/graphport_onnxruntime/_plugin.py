@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from graphport.plugin import Backend, Library, deferred, hookimpl
+from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
 from graphport_onnxruntime._options import ProviderOptions
 
 GRAPHPORT_API = 1
@@ -16,6 +16,7 @@ def graphport_backends() -> Iterator[Backend]:
         options=(ProviderOptions,),
         availability=deferred("graphport_onnxruntime._runner:availability"),
         open=deferred("graphport_onnxruntime._runner:SessionRunner"),
+        capabilities=Capabilities(precisions=frozenset({"fp32", "fp16", "int8"})),
         default=True,
         read_config=deferred("graphport_onnxruntime._deploy_config:read_config"),
     )

@@ -122,6 +122,8 @@ class SessionRunner:
     def _open(self, entries: dict[str, str]) -> Any:
         options = self._runtime.SessionOptions()
         options.intra_op_num_threads = self._threads or 0
+        # Without VNNI, x86 sums uint8 x int8 products in 16 bits, which saturate. This avoids it.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         for key, value in entries.items():
             options.add_session_config_entry(key, value)
         try:

@@ -23,7 +23,7 @@ def score_classifier(
     predict: Callable[[Any], Classes], labels: Sequence[str], folder: Path, annotations: Path
 ) -> dict[str, float | int]:
     """Accuracy in points, from 0 to 100."""
-    truths = _read_table(annotations, labels)
+    truths = read_table(annotations, labels)
     paths = locate(list(truths), folder, annotations)
     ranks = [
         predict(paths[name]).labels.tolist().index(truths[name]) for name in track(list(paths))
@@ -32,7 +32,7 @@ def score_classifier(
     return {**accuracy, "images": len(ranks)}
 
 
-def _read_table(path: Path, labels: Sequence[str]) -> dict[str, int]:
+def read_table(path: Path, labels: Sequence[str]) -> dict[str, int]:
     rows = _rows(path)
     file_column, class_column, width = 0, 1, 2
     for position, (_, cells) in enumerate(rows):

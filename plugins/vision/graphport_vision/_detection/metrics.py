@@ -52,6 +52,51 @@ class _Dataset(_Entry):
     categories: list[_Category]
 
 
+class Annotated:
+    """The images of a folder that a COCO file names, with their objects of the model's classes."""
+
+    def __init__(self, labels: Sequence[str], folder: Path, annotations: Path) -> None:
+        self._file = annotations
+        dataset = _read(annotations)
+        label_of = _match_categories(dataset.categories, labels, annotations)
+        paths = locate([image.file_name for image in dataset.images], folder, annotations)
+        self.images = {paths[i.file_name]: i for i in dataset.images if i.file_name in paths}
+        self._objects: dict[str, list[dict[str, Any]]] = {i.id: [] for i in self.images.values()}
+        for each in dataset.annotations:
+            if each.image_id in self._objects and each.category_id in label_of:
+                self._objects[each.image_id].append(
+                    {
+                        "category_id": label_of[each.category_id],
+                        "bbox": list(each.bbox),
+                        "area": each.bbox[2] * each.bbox[3] if each.area is None else each.area,
+                        "iscrowd": int(each.iscrowd),
+                    }
+                )
+        if all(truth["iscrowd"] for truths in self._objects.values() for truth in truths):
+            raise RequestError(
+                f"{annotations} has no object of the model's classes in these images.",
+                "Give annotations that belong to the images.",
+            )
+
+    def objects(self, path: Path, size: Sequence[int]) -> list[dict[str, Any]]:
+        """``size`` is the height and width that the file was found to have."""
+        image = self.images[path]
+        if image.height and image.width and [image.height, image.width] != list(size):
+            raise RequestError(
+                f"{path} is {size[0]}x{size[1]}, and "
+                f"{self._file} says {image.height}x{image.width}.",
+                "Give the images as they were annotated, not resized or turned.",
+            )
+        return self._objects[image.id]
+
+
+def detection_limit(model: Detector) -> int:
+    """Crowds of faces run to several hundred, so COCO's limit would cap their recall."""
+    return (
+        max(model.selection.max_detections, _COCO_LIMIT) if model.metric == "AP50" else _COCO_LIMIT
+    )
+
+
 def score_detector(
     predict: Callable[[Any], Detections],
     model: Detector,
@@ -60,28 +105,8 @@ def score_detector(
     annotations: Path,
 ) -> dict[str, float | int]:
     """AP in points, from 0 to 100."""
-    dataset = _read(annotations)
-    label_of = _match_categories(dataset.categories, labels, annotations)
-    paths = locate([image.file_name for image in dataset.images], folder, annotations)
-    images = [image for image in dataset.images if image.file_name in paths]
-    number_of = {image.id: number for number, image in enumerate(images)}
-    truths = [
-        {
-            "id": number,
-            "image_id": number_of[each.image_id],
-            "category_id": label_of[each.category_id],
-            "bbox": list(each.bbox),
-            "area": each.bbox[2] * each.bbox[3] if each.area is None else each.area,
-            "iscrowd": int(each.iscrowd),
-        }
-        for number, each in enumerate(dataset.annotations, 1)
-        if each.image_id in number_of and each.category_id in label_of
-    ]
-    if all(truth["iscrowd"] for truth in truths):
-        raise RequestError(
-            f"{annotations} has no object of the model's classes in these images.",
-            "Give annotations that belong to the images.",
-        )
+    annotated = Annotated(labels, folder, annotations)
+    images = list(annotated.images)
     if model.selection.score_threshold > _USUAL_THRESHOLD:
         note(
             f"This bundle drops scores below {model.selection.score_threshold}, "
@@ -89,15 +114,12 @@ def score_detector(
             "To compare with published figures, convert it with a --score-threshold such as 0.02."
         )
 
+    truths: list[dict[str, Any]] = []
     found = []
-    for number, image in enumerate(track(images)):
-        pixels = read_image(paths[image.file_name])
-        if image.height and image.width and (image.height, image.width) != pixels.shape[:2]:
-            raise RequestError(
-                f"{paths[image.file_name]} is {pixels.shape[0]}x{pixels.shape[1]}, and "
-                f"{annotations} says {image.height}x{image.width}.",
-                "Give the images as they were annotated, not resized or turned.",
-            )
+    for number, path in enumerate(track(images)):
+        pixels = read_image(path)
+        for truth in annotated.objects(path, pixels.shape[:2]):
+            truths.append({**truth, "id": len(truths) + 1, "image_id": number})
         result = predict(pixels)
         for (x1, y1, x2, y2), score, label in zip(
             result.boxes.tolist(), result.scores.tolist(), result.labels.tolist(), strict=True
@@ -105,11 +127,7 @@ def score_detector(
             box = [x1, y1, x2 - x1, y2 - y1]
             found.append({"image_id": number, "category_id": label, "bbox": box, "score": score})
 
-    # Crowds of faces run to several hundred, so COCO's limit would cap their recall.
-    limit = (
-        max(model.selection.max_detections, _COCO_LIMIT) if model.metric == "AP50" else _COCO_LIMIT
-    )
-    figures = _average_precision(truths, found, len(images), len(labels), limit)
+    figures = _average_precision(truths, found, len(images), len(labels), detection_limit(model))
     return {
         model.metric: figures[model.metric],
         **figures,

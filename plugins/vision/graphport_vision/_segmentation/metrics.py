@@ -30,23 +30,10 @@ def score_segmenter(
     annotations: Path,
 ) -> dict[str, float | int]:
     """In points, from 0 to 100. Means are over the classes that occur."""
-    pairs = _pairs(folder, annotations)
+    pairs = label_pairs(folder, annotations)
     confusion = np.zeros((classes, classes), np.int64)
     for image, path in track(pairs):
-        truth, mask = _read_labels(path), predict(image).mask
-        if truth.shape != mask.shape:
-            sizes = ["x".join(map(str, array.shape)) for array in (truth, mask)]
-            raise RequestError(f"{path} is {sizes[0]}, but its image is {sizes[1]}.", _FORMAT)
-        counted = (truth != _IGNORED) & (truth >= first_label)
-        labels = truth[counted] - first_label
-        if labels.max(initial=0) >= classes:
-            raise RequestError(
-                f"{path} holds the label {labels.max() + first_label}, but the model's classes "
-                f"are {first_label} to {first_label + classes - 1}.",
-                _FORMAT,
-            )
-        cells = np.bincount(labels * classes + mask[counted], minlength=confusion.size)
-        confusion += cells.reshape(confusion.shape)
+        confusion += confusion_of(path, predict(image).mask, classes, first_label)
     if not confusion.any():
         raise RequestError(f"No pixel in {annotations} has a class.", _FORMAT)
     right, true = confusion.diagonal(), confusion.sum(1)
@@ -59,7 +46,25 @@ def score_segmenter(
     }
 
 
-def _pairs(folder: Path, annotations: Path) -> list[tuple[Path, Path]]:
+def confusion_of(path: Path, mask: Array, classes: int, first_label: int) -> Array:
+    """The pixels of one image, by their class in the label file and in the mask."""
+    truth = _read_labels(path)
+    if truth.shape != mask.shape:
+        sizes = ["x".join(map(str, array.shape)) for array in (truth, mask)]
+        raise RequestError(f"{path} is {sizes[0]}, but its image is {sizes[1]}.", _FORMAT)
+    counted = (truth != _IGNORED) & (truth >= first_label)
+    labels = truth[counted] - first_label
+    if labels.max(initial=0) >= classes:
+        raise RequestError(
+            f"{path} holds the label {labels.max() + first_label}, but the model's classes "
+            f"are {first_label} to {first_label + classes - 1}.",
+            _FORMAT,
+        )
+    cells = np.bincount(labels * classes + mask[counted], minlength=classes * classes)
+    return cells.reshape(classes, classes)
+
+
+def label_pairs(folder: Path, annotations: Path) -> list[tuple[Path, Path]]:
     """Each image with its labels: those at the same place below the folder, or else of its stem."""
     if not annotations.is_dir() or annotations.samefile(folder):
         raise RequestError(f"{annotations} is not a folder of label images.", _FORMAT)

@@ -1,0 +1,82 @@
+"""What a request's precision settles: the reducer, the opset, and which options have a use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from graphport._errors import RequestError
+from graphport._progress import note
+from graphport._registry import Registry
+from graphport.plugin._data import Capabilities, Conversion
+from graphport.plugin._options import ConvertOptions, Request, flag
+from graphport.plugin._precision import BudgetOptions, Reducer
+from graphport.plugin._records import Backend, Record, Task
+
+
+def with_default(request: Request, backends: Sequence[Backend]) -> Request:
+    """FP16 is the default where a backend has no FP32."""
+    for backend in backends:
+        offered = backend.capabilities_for(request).precisions
+        if "precision" not in request.given and "fp32" not in offered and "fp16" in offered:
+            note(f"The {backend.name} backend has no fp32, so the precision is fp16.")
+            return replace(request, inherited={**request.inherited, "precision": "fp16"})
+    return request
+
+
+def choose_reducer(
+    registry: Registry, task: Task, request: Request, capabilities: Capabilities
+) -> Reducer | None:
+    options = request.read(ConvertOptions)
+    if options.precision == "fp32" or capabilities.quantizes:
+        return None
+    if task.meter is None:
+        raise RequestError(
+            f"The {task.name} task cannot measure what {options.precision} costs.",
+            "Use --precision fp32.",
+        )
+    return registry.get(Reducer, options.precision)
+
+
+def opset_for(reducer: Reducer | None, request: Request, opset: int) -> int:
+    if reducer is None or opset >= reducer.min_opset:
+        return opset
+    cause = f"{reducer.name} needs opset {reducer.min_opset}."
+    if request.read(ConvertOptions).opset:
+        raise RequestError(cause, f"Use --opset {reducer.min_opset} or higher.")
+    note(f"{cause} Using that instead of {opset}.")
+    return reducer.min_opset
+
+
+def refuse_idle_options(
+    registry: Registry, records: Sequence[Record], conversion: Conversion
+) -> None:
+    """Options for samples and for the budget, where there is none."""
+    request = conversion.request
+    options = request.read(ConvertOptions)
+    read = _names(records)
+    others = _names(registry.all(Reducer)) - read
+    budget = {*BudgetOptions.model_fields, "annotations"}
+    samples = {"count", "calibration"}
+    if options.precision == "fp32":
+        _refuse(request, {*budget, *samples, *others, "seed", "dataset_config"}, "at fp32", "Add --precision")
+    elif conversion.capabilities.quantizes:
+        _refuse(request, budget - {"max_drop"} | others, "where the backend's compiler quantizes")
+        if "max_drop" in request.given:
+            note("--max-drop cannot be held, since the backend's compiler quantizes.")
+    elif not options.verify:
+        _refuse(request, budget, "with --no-verify, which leaves the budget out")
+    if options.precision != "int8":
+        _refuse(request, samples, f"at {options.precision}", "Use --precision int8")
+    _refuse(request, others, f"at {options.precision}")
+
+
+def _names(records: Iterable[Record]) -> set[str]:
+    return {name for record in records for each in record.options for name in each.model_fields}
+
+
+def _refuse(request: Request, names: set[str], when: str, other_way: str = "") -> None:
+    if idle := [flag(name, value) for name, value in request.given.items() if name in names]:
+        verb, them = ("has", "it") if len(idle) == 1 else ("have", "them")
+        fix = f"{other_way}, or leave {them} out." if other_way else f"Leave {them} out."
+        raise RequestError(f"{', '.join(idle)} {verb} no use {when}.", fix)

@@ -1,0 +1,212 @@
+"""From the FP32 build to one at reduced precision that keeps the budget."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from graphport._budget.bench import Bench
+from graphport._budget.judge import Judge, as_check, describe
+from graphport._budget.search import Candidate, Search, share_of
+from graphport._bundle.manifest import Attempt, Budget, Measurement
+from graphport._errors import RequestError, VerificationError
+from graphport._pipeline.choose import stand_in_backend
+from graphport._pipeline.graph import GraphBuild
+from graphport._pipeline.job import Job
+from graphport._progress import note, stage
+from graphport._samples import Samples, gather, user_inputs
+from graphport._samples.stream import Stream
+from graphport._session import Session, stacked
+from graphport._verify.evidence import Expectation
+from graphport._verify.rough import Allowance
+from graphport._verify.scorecard import raise_on_failure
+from graphport._verify.trial import Subject
+from graphport.plugin._data import Check, Interface
+from graphport.plugin._options import ConvertOptions
+from graphport.plugin._precision import BudgetOptions, Reducer, Reduction
+
+_FEWEST_TO_SPLIT = 8
+_MOST_UNSEEN = 1000
+
+
+class Reducing:
+    """Made before the export, so that wrong inputs are refused at once."""
+
+    def __init__(self, job: Job, reducer: Reducer) -> None:
+        assert job.task.meter is not None
+        self._job = job
+        self._reducer = reducer
+        request = job.conversion.request
+        self._options = request.read(BudgetOptions)
+        self._verifying = request.read(ConvertOptions).verify
+        self._stand_in = stand_in_backend(job.registry)
+        self._samples = self._gather()
+        self._meter = job.task.meter(job.adapter, request)
+        self._judge: Judge | None = None
+        self._attempts: list[Attempt] = []
+        self._measurements: list[Measurement] = []
+        self._why_not_run = "--no-verify was given"
+
+    def reduce(
+        self, build: GraphBuild, interface: Interface, kept: Sequence[Expectation], scratch: Path
+    ) -> GraphBuild:
+        reducer, adapter, samples = self._reducer, self._job.adapter, self._samples
+        feeds = samples.calibration
+        examples = Stream(lambda case: adapter.network_feed(case.sample), kept)
+        sources = [feeds] if reducer.needs_samples else [feeds, examples]
+        places = [(source, index) for source in sources for index in range(len(source))]
+        with stage("calibrate", reducer.name):
+            batches = Stream(lambda place: stacked([place[0][place[1]]], interface), places)
+            self._reduction = reducer.calibrate(build.network, build.conversion, batches)
+            self._refuse_too_little(self._reduction)
+        self._chosen = Candidate(self._reduction.methods[0])
+        bench = Bench(self._stand_in, scratch, interface)
+        if self._verifying:
+            self._judge = self._make_judge(build, bench, [case.sample for case in kept])
+        if self._judge is None:
+            return self._finished(build)
+
+        search = Search(
+            build.network,
+            self._reduction,
+            reducer.emulate,
+            feeds or examples,
+            self._meter,
+            bench,
+            self._options,
+        )
+        tried = []
+        for self._chosen in search.candidates():
+            finished = self._finished(build)
+            measured = self._measure(self._judge, finished, bench)
+            share = round(share_of(self._reduction, self._chosen.floats), 2)
+            tried.append((measured, share, self._chosen))
+            self._attempts.append(
+                Attempt(method=self._chosen.method, share=share, drop=measured.drop)
+            )
+            if measured.drop <= self._options.max_drop:
+                self._measurements.append(measured)
+                return finished
+        raise self._missed(*min(tried, key=lambda each: each[0].drop))
+
+    @cached_property
+    def allowance(self) -> Allowance:
+        return Allowance(self._meter, {}, None if self._judge else self._reducer.tolerance)
+
+    def checks(self, subject: Subject | None) -> list[Check]:
+        """The budget, through the delivered file on each backend of the subject."""
+        if self._judge is None:
+            return [Check(name="budget", status="not run", detail=self._why_not_run)]
+        for backend, request, artifact in subject.backends if subject else ():
+            names = {name for options in backend.options for name in options.model_fields}
+            settings = {**request.inherited, **request.given}
+            alike = backend is self._stand_in and not any(map(settings.get, names))
+            if alike and not self._reducer.emulate:
+                continue  # that very run chose the candidate
+            assert subject is not None
+            with stage("budget", backend.name), closing(backend.open(artifact, request)) as runner:
+                session = Session(runner, subject.interface, subject.contract)
+                self._measurements.append(self._judge.measure(session, backend.name))
+        checks = [as_check(each, self._options.max_drop) for each in self._measurements]
+        raise_on_failure(
+            checks,
+            f"Nothing was written. It held on {self._stand_in.name}, which rounds otherwise. "
+            "Keep more layers in float, or allow a larger --max-drop.",
+        )
+        interval = self._measurements[-1].interval
+        if interval and interval[1] > self._options.max_drop:
+            note(
+                f"So few inputs cannot rule out a drop of {interval[1]:.1f}. "
+                "More of them make the figure surer."
+            )
+        return checks
+
+    def budget(self) -> Budget:
+        harmful = dict.fromkeys(self._chosen.floats, "costs accuracy")
+        return Budget(
+            max_drop=self._options.max_drop,
+            method=self._chosen.method,
+            calibration_samples=len(self._samples.calibration),
+            share=round(share_of(self._reduction, self._chosen.floats), 2),
+            float_layers={**harmful, **self._reduction.pinned},
+            measurements=tuple(self._measurements),
+            attempts=tuple(self._attempts),
+            gaps=self.allowance.seen if self._judge else {},
+            tolerance=self._reducer.tolerance,
+        )
+
+    def _gather(self) -> Samples:
+        registry, conversion, adapter = self._job.registry, self._job.conversion, self._job.adapter
+        if not self._reducer.needs_samples:
+            paths = user_inputs(conversion, adapter)
+            if not paths:
+                note(
+                    f"With no inputs of yours, {self._reducer.name} is tried on built-in examples "
+                    "only, which say little about your data. --images gives it yours."
+                )
+                return Samples(())
+            if len(paths) < _FEWEST_TO_SPLIT:
+                note(f"{len(paths)} inputs are too few to hold some back, so all serve both ends.")
+                return replace(
+                    gather(registry, conversion, adapter, hold_out=False), unseen_items=paths
+                )
+        return gather(registry, conversion, adapter, hold_out=self._verifying)
+
+    def _refuse_too_little(self, reduction: Reduction) -> None:
+        share = share_of(reduction, ()) if reduction.layers else 0
+        if not share or share < self._options.min_share:
+            reasons = "; ".join(dict.fromkeys(reduction.pinned.values()))
+            raise VerificationError(
+                f"Only {share:.0f}% of this network can be taken to {self._reducer.name} "
+                f"({reasons or 'it has no layer that could be'}).",
+                "Use a higher precision" + (", or a lower --min-share." if share else "."),
+            )
+
+    def _make_judge(
+        self, build: GraphBuild, bench: Bench, examples: Sequence[object]
+    ) -> Judge | None:
+        items = self._samples.unseen_items
+        if len(items) > _MOST_UNSEEN:
+            note(f"The budget is measured on {_MOST_UNSEEN} of the {len(items)} unseen inputs.")
+        with stage("budget", "fp32"), bench.open(build.network) as session:
+            chosen = items[:_MOST_UNSEEN] or examples
+            judge = Judge(self._meter, self._job.adapter, chosen, session, examples=not items)
+            if judge.can_measure:
+                return judge
+            if self._meter.labelled:
+                raise RequestError(
+                    f"The FP32 model's {self._meter.metric} on the unseen inputs is 0, "
+                    "so these labels cannot show a loss.",
+                    "Give annotations that belong to the inputs and to the model, or none.",
+                )
+        self._why_not_run = f"the FP32 model finds nothing in the {len(chosen)} inputs"
+        return None
+
+    def _finished(self, build: GraphBuild) -> GraphBuild:
+        with stage("reduce", self._reducer.name):
+            network = self._reduction.build(self._chosen.method, self._chosen.floats)
+        return build.reduced(network, self._reducer.name)
+
+    def _measure(self, judge: Judge, finished: GraphBuild, bench: Bench) -> Measurement:
+        emulate = self._reducer.emulate
+        graph = finished.portable or finished.graph
+        contract = None if finished.portable else self._job.recipe.contract
+        with (
+            stage("budget", "unseen inputs"),
+            bench.open(emulate(graph) if emulate else graph, contract) as session,
+        ):
+            return judge.measure(session, self._stand_in.name, emulated=bool(emulate))
+
+    def _missed(self, best: Measurement, share: float, candidate: Candidate) -> VerificationError:
+        error = VerificationError(
+            f"No {self._reducer.name} model keeps the budget of {self._options.max_drop:g}. "
+            f"The best of {len(self._attempts)} had {share:.0f}% of the multiply-accumulates "
+            f"reduced and {len(candidate.floats)} layers returned to float: {describe(best)}.",
+            "Nothing was written. Check that the calibration samples are typical and give more, "
+            "allow a larger --max-drop or a lower --min-share, or use a higher precision.",
+        )
+        error.stage = "budget"
+        return error

@@ -1,0 +1,113 @@
+"""Comparing a reduced model with its source, where no two machines round alike.
+
+The budget shows once that the model's error is harmless. Elsewhere it must not be much larger.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import median
+
+from graphport._verify.evidence import Expectation
+from graphport.plugin._adapter import Observation
+from graphport.plugin._data import Check
+from graphport.plugin._precision import Meter
+
+_RESULTS = "results"
+_GROWTH = 2
+# Added to each limit. Results get more, since a small change can carry one over a threshold.
+_TENSOR_SLACK, _RESULT_SLACK = 0.01, 0.05
+_UNLIKE_RESULTS = 0.5
+
+#: By step, and by the name of the case.
+Gaps = Mapping[str, Mapping[str, float]]
+
+
+@dataclass(frozen=True)
+class Allowance:
+    meter: Meter
+    #: What was measured when the budget held.
+    known: Gaps
+    #: The limit for the median case of a step that is not known. None while the budget judges.
+    tolerance: float | None
+    #: Filled in: the largest gaps of the backends that were run.
+    seen: dict[str, dict[str, float]] = field(default_factory=dict)
+
+
+class RoughScorecard:
+    def __init__(self, allowance: Allowance, backend: str) -> None:
+        self._allowance = allowance
+        self._backend = backend
+        self._gaps: dict[str, dict[str, float]] = defaultdict(dict)
+        self._faults: dict[str, str] = {}
+        self._skipped: dict[str, str] = {}
+        self._order: dict[str, None] = {}
+
+    def add(self, expected: Expectation, seen: Observation, check: str | None = None) -> None:
+        """With a check named, ``expected`` is the same model's answer in another setting."""
+        gaps: dict[str, float] = {}
+        for step, tensors in expected.tensors.items():
+            self._order.setdefault(check or step)
+            if step in seen.tensors:
+                arrays = seen.tensors[step]
+                each = [t.gap(arrays[k]) if k in arrays else math.inf for k, t in tensors.items()]
+                gaps[step] = max(each, default=0)
+        if _RESULTS in expected.results and _RESULTS in seen.results:
+            self._order.setdefault(check or _RESULTS)
+            meter = self._allowance.meter
+            gaps[_RESULTS] = meter.distance(expected.results[_RESULTS], seen.results[_RESULTS])
+        for step, gap in gaps.items():
+            name = check or step
+            known = self._gaps.get(step) if check else self._allowance.known.get(step)
+            limit = _limit(step, known, expected.name) if known else math.inf
+            if not math.isfinite(gap):
+                self.fail(name, f"the {step} step is not finite, or is missing ({expected.name})")
+                continue
+            if gap > limit:
+                problem = f"is off by {gap:.1%}, and {limit:.1%} is allowed ({expected.name})"
+                self.fail(name, f"the {step} step {problem}")
+            for table in [self._gaps] if check else [self._gaps, self._allowance.seen]:
+                cases = table.setdefault(name, {})
+                cases[expected.name] = max(round(gap, 5), cases.get(expected.name, 0))
+
+    def fail(self, check: str, fault: str) -> None:
+        self._order.setdefault(check)
+        self._faults.setdefault(check, fault)
+
+    def skip(self, check: str, reason: str) -> None:
+        self._order.setdefault(check)
+        self._skipped[check] = reason
+
+    def checks(self, why_not_run: str) -> list[Check]:
+        return [
+            Check.model_validate(
+                {"name": name, "backend": self._backend, **self._outcome(name, why_not_run)}
+            )
+            for name in self._order
+        ]
+
+    def _outcome(self, name: str, why_not_run: str) -> dict[str, str]:
+        gaps, tolerance = self._gaps.get(name), self._allowance.tolerance
+        if name in self._faults:
+            return {"status": "failed", "detail": self._faults[name]}
+        if name in self._skipped or not gaps:
+            return {"status": "not run", "detail": self._skipped.get(name, why_not_run)}
+        usual = median(gaps.values())
+        detail = f"{len(gaps)} inputs, off by {usual:.2%} in the median"
+        if name in self._allowance.known:
+            return {"status": "passed", "detail": f"{detail}, much as when the budget held"}
+        if name not in self._allowance.seen:
+            return {"status": "passed", "detail": f"{detail}, which rounding explains"}
+        if tolerance is None:
+            return {"status": "passed", "detail": f"{detail}, all finite; the budget is the limit"}
+        limit = _UNLIKE_RESULTS if name == _RESULTS else tolerance
+        status = "passed" if usual <= limit else "failed"
+        return {"status": status, "detail": f"{detail}, and {limit:.0%} is allowed"}
+
+
+def _limit(step: str, known: Mapping[str, float], case: str) -> float:
+    gap = max(known.get(case, 0), median(known.values()))
+    return _GROWTH * gap + (_RESULT_SLACK if step == _RESULTS else _TENSOR_SLACK)

@@ -1,0 +1,225 @@
+"""INT8 as Q/DQ, by ONNX Runtime's quantizer, from ranges that are collected once."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from graphport.plugin import Conversion, Tensors
+from graphport_onnx._options import Int8Options
+from graphport_onnx._precision.network import Network, attribute, pruned
+from graphport_onnx._precision.ranges import Range, Statistics
+from graphport_onnx._runtime import import_runtime
+
+_METHODS = ("mse", "minmax", "percentile", "mean-max")
+_ANY: Range = (-math.inf, math.inf)
+#: Outside these, an activation's value changes by less than 0.003.
+_SATURATING: dict[str, Range] = {
+    "Relu": (0, math.inf),
+    "HardSwish": (-3, math.inf),
+    "Gelu": (-4, math.inf),
+    "Mish": (-8, math.inf),
+    "Tanh": (-4, 4),
+    "Sigmoid": (-8, 8),
+}
+_SILU: Range = (-8, math.inf)
+
+
+class Int8:
+    def __init__(
+        self, graph: onnx.ModelProto, conversion: Conversion, batches: Sequence[Tensors]
+    ) -> None:
+        self._network = network = Network(graph)
+        options = conversion.request.read(Int8Options)
+        self.methods = (options.calibration_method,) if options.calibration_method else _METHODS
+        self._seven_bits = options.reduce_range
+        self._symmetric = conversion.capabilities.symmetric_int8
+        # A compiler that adds the bias in float goes on in float up to the next layer's input.
+        # Integer kernels need their output's range as well.
+        self._inputs_only = conversion.capabilities.float_bias
+        self._leading = network.before_heavy()
+        self.layers = network.work(batches[0])
+        obstacles = {name: _obstacle(network, node) for name, node in network.heavy.items()}
+        self.pinned = {name: obstacle for name, obstacle in obstacles.items() if obstacle}
+        kept = network.kept_by_the_user(conversion)
+        self.pinned |= {name: why for name, why in kept.items() if name in self.layers}
+
+        free = [node for name, node in network.heavy.items() if name not in self.pinned]
+        self._statistics = {name: Statistics() for node in free for name in self._tensors(node)}
+        means: dict[str, Any] = defaultdict(float)
+        for seen in network.watch(batches, self._statistics):
+            for name, statistics in self._statistics.items():
+                statistics.add(seen[name])
+            for name in {node.input[0] for node in free if node.op_type == "Conv"}:
+                planes = seen[name].reshape(*seen[name].shape[:2], -1)
+                means[name] += planes.mean(2).mean(0) / len(batches)
+        self._means = means
+        for node in free:
+            if not all(self._statistics[name].finite for name in self._tensors(node)):
+                self.pinned[node.name] = "its values are not finite"
+        self._ranges: dict[tuple[str, str], Range] = {}
+
+    def build(self, method: str, floats: Collection[str]) -> onnx.ModelProto:
+        import_runtime()
+        tools = import_module("onnxruntime.quantization")
+        calibration = import_module("onnxruntime.quantization.calibrate")
+        network, left = self._network, {*floats, *self.pinned}
+        layers = [node for name, node in network.heavy.items() if name not in left]
+        folded = [each for node in layers if (each := self._folded_activation(node))]
+        ranges = {
+            name: tuple(np.array(end, np.float32) for end in self._range(name, method))
+            for node in layers
+            for name in self._tensors(node)
+        }
+        graph = self._with_own_weights({node.name for node in layers})
+        graph.graph.value_info.extend(
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+            for name in sorted(set(ranges) - network.outputs - {i.name for i in graph.graph.input})
+        )
+        kinds = sorted({node.op_type for node in (*layers, *folded)})
+        quantizer = tools.QDQQuantizer(
+            graph,
+            per_channel=True,
+            reduce_range=self._seven_bits,
+            weight_qType=tools.QuantType.QInt8,
+            activation_qType=tools.QuantType.QInt8 if self._symmetric else tools.QuantType.QUInt8,
+            tensors_range=calibration.TensorsData(tools.CalibrationMethod.MinMax, ranges),
+            nodes_to_quantize=[node.name for node in (*layers, *folded)],
+            nodes_to_exclude=[],
+            op_types_to_quantize=kinds,
+            extra_options={
+                "ActivationSymmetric": self._symmetric,
+                "WeightSymmetric": True,
+                "QuantizeBias": not self._inputs_only,
+                "OpTypesToExcludeOutputQuantization": kinds if self._inputs_only else [],
+                "TensorQuantOverrides": _whole_tensors(graph, {node.name for node in layers}),
+            },
+        )
+        quantized: onnx.ModelProto = quantizer.quantize_model()
+        quantized.graph.ClearField("value_info")
+        _keep_float(quantized, left, {node.name for node in layers}, self._inputs_only)
+        return pruned(quantized)
+
+    def _tensors(self, layer: onnx.NodeProto) -> list[str]:
+        """The tensors that are rounded for a layer's sake."""
+        names = [name for name in layer.input[:2] if name not in self._network.constants]
+        if self._inputs_only:
+            return names
+        activation = self._folded_activation(layer)
+        return [*names, *layer.output, *(activation.output if activation else ())]
+
+    def _folded_activation(self, layer: onnx.NodeProto) -> onnx.NodeProto | None:
+        """A ReLU or ReLU6 that the output's range does the work of."""
+        network, output = self._network, layer.output[0]
+        readers = network.readers[output]
+        if self._inputs_only or len(readers) != 1 or output in network.outputs:
+            return None
+        (reader,) = readers
+        bounds = [network.constants.get(name) for name in reader.input[1:]]
+        from_zero = bounds and all(bounds) and bounds[0] and not numpy_helper.to_array(bounds[0])
+        return (
+            reader if reader.op_type == "Relu" or (reader.op_type == "Clip" and from_zero) else None
+        )
+
+    def _range(self, name: str, method: str) -> Range:
+        if (name, method) not in self._ranges:
+            # At the network's end the rare, high values are the results, so none is cut off.
+            inner = name in self._leading and name not in self._network.outputs
+            self._ranges[name, method] = self._statistics[name].range(
+                method if inner else "minmax",
+                self._symmetric,
+                self._useful(name) if inner else _ANY,
+            )
+        return self._ranges[name, method]
+
+    def _useful(self, name: str) -> Range:
+        readers = {node.op_type: node for node in self._network.readers[name]}
+        if len(readers) != len(self._network.readers[name]):
+            return _ANY
+        if set(readers) == {"Sigmoid", "Mul"}:
+            gate = readers["Sigmoid"].output[0]
+            return _SILU if gate in readers["Mul"].input else _ANY
+        return _SATURATING.get(next(iter(readers)), _ANY) if len(readers) == 1 else _ANY
+
+    def _with_own_weights(self, layers: Collection[str]) -> onnx.ModelProto:
+        """A copy in which these layers share no weights, and their biases are corrected."""
+        graph = onnx.ModelProto()
+        graph.CopyFrom(self._network.graph)
+        constants = self._network.constants
+        for node in graph.graph.node:
+            if node.name not in layers:
+                continue
+            own = {
+                place: numpy_helper.to_array(constants[name])
+                for place, name in enumerate(node.input)
+                if name in constants
+            }
+            if node.op_type == "Conv" and 2 in own:
+                own[2] = own[2] - self._shift(own[1], self._means[node.input[0]])
+            for place, values in own.items():
+                node.input[place] = f"{node.name}/constant_{place}"
+                graph.graph.initializer.append(numpy_helper.from_array(values, node.input[place]))
+        return graph
+
+    def _shift(self, weights: Any, means: Any) -> Any:
+        """By how much rounding a convolution's weights moves each output channel's mean."""
+        rows = weights.reshape(*weights.shape[:2], -1)
+        step = np.abs(rows).max((1, 2), keepdims=True) / (64 if self._seven_bits else 127)
+        errors = (np.round(rows / np.maximum(step, 1e-30)) * step - rows).sum(2)
+        groups = means.reshape(-1, 1, rows.shape[1])
+        shifts = (errors.reshape(len(groups), -1, rows.shape[1]) * groups).sum(2)
+        return shifts.ravel().astype(np.float32)
+
+
+def _obstacle(network: Network, node: onnx.NodeProto) -> str | None:
+    constant = [name in network.constants for name in node.input if name]
+    if node.op_type == "Einsum" or not all(map(network.is_float, node.input[:2])):
+        return "has no INT8 form"
+    if node.op_type == "MatMul":
+        return "is constant" if all(constant) else None
+    if constant[0] or not all(constant[1:]):
+        return "its weights are computed"
+    if node.op_type == "ConvTranspose" and attribute(node, "group", 1) > 1:
+        return "has no INT8 form with groups"
+    if node.op_type == "Gemm" and len(constant) == 3:
+        width = network.constants[node.input[1]].dims[0 if attribute(node, "transB", 0) else 1]
+        if list(network.constants[node.input[2]].dims) != [width]:
+            return "its bias is not one for each channel"
+    return None
+
+
+def _whole_tensors(graph: onnx.ModelProto, layers: Collection[str]) -> dict[str, Any]:
+    """One scale for the constants of a MatMul that are not a matrix of columns."""
+    ranks = {tensor.name: len(tensor.dims) for tensor in graph.graph.initializer}
+    return {
+        name: [{"symmetric": True}]
+        for node in graph.graph.node
+        if node.op_type == "MatMul" and node.name in layers
+        for place, name in enumerate(node.input)
+        if name in ranks and (place, ranks[name]) != (1, 2)
+    }
+
+
+def _keep_float(
+    graph: onnx.ModelProto, floats: Collection[str], layers: Collection[str], inputs_only: bool
+) -> None:
+    """Let float layers read what has not been rounded, and stay float when they are loaded."""
+    makers = {name: node for node in graph.graph.node for name in node.output}
+    for node in list(graph.graph.node):
+        for place, name in enumerate(node.input if node.name in floats else ()):
+            if name not in makers or makers[name].op_type != "DequantizeLinear":
+                continue
+            exact = makers[makers[name].input[0]].input[0]
+            if inputs_only or exact not in makers or makers[exact].name not in layers:
+                node.input[place] = exact
+            else:
+                # ONNX Runtime quantizes, unasked, any layer that stands between a DQ and a Q.
+                node.input[place] = apart = f"{node.name}/float_{place}"
+                graph.graph.node.append(helper.make_node("Sum", [name], [apart], apart))

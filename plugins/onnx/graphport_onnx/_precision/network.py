@@ -1,0 +1,153 @@
+"""An FP32 network, laid open: its layers by name, its tensors' types, and its work."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import (
+    IdentityEliminationPass,
+    InlinePass,
+    LiftConstantsToInitializersPass,
+    RemoveUnusedNodesPass,
+)
+
+from graphport.plugin import Conversion, RequestError, Tensors, track
+from graphport_onnx._options import FloatOptions
+from graphport_onnx._runtime import SourceRunner
+
+#: The operators whose multiply-accumulates are counted.
+HEAVY = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum"})
+_REDUCED = frozenset({"DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"})
+
+
+class Network:
+    """A copy in which each node has a name of its own, and each constant is an initializer."""
+
+    def __init__(self, source: onnx.ModelProto) -> None:
+        model = ir.from_proto(source)
+        for step in (
+            InlinePass(),
+            LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+            IdentityEliminationPass(),
+        ):
+            step(model)
+        self.graph = ir.to_proto(model)
+        self.graph.ir_version = max(self.graph.ir_version, 4)
+        body = self.graph.graph
+        inferred = onnx.shape_inference.infer_shapes(self.graph).graph
+        body.ClearField("value_info")
+        self.constants = {tensor.name: tensor for tensor in body.initializer}
+        self.types = {
+            value.name: value.type.tensor_type.elem_type
+            for value in (*inferred.value_info, *body.input, *body.output)
+        } | {name: tensor.data_type for name, tensor in self.constants.items()}
+        self.outputs = {value.name for value in body.output}
+        self.nodes: dict[str, onnx.NodeProto] = {}
+        self.readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for node in body.node:
+            node.name = node.name or next(filter(None, node.output))
+            while node.name in self.nodes:
+                node.name += "'"
+            self.nodes[node.name] = node
+            for name in dict.fromkeys(_reads(node)):
+                self.readers[name].append(node)
+        self.heavy = {n.name: n for n in body.node if n.op_type in HEAVY and not n.domain}
+        self._refuse_reduced()
+
+    def is_float(self, name: str) -> bool:
+        return self.types.get(name) == onnx.TensorProto.FLOAT
+
+    def before_heavy(self) -> set[str]:
+        """The tensors that lead to a heavy layer. All that follows the last ones is decoding."""
+        leading: set[str] = set()
+        for node in reversed(self.nodes.values()):
+            if node.name in self.heavy or leading.intersection(node.output):
+                leading.update(_reads(node))
+        return leading
+
+    def kept_by_the_user(self, conversion: Conversion) -> dict[str, str]:
+        kept = {}
+        for wanted in conversion.request.read(FloatOptions).keep_float:
+            names = [name for name, node in self.nodes.items() if wanted in (name, node.op_type)]
+            if not names:
+                raise RequestError(
+                    f"--keep-float {wanted}: the network has no such layer or operator.",
+                    f"Give an operator such as Conv, or a node's name such as "
+                    f"{next(iter(self.heavy or self.nodes))}.",
+                )
+            kept |= dict.fromkeys(names, "--keep-float")
+        return kept
+
+    def watch(
+        self, batches: Sequence[Tensors], names: Iterable[str], added: Sequence[onnx.NodeProto] = ()
+    ) -> Iterator[Tensors]:
+        """For each batch, the named tensors. ``added`` nodes may compute some of them."""
+        graph = onnx.ModelProto()
+        graph.CopyFrom(self.graph)
+        graph.graph.node.extend(added)
+        inputs = {value.name for value in graph.graph.input}
+        wanted = [name for name in dict.fromkeys(names) if name not in self.outputs | inputs]
+        graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
+        run = SourceRunner(graph)
+        for batch in track(batches):
+            yield {**batch, **run(batch)}
+
+    def work(self, batch: Tensors) -> dict[str, int]:
+        """The multiply-accumulates of each heavy layer, for this batch."""
+        names = {name for node in self.heavy.values() for name in (*node.input[:2], *node.output)}
+        nodes = [
+            onnx.helper.make_node("Shape", [name], [f"{name}/shape"]) for name in sorted(names)
+        ]
+        (seen,) = self.watch([batch], [node.output[0] for node in nodes], nodes)
+        shapes = {name: seen[f"{name}/shape"].tolist() for name in names}
+        return {name: _work(node, shapes) for name, node in self.heavy.items()}
+
+    def _refuse_reduced(self) -> None:
+        operators = {node.op_type for node in self.nodes.values()}
+        halves = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+        if operators & _REDUCED or any(t.data_type in halves for t in self.constants.values()):
+            raise RequestError(
+                "The source is at a reduced precision already.",
+                "Give the FP32 model or its bundle, or leave --precision out.",
+            )
+
+
+def attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
+    values = (onnx.helper.get_attribute_value(a) for a in node.attribute if a.name == name)
+    return next(values, default)
+
+
+def pruned(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """In order, and without what nothing reads."""
+    model = ir.from_proto(graph)
+    model.graph.sort()
+    RemoveUnusedNodesPass()(model)
+    return ir.to_proto(model)
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    yield from filter(None, node.input)
+    for each in node.attribute:
+        for body in (each.g, *each.graphs):
+            yield from (name for inner in body.node for name in _reads(inner))
+
+
+def _work(node: onnx.NodeProto, shapes: Mapping[str, Sequence[int]]) -> int:
+    first, result = shapes[node.input[0]], math.prod(shapes[node.output[0]])
+    if node.op_type == "Conv":
+        return result * math.prod(shapes[node.input[1]][1:])
+    if node.op_type == "ConvTranspose":
+        return math.prod(first) * math.prod(shapes[node.input[1]][1:])
+    if node.op_type == "Einsum":
+        equation = attribute(node, "equation", b"").decode().replace(" ", "")
+        terms, _, kept = equation.partition("->")
+        before, _, after = terms.split(",")[0].partition("...")
+        lengths = dict(zip(before, first, strict=False))
+        lengths |= dict(zip(after[::-1], first[::-1], strict=False))
+        return result * math.prod(n for letter, n in lengths.items() if letter not in kept)
+    return result * first[0 if attribute(node, "transA", 0) else -1]

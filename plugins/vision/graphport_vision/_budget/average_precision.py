@@ -1,0 +1,147 @@
+"""COCO's AP in a form that can be summed anew for each bootstrap draw, with labels or without."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphport_vision._detection.result import Detections
+from graphport_vision._image_model import Array
+
+_RECALLS = np.linspace(0, 1, 101)
+#: How far a true box's sides lie from a detector's, as a share of its size.
+_SCATTER = 0.07
+_DRAWS = np.random.default_rng(0).standard_normal((16, 4))
+_SHIFTS = _SCATTER * np.concatenate([_DRAWS, -_DRAWS]) / _DRAWS.std(0)
+
+
+@dataclass(frozen=True)
+class Objects:
+    """What one image holds: by its labels, or by what the FP32 model finds."""
+
+    boxes: Array
+    labels: Array
+    #: The chance that each is real. None for labels.
+    chances: Array | None = None
+    crowds: Array | None = None
+
+
+@dataclass(frozen=True)
+class Tally:
+    scores: Array
+    labels: Array
+    #: [detections, overlap limits]: the chance of being right, and whether it counts at all.
+    hits: Array
+    counted: Array
+    #: The objects' labels, and how much each counts.
+    object_labels: Array
+    object_weights: Array
+
+
+def overlaps(boxes: Array, others: Array, crowds: Array | None = None) -> Array:
+    """IoU of each box with each other one. With a crowd it is the share of the box inside."""
+    first, second = boxes[..., :, None, :].astype(np.float64), others[..., None, :, :]
+    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(
+        first[..., :2], second[..., :2]
+    )
+    shared = sides.clip(0).prod(-1)
+    own, other = ((each[..., 2:] - each[..., :2]).clip(0).prod(-1) for each in (first, second))
+    union = own + other - shared
+    whole = union if crowds is None else np.where(crowds, own, union)
+    return np.nan_to_num(shared / np.maximum(whole, 1e-12))
+
+
+def tally(objects: Objects, found: Detections, limits: Array, most: int) -> Tally:
+    """Match the best ``most`` detections of each class, best first."""
+    hits = np.zeros((len(found), len(limits)), np.float32)
+    counted = np.zeros(hits.shape, bool)
+    crowds = np.zeros(len(objects.labels), bool) if objects.crowds is None else objects.crowds
+    for label in np.unique(found.labels):
+        rows, among = np.flatnonzero(found.labels == label)[:most], objects.labels == label
+        counted[rows] = True
+        if not among.any():
+            continue
+        boxes, truths = found.boxes[rows], objects.boxes[among]
+        if objects.chances is None:
+            hits[rows], counted[rows] = _match(boxes, truths, crowds[among], limits)
+        else:
+            hits[rows] = _match_softly(boxes, truths, objects.chances[among], limits)
+    weights = ~crowds if objects.chances is None else objects.chances
+    return Tally(found.scores, found.labels, hits, counted, objects.labels, weights)
+
+
+def _match(boxes: Array, truths: Array, crowds: Array, limits: Array) -> tuple[Array, Array]:
+    ious = overlaps(boxes, truths, crowds)
+    hits = np.zeros((len(boxes), len(limits)), bool)
+    free = np.tile(~crowds, (len(limits), 1))
+    each = np.arange(len(limits))
+    for row in np.flatnonzero(ious.max(1) >= limits[0]):
+        open_ious = np.where(free, ious[row], -1)
+        best = open_ious.argmax(1)
+        hits[row] = open_ious[each, best] >= limits
+        free[each, best] &= ~hits[row]
+    in_crowd = ious[:, crowds].max(1, initial=0)[:, None] >= limits
+    return hits, hits | ~in_crowd
+
+
+def _match_softly(boxes: Array, guesses: Array, chances: Array, limits: Array) -> Array:
+    """Each box is given the guess that it overlaps most, and that lies somewhere near there."""
+    ious = overlaps(boxes, guesses)
+    rows, columns = [], []
+    for row in np.flatnonzero(ious.max(1) > 0.3):
+        worth = np.where(ious[row] > 0.3, chances * ious[row] ** 4, 0)
+        if worth[best := worth.argmax()] > 0:
+            rows.append(row)
+            columns.append(best)
+            ious[:, best] = 0
+    sizes = np.tile(guesses[columns, 2:] - guesses[columns, :2], 2)
+    scattered = guesses[columns, None] + sizes[:, None] * _SHIFTS
+    reached = overlaps(boxes[rows, None], scattered)[:, 0, :, None] >= limits
+    hits = np.zeros((len(boxes), len(limits)))
+    hits[rows] = chances[columns, None] * reached.mean(1)
+    return hits
+
+
+def scorer(tallies: Sequence[Tally], soft: bool) -> Callable[[Array], float]:
+    """AP in points, given how often each image counts."""
+
+    def joined(name: str) -> Array:
+        return np.concatenate([getattr(each, name) for each in tallies])
+
+    images = np.arange(len(tallies))
+    order = np.argsort(-joined("scores"), kind="stable")
+    image = images.repeat([len(each.scores) for each in tallies])[order]
+    labels, hits, counted = (joined(name)[order] for name in ("labels", "hits", "counted"))
+    object_image = images.repeat([len(each.object_labels) for each in tallies])
+    object_labels, object_weights = joined("object_labels"), joined("object_weights")
+    rows = {label: np.flatnonzero(labels == label) for label in np.unique(object_labels).tolist()}
+
+    def score(times: Array) -> float:
+        totals = np.bincount(object_labels, object_weights * times[object_image])
+        figures, weights = [], []
+        for label, mine in rows.items():
+            if totals[label] > 0:
+                drawn = mine[times[image[mine]] > 0]
+                weight = times[image[drawn], None]
+                area = _soft_area if soft else _area
+                figures.append(area(hits[drawn] * weight, counted[drawn] * weight, totals[label]))
+                weights.append(-math.expm1(-totals[label]) if soft else 1)  # that the class occurs
+        return 100 * float(np.average(figures, weights=weights)) if figures else math.nan
+
+    return score
+
+
+def _area(hits: Array, counted: Array, total: float) -> float:
+    right = hits.cumsum(0, np.float64)
+    precision = right / np.maximum(counted.cumsum(0), 1)
+    best = np.maximum.accumulate(np.vstack([precision, np.zeros(hits.shape[1])])[::-1])[::-1]
+    columns = zip(best.T, (right / total).T, strict=True)
+    return float(np.mean([column[np.searchsorted(recall, _RECALLS)] for column, recall in columns]))
+
+
+def _soft_area(hits: Array, counted: Array, total: float) -> float:
+    precision = hits.cumsum(0) / np.maximum(counted.cumsum(0), 1)
+    return float((precision * hits).sum(0).mean() / total)

@@ -1,0 +1,125 @@
+"""What a detector has lost, in AP.
+
+Without labels, each box of the FP32 model stands for an object that is real with a chance that
+follows its score, and whose true sides are scattered around it. Both models are scored against
+that, so a weak box that comes or goes costs as little as it would with labels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphport.plugin import Request, Tensors
+from graphport_vision._budget import average_precision
+from graphport_vision._budget.average_precision import Objects, Tally, overlaps
+from graphport_vision._detection.decode import decode
+from graphport_vision._detection.description import Selection
+from graphport_vision._detection.metrics import Annotated, detection_limit
+from graphport_vision._detection.result import Detections
+from graphport_vision._detection.select import select
+from graphport_vision._detection.task import DetectionAdapter
+from graphport_vision._host_ops import HostOps
+from graphport_vision._image_model import Array
+from graphport_vision._names import INPUT
+from graphport_vision._preprocess import to_original
+from graphport_vision._samples.listing import labelled_data
+
+#: The estimate scores boxes from the first up, against guesses from the second up.
+_SCORED_FROM, _GUESSED_FROM = 0.05, 0.025
+_MOST_GUESSES = 1000
+#: The odds that a box is real are its score's odds to this power.
+_SHARPNESS = 2
+
+
+class DetectionMeter:
+    estimates = True
+    all_or_nothing = False
+
+    def __init__(self, adapter: DetectionAdapter, request: Request) -> None:
+        self._model = model = adapter.model
+        self.metric: str = model.metric
+        self._limits = np.linspace(0.5, 0.95, 10)[: 1 if model.metric == "AP50" else None]
+        given = labelled_data(request)
+        self._annotated = Annotated(adapter.labels, *given) if given else None
+        self.labelled = bool(given)
+
+    def label(self, item: Any, sample: Tensors) -> Objects:
+        assert self._annotated is not None
+        truths = self._annotated.objects(item, sample["original_size"].tolist())
+        boxes = np.array([truth["bbox"] for truth in truths]).reshape(-1, 4)
+        boxes[:, 2:] += boxes[:, :2]
+        labels = np.array([truth["category_id"] for truth in truths], np.intp)
+        return Objects(boxes, labels, crowds=np.array([t["iscrowd"] for t in truths], bool))
+
+    def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Objects:
+        changes = {"score_threshold": _GUESSED_FROM, "max_detections": _MOST_GUESSES}
+        found = self._find(outputs, feeds, sample, self._model.selection.model_copy(update=changes))
+        real, unreal = (np.float64(1) * s**_SHARPNESS for s in (found.scores, 1 - found.scores))
+        return Objects(found.boxes, found.labels, real / (real + unreal))
+
+    def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Detections:
+        rule = self._model.selection
+        if sample is None and rule.score_threshold < _SCORED_FROM:  # only an estimate will follow
+            rule = rule.model_copy(update={"score_threshold": _SCORED_FROM})
+        return self._find(outputs, feeds, sample, rule)
+
+    def tally(self, truth: Objects, result: Detections) -> tuple[Tally, bool]:
+        soft = truth.chances is not None
+        found = replace(result, masks=None).above(_SCORED_FROM if soft else -np.inf)
+        return average_precision.tally(
+            truth, found, self._limits, detection_limit(self._model)
+        ), soft
+
+    def scorer(self, tallies: Sequence[tuple[Tally, bool]]) -> Callable[[Array], float]:
+        return average_precision.scorer([tally for tally, _ in tallies], soft=tallies[0][1])
+
+    def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
+        """The squared change of each score, and of each box's sides as far as it is an object."""
+        before = self._decode(outputs, feeds)
+        boxes, scores = before["boxes"][0], before["scores"][0]
+        sizes = np.tile(np.maximum(boxes[:, 2:] - boxes[:, :2], 1), 2)
+        weights = scores.max(1) ** _SHARPNESS
+
+        def sense(others: Tensors) -> float:
+            after = self._decode(others, feeds)
+            moved = (np.minimum(np.abs(after["boxes"][0] - boxes) / sizes, 1) ** 2).sum(1)
+            return float(((after["scores"][0] - scores) ** 2).sum() + weights @ moved)
+
+        return sense
+
+    def distance(self, expected: Tensors, actual: Tensors) -> float:
+        """The share of the scores, above the threshold, that the other side has no box for."""
+        floor = max(self._model.selection.score_threshold, _SCORED_FROM)
+        first, second = ((side["scores"] - floor).clip(0) ** 2 for side in (expected, actual))
+        alike = overlaps(expected["boxes"], actual["boxes"])
+        alike *= expected["labels"][:, None] == actual["labels"]
+        shared = alike * np.minimum(first[:, None], second)
+        found = shared.max(1, initial=0).sum() + shared.max(0, initial=0).sum()
+        total = first.sum() + second.sum()
+        return float((total - found) / (total + (1 - floor) ** 2 / 4))
+
+    def _decode(self, outputs: Tensors, feeds: Tensors) -> Tensors:
+        corner = np.array(feeds[INPUT].shape[:1:-1] * 2, np.float32)
+        with np.errstate(all="ignore"):  # a bad candidate may give anything
+            return decode(HostOps(), outputs, self._model.decoding, corner)
+
+    def _find(
+        self, outputs: Tensors, feeds: Tensors, sample: Tensors | None, rule: Selection
+    ) -> Detections:
+        size = feeds[INPUT].shape[2], feeds[INPUT].shape[3]
+        found = select(self._decode(outputs, feeds), self._model.decoding, rule, size)
+        corners = found["boxes"].reshape(-1, 2, 2)
+        if sample is not None:
+            corners = to_original(corners, sample)
+            if rule.clip_to_image:
+                corners = corners.clip(0, sample["original_size"][::-1].astype(np.float32))
+        return Detections(
+            boxes=corners.reshape(-1, 4), scores=found["scores"], labels=found["labels"]
+        )
+
+
+meter = DetectionMeter
