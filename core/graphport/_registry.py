@@ -13,7 +13,7 @@ import pluggy
 from graphport._errors import RequestError, UnavailableError, brief
 from graphport._install import extras, install_line
 from graphport.plugin import _hookspecs, _records
-from graphport.plugin._calibration import CalibrationFormat, SampleOptions
+from graphport.plugin._calibration import CalibrationFormat, DatasetOptions, SampleOptions
 from graphport.plugin._options import ConvertOptions, Options, RuntimeOptions, flag
 from graphport.plugin._precision import BudgetOptions, Reducer
 from graphport.plugin._records import Record
@@ -24,6 +24,7 @@ CORE_OPTIONS: tuple[type[Options], ...] = (
     ConvertOptions,
     BudgetOptions,
     SampleOptions,
+    DatasetOptions,
     RuntimeOptions,
 )
 _HOOKS: dict[type[Record], str] = {
@@ -106,7 +107,14 @@ class Registry:
             for record in plugin.records:
                 for options in record.options:
                     found.setdefault(options, plugin.distribution)
-        return {options: owner for options, owner in found.items() if command in options.commands}
+        # What shapes a loaded model also shapes its samples.
+        loading = {o for loader in self.all(_records.Loader) for o in loader.options}
+        return {
+            options: owner
+            for options, owner in found.items()
+            if ("convert" if command == "dataset" and options in loading else command)
+            in options.commands
+        }
 
     def conflicts(self, plugin: Plugin) -> Iterator[str]:
         """The plugin's records and flags whose names something else has taken too."""

@@ -43,7 +43,7 @@ def graphport_backends():
         name="engine",
         summary="writes a file beside the model",
         availability=lambda request: Availability(),
-        compile=lambda artifact, request: {"at": shutil.copy(artifact.model, engine(artifact)).name},
+        compile=lambda made, request: {"at": shutil.copy(made.model, engine(made)).name},
         open=Runner,
         read_config=lambda sections, device: sections["engine_params"],
     )

@@ -37,11 +37,14 @@ def _argument(name: str, text: str, annotation: object = str) -> inspect.Paramet
 
 
 _BUNDLE = _argument("bundle", "A folder that a conversion wrote.")
+_SOURCE = _argument(
+    "source", "A checkpoint, an ONNX file, a bundle, or a name that a loader knows."
+)
 _CONVERT = _Builtin(
     "Convert a trained model for a runtime, and check the result against the original.",
     deferred("graphport._cli.commands:convert"),
     [
-        _argument("source", "A checkpoint, an ONNX file, a bundle, or a name that a loader knows."),
+        _SOURCE,
         parameter(
             "output",
             str | None,
@@ -69,6 +72,18 @@ _BUILTINS = {
     ),
     "eval": _Builtin(
         "Score a bundle on labelled data.", deferred("graphport._cli.commands:evaluate"), [_BUNDLE]
+    ),
+    "dataset": _Builtin(
+        "Write a calibration set: your images, prepared as the model would be fed them.",
+        deferred("graphport._cli.commands:dataset"),
+        [
+            _SOURCE,
+            parameter(
+                "output",
+                str,
+                typer.Option(..., "--output", "-o", help="What to write.", metavar="PATH"),
+            ),
+        ],
     ),
     "inspect": _Builtin(
         "Describe a bundle, an ONNX file or another source.",

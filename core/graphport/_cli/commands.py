@@ -1,4 +1,4 @@
-"""The commands that convert, run, verify and score."""
+"""The commands that convert, write samples, run, verify and score."""
 
 from __future__ import annotations
 
@@ -18,6 +18,16 @@ from graphport.plugin._adapter import Result
 
 def convert(terminal: Terminal, registry: Registry, /, source: str, **options: Any) -> None:
     terminal.report(graphport.convert(source, **options))
+
+
+def dataset(terminal: Terminal, registry: Registry, /, source: str, **options: Any) -> None:
+    from graphport._samples.dataset import write_dataset
+
+    written = write_dataset(source, **options)
+    if terminal.as_json:
+        terminal.json(written.to_json())
+    else:
+        terminal.print(str(written))
 
 
 def run(

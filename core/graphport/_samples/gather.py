@@ -26,6 +26,8 @@ _FEWEST_INPUTS = 8
 _FEWEST_UNSEEN = 4
 _USUAL_COUNT = 100
 _MOST_FOR_A_COMPILER = 1000
+# Telling which inputs are among stored samples means reading each.
+_MOST_READ = 1000
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Samples:
 
 def user_inputs(conversion: Conversion, adapter: Adapter) -> Sequence[Path]:
     """The files that the options name, or else those of the source's validation set."""
-    return adapter.user_inputs(conversion.request, conversion.model.validation_set)
+    return adapter.user_inputs(conversion.request, conversion.model.validation_sets)
 
 
 def gather(
@@ -72,7 +74,8 @@ def gather(
 
     stored = read_stored(registry, options.calibration, conversion.plan)
     if hold_out and not paths:
-        places = _distinct(range(len(stored)), [_digest(feed) for feed in track(stored)])
+        enough = _shuffled(range(len(stored)), options.seed)[: (options.count or 0) + _MOST_READ]
+        places = _distinct(enough, [_digest(stored[place]) for place in track(enough)])
         used, spare = _split(places, options, "sample")
         items = Stream(lambda index: adapter.item_for(stored[index]), spare)
         return Samples(Stream(stored.__getitem__, used), unseen_items=items)
@@ -80,7 +83,7 @@ def gather(
     if not hold_out:
         return Samples(calibration)
     seen = {_digest(feed) for feed in calibration}
-    files = _shuffled(_distinct_files(paths), options.seed)
+    files = _shuffled(_distinct_files(paths), options.seed)[: len(seen) + _MOST_READ]
     unseen = [
         path
         for path, feed in zip(files, track(feeds(files)), strict=True)
@@ -96,8 +99,8 @@ def gather(
 
 
 def _no_inputs(conversion: Conversion, adapter: Adapter) -> RequestError:
-    named = conversion.model.validation_set
-    absent = f" The source's validation set is not at {named.folder}." if named else ""
+    places = [each.listing or each.folder for each in conversion.model.validation_sets]
+    absent = f" The source's validation set was not found ({places[0]})." if places else ""
     return RequestError(
         f"Calibration needs {adapter.item_name}s, and none were given.{absent}",
         "Give --images with a folder of typical ones (no labels are needed), "

@@ -80,12 +80,12 @@ class Adapter(ABC):
         """An input that ``prepare`` takes, from a stored feed of the raw network."""
         return feed
 
-    def user_inputs(self, request: Request, fallback: ValidationSet | None) -> Sequence[Path]:
+    def user_inputs(self, request: Request, fallback: Sequence[ValidationSet]) -> Sequence[Path]:
         """The files that a conversion's options name, or else those of the fallback."""
         return ()
 
-    def use_assets(self, folder: Path) -> None:  # noqa: B027
-        """Told where the model's ``assets`` lie, before any sample is made."""
+    def use_assets(self, locate: Callable[[str], Path]) -> None:  # noqa: B027
+        """Told how to find the model's ``assets`` by name, before any sample is made."""
 
     def with_options(self, request: Request) -> Adapter:
         """The adapter for one call of a predictor that was given keywords."""

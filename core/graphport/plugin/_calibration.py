@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphport.plugin._data import Tensors, TensorSpec, ValidationSet
-from graphport.plugin._options import Options, option
+from graphport.plugin._data import Conversion, Tensors, TensorSpec, ValidationSet
+from graphport.plugin._options import ConvertOptions, Options, option
 from graphport.plugin._records import Record
 
-__all__ = ["CalibrationFormat", "ValidationSet"]
+__all__ = ["CalibrationFormat", "ValidationSet", "store_samples"]
 
 
 class SampleOptions(Options):
     """The core's own options for choosing calibration samples."""
+
+    commands = ("convert", "dataset")
 
     count: int | None = option(
         None,
@@ -29,13 +31,43 @@ class SampleOptions(Options):
     )
 
 
+class DatasetOptions(Options):
+    """The core's own options for storing them."""
+
+    commands = ("dataset",)
+
+    format: str | None = option(
+        None, "Layout to write. Leave it out to see the installed ones.", metavar="NAME"
+    )
+    loader: str | None = option(
+        None, "Loader to use instead of the recognised one.", metavar="NAME"
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class CalibrationFormat(Record):
     """A layout of calibration samples on the disk. The specs are the network's inputs."""
 
     #: Makes the file or folder. The samples are made as they are read: hold one at a time.
     write: Callable[[Path, Sequence[Tensors], Sequence[TensorSpec]], None]
-    #: Whether the path holds this layout and nothing else. Only such a path is ever replaced.
+    #: Whether the path holds this layout.
     recognises: Callable[[Path], bool]
     #: A reader for each sample, in order. The core checks names, shapes and values.
     read: Callable[[Path, Sequence[TensorSpec]], Sequence[Callable[[], Tensors]]]
+    #: Whether a new set may take the path's place, where ``recognises`` is not strict enough.
+    replaces: Callable[[Path], bool] | None = None
+    folder: bool = False
+    #: Its reader takes one shape, so a model whose size would vary gets a fixed one.
+    one_shape: bool = False
+
+
+def store_samples(conversion: Conversion, format: str, path: Path) -> None:
+    """Write the samples that a conversion calibrates with, as a script's further file."""
+    from graphport._registry import Registry  # which imports this package
+    from graphport._samples.dataset import store
+
+    registry = Registry()
+    layout = registry.get(CalibrationFormat, format)
+    measures = conversion.request.read(ConvertOptions).verify
+    hold_out = measures and not conversion.capabilities.quantizes
+    store(registry, conversion, layout, path, hold_out=hold_out)

@@ -100,6 +100,10 @@ class ValidationSet:
     folder: Path
     #: A file that names them, in order. None: all that the folder holds.
     listing: Path | None = None
+    #: How the files' names end. A list in plain text leaves that out.
+    suffix: str = ""
+    #: The places of those that belong to the set, or how many: the first, or the last if negative.
+    indices: int | tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +121,7 @@ class Model:
     #: JSON data: pre-processing, decoding, thresholds.
     description: Mapping[str, Any]
     #: How the source itself predicts. It must share no code with the exported graph's decoding.
+    #: None if it cannot be run here; one of ``checks`` then says why.
     reference: Any
     labels: tuple[str, ...] = ()
     #: The files that were read, the weights first. Their hashes go into the manifest.
@@ -129,7 +134,7 @@ class Model:
     batch: Extent | None = None
     opset: int | None = None
     #: What to calibrate with if the user names nothing.
-    validation_set: ValidationSet | None = None
+    validation_sets: tuple[ValidationSet, ...] = ()
     #: Operator domains, beside the standard ones, that the source itself uses.
     custom_domains: frozenset[str] = frozenset()
     #: The bundle that the model was read from, whose record of the original is carried on.
@@ -143,6 +148,8 @@ class Capabilities:
     precisions: frozenset[str] = frozenset({"fp32"})
     dynamic_shapes: bool = True
     max_opset: int | None = None
+    #: The default opset, where the backend is best known to work with an older one.
+    usual_opset: int | None = None
     unsupported_operators: frozenset[str] = frozenset()
     #: Operator domains, beside the standard ones, that steps may add for it.
     custom_domains: frozenset[str] = frozenset()
@@ -191,3 +198,5 @@ class FileLayout:
     #: Writes further files beside the verified model, before anything is moved into place.
     #: The manifest does not list them.
     add_files: Callable[[Bundle, Conversion], None] | None = None
+    #: ``model`` names the backend's file. The graph is compiled and verified, and not kept.
+    compiled: bool = False

@@ -26,7 +26,8 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    #: Where the fields are offered: convert, run, verify, eval, and load (the Python function).
+    #: Where the fields are offered: convert, dataset, run, verify, eval, and load (the Python
+    #: function). A loader's options for convert are offered for dataset too.
     commands: ClassVar[tuple[str, ...]] = ("convert",)
 
     @model_validator(mode="before")

@@ -203,6 +203,13 @@ class Shell(Protocol):
     def program(self) -> str:
         """The name that the user typed."""
 
+    @property
+    def as_json(self) -> bool:
+        """Whether ``--json`` was given."""
+
+    def json(self, value: Any) -> None:
+        """Print the one JSON value, for a command that makes no bundle."""
+
     def print(self, text: str) -> None:
         """Write to standard output; with ``--json``, to standard error."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,18 +16,20 @@ from graphport.plugin import (
     Request,
     RequestError,
     Source,
+    ValidationSet,
     brief,
     deferred,
 )
-from graphport_mmconfig import ConfigOptions, select_config
+from graphport_mmconfig import ConfigOptions, read_config, select_config
 from graphport_openmmlab import _config
 from graphport_openmmlab._index import fetch_model, is_model_name
 from graphport_openmmlab._labels import class_names
-from graphport_openmmlab._options import ResizeOptions
+from graphport_openmmlab._options import ResizeOptions, ValidationOptions
 from graphport_openmmlab._parts import Built, Parts
 from graphport_openmmlab._pipeline.feed import Pipeline
 from graphport_openmmlab._stack import import_codebase
 from graphport_openmmlab._swaps import exportable
+from graphport_openmmlab._validation import validation_sets
 from graphport_torch import Checkpoint, load_weights, read_checkpoint
 
 _DESCRIBE: dict[str, Callable[[Built], Parts]] = {
@@ -44,9 +47,10 @@ def load(source: Source, request: Request) -> Model:
         stock_config, weights = fetch_model(source.text)
         name = source.text.partition(":")[2]
         options = options.model_copy(update={"config": options.config or stock_config})
+    other_data = _other_data(request)
     checkpoint = read_checkpoint(weights)
     try:
-        return _load(name, checkpoint, options, request.read(ResizeOptions))
+        model = _load(name, checkpoint, options, request.read(ResizeOptions))
     except RequestError as error:
         if trained_by := _older_generation(checkpoint):
             error.fix += (
@@ -54,6 +58,25 @@ def load(source: Source, request: Request) -> Model:
                 "generation's config for that model, and its keys must fit that."
             )
         raise
+    return replace(model, validation_sets=other_data) if other_data else model
+
+
+def _other_data(request: Request) -> tuple[ValidationSet, ...]:
+    path = request.read(ValidationOptions).dataset_config
+    if path is None:
+        return ()
+    if request.given.get("images"):
+        raise RequestError("--dataset-config and --images each name the images.", "Give one.")
+    sets = validation_sets(read_config(path, trust=request.read(ConfigOptions).trust_config))
+    absent = [p for each in sets for p in (each.folder, each.listing) if p and not p.exists()]
+    if absent or not sets:
+        raise RequestError(
+            f"{path} names {absent[0]}, which does not exist."
+            if absent
+            else f"{path} has no val_dataloader with image files.",
+            "Its paths start from the current folder. Or give a folder with --images.",
+        )
+    return sets
 
 
 def _older_generation(checkpoint: Checkpoint) -> str | None:
@@ -96,6 +119,7 @@ def _load(
         labels=class_names(checkpoint, config, codebase, parts.class_count),
         files=(weights, *filter(None, [options.config])),
         checks=(Check(name="weights", status="passed", detail=loaded),),
+        validation_sets=validation_sets(config),
     )
 
 

@@ -1,7 +1,17 @@
+from pathlib import Path
+
 from graphport.plugin import Options, option
 
 
 class ResizeOptions(Options):
     stretch: bool = option(
         False, "Stretch images to the input size, as mmdeploy does, instead of keeping their ratio."
+    )
+
+
+class ValidationOptions(Options):
+    dataset_config: Path | None = option(
+        None,
+        "Config whose validation set to calibrate with, in place of the model's own.",
+        metavar="FILE",
     )

@@ -1,11 +1,11 @@
-"""Declares the OpenMMLab loader, and the deploy command with its contracts."""
+"""Declares the OpenMMLab loader, and mmdeploy's commands with their contract."""
 
 from collections.abc import Iterator
 
 from graphport.plugin import Claim, Command, Contract, Library, Loader, Source, deferred, hookimpl
 from graphport_mmconfig import ConfigOptions
 from graphport_openmmlab._index import is_model_name
-from graphport_openmmlab._options import ResizeOptions
+from graphport_openmmlab._options import ResizeOptions, ValidationOptions
 from graphport_openmmlab._stack import libraries
 from graphport_torch import is_checkpoint, read_checkpoint
 
@@ -26,7 +26,7 @@ def graphport_loaders() -> Iterator[Loader]:
     yield Loader(
         name="openmmlab",
         summary="checkpoints of mmdet, mmyolo, mmpretrain and mmseg, or a name such as mmdet:NAME",
-        options=(ConfigOptions, ResizeOptions),
+        options=(ConfigOptions, ResizeOptions, ValidationOptions),
         claim=_claim,
         load=deferred("graphport_openmmlab._loader:load"),
     )
@@ -48,6 +48,11 @@ def graphport_commands() -> Iterator[Command]:
         name="deploy",
         summary="Convert a model by a deploy config, as mmdeploy's tools/deploy.py does.",
         run=deferred("graphport_openmmlab._deploy.command:run"),
+    )
+    yield Command(
+        name="onnx2vacc-quant-dataset",
+        summary="Write calib_data.h5, as mmdeploy's tools/onnx2vacc_quant_dataset.py does.",
+        run=deferred("graphport_openmmlab._deploy.quant_dataset:run"),
     )
 
 

@@ -178,12 +178,12 @@ class ImageAdapter(Adapter, Generic[Described]):
         pixels: Array = levels.round().clip(0, 255).astype(np.uint8)
         return pixels[..., ::-1] if rule.color_order == "RGB" else pixels
 
-    def user_inputs(self, request: Request, fallback: ValidationSet | None) -> Sequence[Path]:
+    def user_inputs(self, request: Request, fallback: Sequence[ValidationSet]) -> Sequence[Path]:
         if labelled := labelled_data(request):
             return self.annotated(*labelled)
         if given := request.read(PhotoOptions).images:
             return named_images(given)
-        return validation_images(fallback) if fallback else ()
+        return validation_images(fallback)
 
     def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
         """The images that have labels, which are in a COCO file unless the task has another way."""

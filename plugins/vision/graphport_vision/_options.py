@@ -57,6 +57,8 @@ SizeText = Annotated[Size, PlainValidator(Size.parse), PlainSerializer(str)]
 
 
 class SizeOptions(Options):
+    commands = ("convert", "dataset")
+
     size: SizeText | None = option(
         None,
         "Input height x width: 640, 480x640, 320x320..1280x1280 or dynamic. Default: the model's.",

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageShow
 
@@ -17,27 +18,26 @@ from graphport.plugin import (
     Conversion,
     FileLayout,
     GraphportError,
+    Model,
     RequestError,
     ScriptParser,
     Shell,
     UnavailableError,
     find_record,
     note,
+    store_samples,
 )
 from graphport_mmconfig import read_config
-from graphport_openmmlab._deploy import contracts, sdk
+from graphport_openmmlab._deploy import contracts, reduction, sdk
 from graphport_openmmlab._deploy.config import parse
-from graphport_openmmlab._deploy.request import Translation, backend_options
+from graphport_openmmlab._deploy.request import LOG_LEVELS, Translation, backend_options
 from graphport_vision.pictures import draw_result, source_result
 
-_LOG_LEVELS = ("CRITICAL", "FATAL", "ERROR", "WARN", "WARNING", "INFO", "DEBUG", "NOTSET")
 _IDLE_FLAGS = {
-    "calib_dataset_cfg": "nothing is calibrated",
     "quant": "it is for ncnn",
-    "quant_image_dir": "it is for ncnn",
+    "quant_image_dir": "it is for ncnn, and --images names a folder to calibrate with",
     "uri": "it is for SNPE",
     "log_level": "notes are always shown, and --debug adds tracebacks",
-    "max_drop": "the file is held to equal the source",
 }
 #: The pipeline's advice names flags of the main command. These stand for them here.
 _COUNTERPARTS = {
@@ -45,6 +45,8 @@ _COUNTERPARTS = {
     "--size": "input_shape",
     "--provider": "--device",
     "--config": "MODEL_CFG",
+    "--dataset-config": "--calib-dataset-cfg",
+    "--count": "calib_num",
 }
 
 
@@ -65,10 +67,15 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     add("--keep-ratio", action="store_true", help="pad images to input_shape, do not stretch them")
     add("--no-verify", action="store_true", help="do not check the file against PyTorch")
     add("--trust-config", action="store_true", help="execute a config that cannot be read as data")
+    add("--prepare-only", action="store_true", help="write what the compiler needs, do not run it")
+    add("--tensorrt-version", metavar="X.Y", help="the target's, for --prepare-only")
+    reduced = parser.add_argument_group("for an FP16 or INT8 config").add_argument
+    reduced("--calib-dataset-cfg", type=Path, help="a config with another val_dataloader")
+    reduced("--images", type=Path, help="a folder, list or COCO file, in place of a val_dataloader")
+    reduced("--annotations", type=Path, help="their labels, to measure the loss with")
+    reduced("--max-drop", type=float, help="points of the metric that may be lost; default: 1")
     idle = parser.add_argument_group("accepted, and without effect").add_argument
-    idle("--max-drop", type=float)
-    idle("--log-level", choices=_LOG_LEVELS, metavar="LEVEL")
-    idle("--calib-dataset-cfg")
+    idle("--log-level", choices=LOG_LEVELS, metavar="LEVEL")
     idle("--quant", action="store_true", default=None)
     idle("--quant-image-dir")
     idle("--uri")
@@ -83,6 +90,8 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
     try:
         bundle = _convert(given)
     except GraphportError as error:
+        error.cause = error.cause.replace("--dataset-config", "--calib-dataset-cfg")
+        error.fix = error.fix.replace(", or --calibration with stored samples", "")
         error.fix = re.sub(r"--[a-z-]+", lambda m: _COUNTERPARTS.get(m[0], m[0]), error.fix)
         if re.search("fixed s(ize|hapes)", error.fix):
             error.fix += "\nA deploy config without dynamic_axes has fixed shapes."
@@ -98,11 +107,21 @@ def _convert(given: argparse.Namespace) -> graphport.Bundle:
     images = [*given.test_img, given.img]
     pictures = ["output_pytorch.jpg", f"output_{config.backend}.jpg"]
     _check_files(given, images, [*pictures, *(sdk.FILES if given.dump_info else ())])
+    options |= reduction.options(given, options, images)
+    samples = reduction.samples_file(config, options)
+    earlier_samples = _prepared_samples(given.work_dir / config.file)
+
+    def options_for(model: Model) -> dict[str, Any]:
+        if "opset" in options:
+            note(f"{options['precision']} needs opset {options['opset']}, so the file has that.")
+        return translation.options_for(model)
 
     def add_files(bundle: graphport.Bundle, conversion: Conversion) -> None:
         if given.dump_info:
             sources = {"pth": given.checkpoint, "config": str(given.model_cfg)}
             sdk.write_info(bundle, config, model_config, sources)
+        if samples:
+            store_samples(conversion, samples.format, bundle.file(samples.name))
         results = [source_result(conversion, images[0])]
         try:
             with graphport.load(bundle) as predict:
@@ -114,24 +133,36 @@ def _convert(given: argparse.Namespace) -> graphport.Bundle:
 
     bundle = graphport.convert(
         given.checkpoint,
-        FileLayout(given.work_dir / config.onnx.save_file, add_files),
+        FileLayout(given.work_dir / config.file, add_files),
         contract=replace(
             find_record(Contract, "mmdeploy"),
             attach=partial(contracts.attach, config=config),
-            options_for=translation.options_for,
+            options_for=options_for,
         ),
         loader="openmmlab",
         config=given.model_cfg,
         trust_config=given.trust_config or None,
-        images=images,
+        prepare_only=given.prepare_only or None,
+        tensorrt_version=given.tensorrt_version,
         verify=not given.no_verify,
         **(translation.options() | options),
     )
+    for stale in earlier_samples - _prepared_samples(bundle.model):
+        stale.unlink(missing_ok=True)
     for name in pictures if given.show else ():
         with Image.open(bundle.file(name)) as picture:
             if not ImageShow.show(picture, name):
                 note(f"There is no viewer to show {name} with.")
     return bundle
+
+
+def _prepared_samples(model: Path) -> set[Path]:
+    """A compiler reads its whole folder of samples, so none may remain of an earlier run."""
+    try:
+        bundle = graphport.Bundle(model)
+    except GraphportError:
+        return set()
+    return {bundle.file(name) for name in bundle.manifest.files if name.endswith(".npz")}
 
 
 def _check_files(given: argparse.Namespace, images: Sequence[Path], written: Sequence[str]) -> None:

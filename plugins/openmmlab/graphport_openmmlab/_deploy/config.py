@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import Field, PositiveInt
 
 from graphport.plugin import RequestError
+from graphport_openmmlab._deploy.sections import (
+    Cut,
+    Name,
+    Section,
+    require_plain_name,
+    take_calibration_file,
+    take_cut,
+    validate,
+)
 
 #: For each codebase: mmdeploy's name for the task, and ours.
 _TASKS = {
@@ -26,17 +34,10 @@ _OUTPUTS: dict[str, dict[str, tuple[int, ...]]] = {
     "segmentation": {"output": (0, 2, 3)},
 }
 _INPUT_AXES = (0, 2, 3)
-_Name = Annotated[str, Field(min_length=1)]
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class _Section(BaseModel):
-    """A ``Literal`` holds the only values that can be honoured."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
-
-
-class OnnxConfig(_Section):
+class OnnxConfig(Section):
     type: Literal["onnx"] = "onnx"
     export_params: Literal[True] = True
     keep_initializers_as_inputs: Literal[False] = False
@@ -45,14 +46,14 @@ class OnnxConfig(_Section):
     opset_version: int = Field(11, ge=11)
     optimize: bool = True
     save_file: str = "end2end.onnx"
-    input_names: tuple[_Name] = ("input",)
-    output_names: tuple[_Name, ...] | None = None
+    input_names: tuple[Name] = ("input",)
+    output_names: tuple[Name, ...] | None = None
     #: Width and height.
     input_shape: tuple[PositiveInt, PositiveInt] | None = None
-    dynamic_axes: dict[str, dict[int, _Name] | list[int]] | list[dict[int, _Name]] | None = None
+    dynamic_axes: dict[str, dict[int, Name] | list[int]] | list[dict[int, Name]] | None = None
 
 
-class PostProcessing(_Section):
+class PostProcessing(Section):
     score_threshold: _Share | None = None
     iou_threshold: _Share | None = None
     keep_top_k: PositiveInt | None = None
@@ -64,10 +65,10 @@ class PostProcessing(_Section):
     export_postprocess_mask: Literal[False] = False
 
 
-class CodebaseConfig(_Section):
+class CodebaseConfig(Section):
     type: str
     task: str | None = None
-    model_type: Literal["end2end"] = "end2end"
+    model_type: Literal["end2end", "vacc_det", "vacc_seg"] = "end2end"
     #: It holds rewrites for mmdeploy's tracing, which have no counterpart to import here.
     module: tuple[Literal["mmyolo.deploy"], ...] = ()
     with_argmax: bool = True
@@ -87,12 +88,19 @@ class DeployConfig:
     backend: str
     #: All that is not read here. The backend honours or refuses it.
     backend_sections: Mapping[str, Any]
+    #: The partition. ``outputs`` are then its outputs.
+    cut: Cut | None
+    #: The file to write the calibration samples to, if the config asks for one.
+    calibration_file: str | None
+
+    @property
+    def file(self) -> str:
+        return (self.cut or self.onnx).save_file
 
 
 def parse(values: Mapping[str, Any]) -> DeployConfig:
     """Check the values of a deploy config, in the 2021 or the 1.x form."""
     rest = {key: value for key, value in values.items() if not key.startswith("_")}
-    _refuse_partitions(rest)
     described: dict[str, Any]
     if "pytorch2onnx" in rest:
         onnx_key, codebase_key = "pytorch2onnx", ""
@@ -110,16 +118,12 @@ def parse(values: Mapping[str, Any]) -> DeployConfig:
         )
 
     task = _task(described, exported)
-    codebase = _validate(CodebaseConfig, described, codebase_key)
-    onnx = _validate(OnnxConfig, exported, onnx_key)
+    codebase = validate(CodebaseConfig, described, codebase_key)
+    onnx = validate(OnnxConfig, exported, onnx_key)
     for key, reader in (("with_argmax", "segmentation"), ("post_processing", "detection")):
         if key in described and task != reader:
             raise RequestError(f"The deploy config's {key} is for {reader} only.", "Remove it.")
-    if not re.fullmatch(r"\w[\w .+-]*\.onnx", onnx.save_file):
-        raise RequestError(
-            f"{onnx_key}.save_file cannot be {onnx.save_file!r}.",
-            "Give a plain file name that ends in .onnx, and choose the folder with --work-dir.",
-        )
+    require_plain_name(onnx.save_file, (".onnx",), f"{onnx_key}.save_file")
     names = (*onnx.input_names, *(onnx.output_names or _OUTPUTS[task]))
     if not len(set(names)) == len(names) == 1 + len(_OUTPUTS[task]):
         raise RequestError(
@@ -128,7 +132,19 @@ def parse(values: Mapping[str, Any]) -> DeployConfig:
         )
     free = dict(zip(names, (_INPUT_AXES, *_OUTPUTS[task].values()), strict=True))
     axes = _axes(onnx, free, f"{onnx_key}.dynamic_axes")
-    return DeployConfig(onnx, codebase, task, names[0], names[1:], axes, backend, rest)
+    cut, samples = take_cut(rest, task), take_calibration_file(rest)
+    if cut:
+        require_plain_name(cut.save_file, (".onnx",), "partition_config's save_file")
+        names = (names[0], *cut.output_names)
+        if len(set(names)) < len(names):
+            raise RequestError(
+                f"partition_config's output_names cannot be {list(names[1:])}.",
+                "Give each a name of its own, other than the input's.",
+            )
+        axes = {names[0]: axes[names[0]]} | {name: {} for name in cut.output_names}
+    return DeployConfig(
+        onnx, codebase, task, names[0], names[1:], axes, backend, rest, cut, samples
+    )
 
 
 def _take(values: dict[str, Any], key: str) -> dict[str, Any]:
@@ -139,21 +155,6 @@ def _take(values: dict[str, Any], key: str) -> dict[str, Any]:
             "Give the deploy config first and the model's config second. Only ONNX is exported.",
         )
     return section
-
-
-def _refuse_partitions(values: dict[str, Any]) -> None:
-    """A partition counts only with ``apply_marks``, which the 2021 form has at the top."""
-    partition = values.pop("partition_config", None) or {}
-    if values.pop("apply_marks", False):
-        key = "apply_marks"
-    elif not isinstance(partition, dict) or partition.get("apply_marks"):
-        key = "partition_config"
-    else:
-        return
-    raise RequestError(
-        f"The deploy config asks for a partition of the model ({key}), which is not supported.",
-        "Remove that. For a network without its decoding, use the main command's --outputs raw.",
-    )
 
 
 def _task(codebase: Mapping[str, Any], onnx: Mapping[str, Any]) -> str:
@@ -171,26 +172,6 @@ def _task(codebase: Mapping[str, Any], onnx: Mapping[str, Any]) -> str:
     if ours == "detection" and isinstance(outputs, list | tuple) and "masks" in outputs:
         raise RequestError("Instance segmentation (masks in output_names) is not supported.", fix)
     return ours
-
-
-_SectionT = TypeVar("_SectionT", bound=_Section)
-
-
-def _validate(kind: type[_SectionT], values: Mapping[str, Any], section: str) -> _SectionT:
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        depth = 2 if first["loc"][0] == "post_processing" else 1
-        key = ".".join(filter(None, [section, *map(str, first["loc"][:depth])]))
-        if first["type"] == "extra_forbidden":
-            raise RequestError(
-                f"The deploy config's {key} is not supported.", "Check its spelling, or remove it."
-            ) from error
-        raise RequestError(
-            f"The deploy config's {key} cannot be {first['input']!r}.",
-            f"{first['msg'].replace('Input should', 'It should')}.",
-        ) from error
 
 
 def _axes(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import onnx_ir as ir
 
 from graphport.graphs import GraphEditor, declare, input_specs, output_specs
 from graphport.plugin import Conversion, RequestError, Tensors, TensorSpec
+from graphport_openmmlab._deploy import yolo_maps
 from graphport_openmmlab._deploy.config import DeployConfig
 
 _Shape = tuple[int | str, ...]
@@ -45,6 +47,15 @@ def _mask(editor: GraphEditor, shapes: Mapping[str, _Shape]) -> list[_Output]:
     return [_output("output", mask, "int64", (batch, 1, *sides), "each pixel's class, from 0")]
 
 
+def _maps(
+    description: Mapping[str, Any], editor: GraphEditor, shapes: Mapping[str, _Shape]
+) -> list[_Output]:
+    return [
+        _output(f"pred_maps.{level}", value, "float32", shape, yolo_maps.MEANING)
+        for level, (value, shape) in enumerate(yolo_maps.whole_maps(editor, shapes, description))
+    ]
+
+
 #: By task, and by the form of its outputs.
 _LAYOUTS = {
     ("detection", "final"): _detections,
@@ -59,7 +70,8 @@ def attach(
 ) -> onnx.ModelProto:
     """Tensors and axes have the names that the config gives, and else mmdeploy's usual ones."""
     description = conversion.plan.description
-    layout = _LAYOUTS.get((conversion.model.task, description.get("outputs", "")))
+    form = (conversion.model.task, description.get("outputs", ""))
+    layout = partial(_maps, description) if form == ("detection", "raw") else _LAYOUTS.get(form)
     if layout is None or description["embed_preprocess"]:
         raise RequestError(
             "mmdeploy's tensors are a normalised image and a model's final results.",
@@ -94,6 +106,12 @@ def _as_configured(specs: Sequence[TensorSpec], config: DeployConfig) -> list[Te
             f"input_shape is {height}x{width}, and the backend's settings give {specs[0]}.",
             "Make the two agree in the deploy config.",
         )
+    if len(config.outputs) != len(specs) - 1:
+        raise RequestError(
+            f"partition_config's output_names has {len(config.outputs)} names, "
+            f"and the cut has {len(specs) - 1} outputs.",
+            "Give one name for each.",
+        )
     asked = {label: specs[0].shape[axis] for axis, label in config.axes[config.input].items()}
     renamed = {dim: label for label, dim in asked.items() if isinstance(dim, str)}
     # Where the model or the backend holds an axis to one length, the file says so.
@@ -110,6 +128,8 @@ def _as_configured(specs: Sequence[TensorSpec], config: DeployConfig) -> list[Te
 
 def read(outputs: Tensors, feeds: Tensors, description: Mapping[str, Any]) -> Tensors:
     """Back to the task's outputs, so that verification and ``run`` go through these tensors."""
+    if description["outputs"] == "raw":
+        return yolo_maps.split_maps(outputs, description)
     first, *others = outputs.values()
     if others:
         labels = others[0].astype(np.int32)

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphport.plugin import Backend, Model, Request, RequestError, find_record, note
+from graphport.plugin import Backend, Model, Reducer, Request, RequestError, find_record, note
 from graphport_openmmlab._deploy.config import DeployConfig
-from graphport_openmmlab._pipeline.steps import kind_of
+from graphport_openmmlab._pipeline.steps import kind_of, pipeline_of
 from graphport_vision import Detector, SizeRule
 from graphport_vision.pictures import input_size
 
+LOG_LEVELS = ("CRITICAL", "FATAL", "ERROR", "WARN", "WARNING", "INFO", "DEBUG", "NOTSET")
+VACC_SAMPLES = "calib_data.h5"
 #: A key of post_processing, the option that it sets, and the key of test_cfg that outranks it.
 _THRESHOLDS = (
     ("score_threshold", "score_threshold", ("score_thr",)),
@@ -29,6 +31,17 @@ def look_up(values: Any, *keys: str) -> Any:
     return values
 
 
+def resizes_in_ratio(model_config: Mapping[str, Any]) -> bool:
+    """Whether a fixed shape makes mmdeploy stretch images that the model would not.
+
+    It turns ``keep_ratio`` off in ``Resize``, and leaves mmyolo's letterbox and crops alone.
+    """
+    pipeline = pipeline_of(model_config)
+    listed = pipeline if isinstance(pipeline, list | tuple) else ()
+    steps = {kind_of(step): step for step in listed if isinstance(step, Mapping)}
+    return bool(look_up(steps, "Resize", "keep_ratio")) and "CenterCrop" not in steps
+
+
 def backend_options(config: DeployConfig, device: str | None) -> dict[str, Any]:
     backend = find_record(Backend, config.backend)
     if backend.read_config is None:
@@ -37,16 +50,26 @@ def backend_options(config: DeployConfig, device: str | None) -> dict[str, Any]:
             f"Convert the checkpoint itself, with --backend {backend.name}.",
         )
     options = {"backend": backend.name, **backend.read_config(config.backend_sections, device)}
-    precision, offered = (
-        options.get("precision", "fp32"),
-        backend.capabilities_for(Request()).precisions,
-    )
+    usual = backend.capabilities_for(Request())
+    precision, offered = options.get("precision", "fp32"), usual.precisions
     if precision not in offered:
         raise RequestError(
             f"The deploy config's precision is {precision}, "
             f"which the {backend.name} backend does not offer.",
             f"Use a config for {' or '.join(sorted(offered))}.",
         )
+    if config.task == "detection" and not (usual.postprocessing or config.cut):
+        raise RequestError(
+            f"The {backend.name} backend takes no NMS, and the deploy config does not cut it off.",
+            f"For YOLOv3 add the stock partition_config. For any detector, the main command "
+            f"with --backend {backend.name} gives the network's maps.",
+        )
+    if precision != "fp32" and not usual.quantizes:
+        needed = find_record(Reducer, precision).min_opset
+        if config.onnx.opset_version < needed:
+            options["opset"] = needed
+    if config.calibration_file:  # as in mmdeploy, a set that is made outranks a stored one
+        options.pop("calibration", None)
     return options
 
 
@@ -80,7 +103,10 @@ class Translation:
         options: dict[str, Any] = {"size": self._size(model)}
         if model.task == "detection":
             options |= self._thresholds(Detector.model_validate(model.description))
-        if not self.config.codebase.with_argmax:
+        if self.config.cut:
+            options["outputs"] = "raw" if model.task == "detection" else "decoded"
+            note(f"Only the partition is written, and no {self.config.onnx.save_file}.")
+        elif not self.config.codebase.with_argmax:
             if model.description["threshold"]:
                 note("A head with one channel gives a mask whatever with_argmax says.")
             else:
@@ -98,16 +124,8 @@ class Translation:
 
     @property
     def _would_stretch(self) -> bool:
-        """mmdeploy turns ``keep_ratio`` off in ``Resize``, and leaves mmyolo's letterbox alone."""
-        if not self._fixed_size or self.config.task == "classification":
-            return False
-        steps = self.model_config.get("test_pipeline") or look_up(
-            self.model_config, "test_dataloader", "dataset", "pipeline"
-        )
-        return any(
-            isinstance(step, Mapping) and kind_of(step) == "Resize" and step.get("keep_ratio")
-            for step in steps or ()
-        )
+        resizable = bool(self._fixed_size) and self.config.task != "classification"
+        return resizable and resizes_in_ratio(self.model_config)
 
     def _note_stretching(self) -> None:
         if self._would_stretch and not self.keep_ratio:
@@ -148,7 +166,7 @@ class Translation:
                 idle.append(key)
         if idle:
             note(
-                "The file selects boxes as the model's test_cfg says, in place of "
+                "Boxes are selected as the model's test_cfg says, in place of "
                 f"post_processing's {', '.join(idle)}."
             )
         return options

@@ -6,7 +6,6 @@ import json
 import math
 from collections.abc import Mapping
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 from graphport import Bundle
@@ -54,7 +53,10 @@ def write_info(
     steps = transforms(Preprocess.model_validate(manifest.description["preprocess"]))
     # The SDK looks the outputs up under their stock names.
     stock = ("dets", "labels") if config.task == "detection" else ("output",)
-    renamed = {own: name for own, name in zip(config.outputs, stock, strict=True) if own != name}
+    renamed = {own: name for own, name in zip(config.outputs, stock, strict=False) if own != name}
+    if config.cut and config.task == "detection":
+        renamed = {}
+        note("pipeline.json ends with ResizeBBox, which cannot read the maps of this partition.")
     fed = {"is_batched": batched, "input_map": {"img": config.input}, "output_map": renamed}
     reader = {"component": component, "params": _parameters(bundle, config, model_config)}
     read = ["infer_output"] if config.task == "classification" else ["prep_output", "infer_output"]
@@ -78,8 +80,9 @@ def _task(module: str, name: str, inputs: list[str], output: str) -> dict[str, A
 def _backend_files(bundle: Bundle) -> tuple[str, str]:
     """The file that the backend runs, and that of its weights if it has a second one."""
     manifest = bundle.manifest
-    namesakes = [name for name in manifest.files if Path(name).stem == bundle.model.stem]
-    own = [name for name in namesakes if name != manifest.model] or [manifest.model]
+    namesakes = [name for name in manifest.files if name.rpartition(".")[0] == bundle.model.stem]
+    compiled = [] if manifest.backends[0].prepared_only else namesakes
+    own = [name for name in compiled if name != manifest.model] or [manifest.model]
     own.sort(key=lambda name: bundle.file(name).stat().st_size)
     return own[0], own[-1] if len(own) > 1 else ""
 
@@ -103,7 +106,7 @@ def _parameters(
 
 
 def _detail(config: DeployConfig, sources: Mapping[str, str]) -> dict[str, Any]:
-    codebase = config.codebase
+    codebase, samples = config.codebase, config.calibration_file
     try:
         version = metadata.version(_DISTRIBUTIONS.get(codebase.type, codebase.type))
     except metadata.PackageNotFoundError:
@@ -115,7 +118,7 @@ def _detail(config: DeployConfig, sources: Mapping[str, str]) -> dict[str, Any]:
         "codebase_config": codebase.model_dump(exclude_unset=True),
         "onnx_config": config.onnx.model_dump(exclude_unset=True),
         "backend_config": config.backend_sections.get("backend_config", {"type": config.backend}),
-        "calib_config": config.backend_sections.get("calib_config", {}),
+        "calib_config": {"create_calib": True, "calib_file": samples} if samples else {},
     }
 
 

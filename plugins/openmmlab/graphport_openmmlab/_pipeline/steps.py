@@ -32,8 +32,13 @@ def test_dataset(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
+def pipeline_of(config: Mapping[str, Any]) -> Any:
+    """The data set's own steps come first, as in the codebase's test."""
+    return test_dataset(config).get("pipeline") or config.get("test_pipeline")
+
+
 def image_steps(config: Mapping[str, Any]) -> list[Step]:
-    pipeline = test_dataset(config).get("pipeline") or config.get("test_pipeline")
+    pipeline = pipeline_of(config)
     if not isinstance(pipeline, list | tuple) or not all(isinstance(s, dict) for s in pipeline):
         raise RequestError(
             "The config has no test pipeline, so its pre-processing is not known.",

@@ -21,7 +21,7 @@ from graphport.plugin import (
     Tensors,
 )
 from graphport_vision._classification.description import Classifier, ClassifierTrace
-from graphport_vision._classification.metrics import _read_table, score_classifier
+from graphport_vision._classification.metrics import read_table, score_classifier
 from graphport_vision._classification.result import Classes
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
@@ -93,7 +93,7 @@ class ClassificationAdapter(ImageAdapter[Classifier]):
             pen.caption(0, row * pen.line_height, line, colour_of(int(result.labels[row])))
 
     def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
-        names = list(_read_table(annotations, self.labels))
+        names = list(read_table(annotations, self.labels))
         return list(locate(names, folder, annotations).values())
 
     def score(

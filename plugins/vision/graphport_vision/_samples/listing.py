@@ -6,10 +6,13 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from graphport.plugin import Request, RequestError, ValidationSet, note, read_json, read_text
 from graphport_vision._images import find_images
 from graphport_vision._samples.options import PhotoOptions
+
+T = TypeVar("T")
 
 _LISTS = frozenset({".txt", ".lst", ".list", ".csv", ".tsv"})
 # A file's name ends with its suffix. What follows, such as a class, is another column.
@@ -30,16 +33,37 @@ def named_images(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def validation_images(dataset: ValidationSet) -> list[Path]:
+def validation_images(parts: Sequence[ValidationSet]) -> list[Path]:
     """Empty if the set is not on this machine, as with most published configs."""
-    if not dataset.folder.is_dir():
+    if not all(part.folder.is_dir() and (part.listing or part.folder).exists() for part in parts):
         return []
-    if dataset.listing:
-        images = _below(dataset.folder, _listed_names(dataset.listing), dataset.listing)
-    else:
-        images = list(find_images([dataset.folder]))
-    note(f"The images are those of the config's validation set, in {dataset.folder}.")
-    return images
+    found: list[Path] = []
+    for part in parts:
+        note(f"The images are those of the config's validation set, in {part.folder}.")
+        if part.listing is None:
+            images = [p for p in find_images([part.folder]) if p.name.endswith(part.suffix)]
+            found += _subset(images, part)
+            continue
+        if part.suffix and part.listing.suffix.lower() != ".json":
+            stems = map(str.strip, read_text(part.listing).split("\n"))
+            names = [stem + part.suffix for stem in stems if stem]
+        else:
+            names = _listed_names(part.listing)
+        found += _below(part.folder, _subset(names, part), part.listing)
+    return found
+
+
+def _subset(items: list[T], part: ValidationSet) -> list[T]:
+    if part.indices is None:
+        return items
+    if isinstance(part.indices, int):
+        return items[: part.indices] if part.indices >= 0 else items[part.indices :]
+    if not all(isinstance(i, int) and -len(items) <= i < len(items) for i in part.indices):
+        raise RequestError(
+            f"The validation set has {len(items)} images, and its indices go beyond them.",
+            "Correct the config, or give --images.",
+        )
+    return [items[index] for index in part.indices]
 
 
 def labelled_data(request: Request) -> tuple[Path, Path] | None:

@@ -11,6 +11,8 @@ _VERIFIED_OF_A_CALIBRATION_SET = 4
 
 
 class PhotoOptions(Options):
+    commands = ("convert", "dataset")
+
     images: tuple[Path, ...] = option(
         (),
         "Your own images, to verify and calibrate with: a folder, a list file or a COCO file.",

@@ -27,7 +27,7 @@ from graphport_vision._image_task import ImageAdapter, plan_images
 from graphport_vision._names import INPUT, LOGITS, MASK, SCORES
 from graphport_vision._segmentation import masks
 from graphport_vision._segmentation.description import Segmenter
-from graphport_vision._segmentation.metrics import _pairs, score_segmenter
+from graphport_vision._segmentation.metrics import label_pairs, score_segmenter
 from graphport_vision._segmentation.result import Segmentation
 
 _DRAWN_CLASSES = 10
@@ -115,7 +115,7 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
             pen.caption(0, row * pen.line_height, line, colour_of(label))
 
     def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
-        return [image for image, _ in _pairs(folder, annotations)]
+        return [image for image, _ in label_pairs(folder, annotations)]
 
     def score(
         self, predict: Callable[[Any], Any], images: Path, annotations: Path

@@ -97,7 +97,7 @@ class TensorAdapter(Adapter):
             found += files
         return found
 
-    def user_inputs(self, request: Request, fallback: ValidationSet | None) -> Sequence[Path]:
+    def user_inputs(self, request: Request, fallback: Sequence[ValidationSet]) -> Sequence[Path]:
         given = request.read(PhotoOptions)
         if given.annotations:
             raise RequestError(
@@ -116,7 +116,7 @@ class TensorAdapter(Adapter):
             *(partial(self._case, seed, lengths) for seed, lengths in examples),
             *(
                 partial(self._own_case, path)
-                for path in to_verify(self.user_inputs(request, None), request)
+                for path in to_verify(self.user_inputs(request, ()), request)
             ),
         ]
 

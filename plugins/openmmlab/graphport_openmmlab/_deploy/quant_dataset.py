@@ -1,0 +1,91 @@
+"""mmdeploy's ``onnx2vacc_quant_dataset.py``: the validation set as ``calib_data.h5``."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+from collections.abc import Sequence
+from pathlib import Path
+
+import graphport
+from graphport.plugin import RequestError, ScriptParser, Shell, note
+from graphport_mmconfig import read_config
+from graphport_openmmlab._deploy.config import parse
+from graphport_openmmlab._deploy.request import LOG_LEVELS, VACC_SAMPLES, resizes_in_ratio
+
+_LONGEST_SHAPES = 2000
+
+
+def _parser(shell: Shell) -> argparse.ArgumentParser:
+    parser = ScriptParser(
+        shell, "onnx2vacc-quant-dataset", "Write a model's validation set as VACC's calib_data.h5."
+    )
+    add = parser.add_argument
+    add("--deploy-cfg", type=Path, help="mmdeploy's config; it is only checked")
+    add("--model-cfg", type=Path, required=True, help="the model's config")
+    add("--shape-dict", required=True, help="the input's shape: \"{'input': [1, 3, 224, 224]}\"")
+    add("--checkpoint-path", required=True, help="the model's checkpoint")
+    add("--work-dir", type=Path, default=Path(), help="where to write; default: here")
+    add("--images", type=Path, help="a folder, list or COCO file, in place of the validation set")
+    add("--keep-ratio", action="store_true", help="pad images to the shape, do not stretch them")
+    add("--trust-config", action="store_true", help="execute a config that cannot be read as data")
+    idle = parser.add_argument_group("accepted, and without effect").add_argument
+    idle("--log-level", choices=LOG_LEVELS, metavar="LEVEL")
+    idle("--no-verify", action="store_true", default=None)
+    idle("--max-drop", type=float)
+    return parser
+
+
+def run(arguments: Sequence[str], shell: Shell) -> None:
+    given = _parser(shell).parse_args(arguments)
+    for name in ("log_level", "no_verify", "max_drop"):
+        if getattr(given, name) is not None:
+            note(f"--{name.replace('_', '-')} changes nothing here.")
+    size = _size(given.shape_dict)
+    if given.deploy_cfg:
+        parse(read_config(given.deploy_cfg, trust=given.trust_config))
+    in_ratio = resizes_in_ratio(read_config(given.model_cfg, trust=given.trust_config))
+    if in_ratio and not given.keep_ratio:
+        note(
+            "Images are stretched to the shape, as `deploy` has them for a fixed input_shape. "
+            "For a client that pads, give --keep-ratio."
+        )
+    elif given.keep_ratio and not in_ratio:
+        note("--keep-ratio changes nothing: this model's resizing is left alone.")
+    written = graphport.write_dataset(
+        given.checkpoint_path,
+        given.work_dir / VACC_SAMPLES,
+        format="vacc-h5",
+        loader="openmmlab",
+        config=given.model_cfg,
+        trust_config=given.trust_config or None,
+        stretch=(in_ratio and not given.keep_ratio) or None,
+        size=size,
+        images=given.images,
+    )
+    if shell.as_json:
+        shell.json(written.to_json())
+    else:
+        shell.print(str(written))
+
+
+def _size(text: str) -> tuple[int, int]:
+    """Height and width from ``{'input': [...]}`` or ``dict(input=[...])``. Nothing is evaluated."""
+    try:
+        match ast.parse(text.strip()[:_LONGEST_SHAPES], mode="eval").body:
+            case ast.Dict(keys=[ast.Constant(value=str())], values=[node]):
+                shape = ast.literal_eval(node)
+            case ast.Call(func=ast.Name(id="dict"), args=[], keywords=[ast.keyword(value=node)]):
+                shape = ast.literal_eval(node)
+            case _:
+                shape = None
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        shape = None
+    match shape:
+        case [int(batch), 3, int(height), int(width)] if min(batch, height, width) > 0:
+            return height, width
+    raise RequestError(
+        f"--shape-dict cannot be {text[:200]!r}.",
+        "Give one input with its batch, 3 channels, height and width, in plain numbers: "
+        "\"{'input': [1, 3, 224, 224]}\".",
+    )
