@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,11 +11,14 @@ from rich.table import Table
 from rich.text import Text
 
 from graphport._bundle.bundle import Bundle
+from graphport._bundle.manifest import Manifest
 from graphport._cli.terminal import Terminal
 from graphport._install import shell_line
 from graphport.plugin._data import Check, TensorSpec
 
 Row = Sequence[str | Text]
+_FLOAT_LAYERS_SHOWN = 12
+_FILES_SHOWN = 6
 _COLOURS = {"passed": "green", "ok": "green", "failed": "bold red", "broken": "bold red"}
 
 
@@ -82,11 +86,29 @@ def bundle_json(bundle: Bundle) -> dict[str, Any]:
 def bundle_rows(bundle: Bundle) -> list[Row]:
     manifest = bundle.manifest
     size = f", {bundle.model.stat().st_size / 1e6:.1f} MB" if bundle.model.is_file() else ""
+    precision = manifest.precision
+    if precision != "fp32" and manifest.budget is None:
+        precision = f"fp32, which the compiler takes to {precision}"
     return [
-        ("model", f"{manifest.model}{size}, {manifest.precision}, opset {manifest.opset}"),
+        ("model", f"{manifest.model}{size}, {precision}, opset {manifest.opset}"),
+        *_budget_rows(manifest),
         ("source", f"{manifest.source.name} ({manifest.source.loader}, {manifest.task})"),
         *tensor_rows(manifest.inputs, manifest.outputs),
     ]
+
+
+def _budget_rows(manifest: Manifest) -> list[Row]:
+    if (budget := manifest.budget) is None:
+        return []
+    how = f"{budget.share:.1f}% of the multiply-accumulates"
+    if budget.calibration_samples:
+        how += f"; method {budget.method}, on {budget.calibration_samples} samples"
+    layers = [f"{name} ({why})" for name, why in budget.float_layers.items()]
+    if len(layers) > _FLOAT_LAYERS_SHOWN:
+        layers[_FLOAT_LAYERS_SHOWN:] = [
+            f"and {len(layers) - _FLOAT_LAYERS_SHOWN} more in the manifest"
+        ]
+    return [(manifest.precision, how), ("in float", "\n".join(layers) or "no layer")]
 
 
 def show_conversion(terminal: Terminal, bundle: Bundle) -> None:
@@ -96,13 +118,26 @@ def show_conversion(terminal: Terminal, bundle: Bundle) -> None:
         terminal.json(bundle_json(bundle))
         return
     manifest = bundle.manifest
-    others = [name for name in manifest.files if name != manifest.model]
+    others = _by_folder([name for name in manifest.files if name != manifest.model])
     own = f"{manifest.model}.manifest.json" if bundle.loose else "manifest.json"
     beside = ", ".join([own, *others])
     show_rows(terminal, f"Wrote {bundle.path}", [*bundle_rows(bundle), ("beside it", beside)])
     show_checks(terminal, manifest.checks)
     path = shell_line([str(bundle.path)])
     terminal.print(Text("Next", "bold"))
+    first = manifest.backends[0]
+    if first.prepared_only:
+        where = bundle.file(first.name) if not bundle.loose else bundle.model.parent
+        terminal.print(f"  Compile it with {first.name}: all that is needed is in {where}.")
+        return
     terminal.print(f"  {terminal.program} run {path} FILE_OR_FOLDER")
     if manifest.evidence:
         terminal.print(f"  {terminal.program} verify {path}    (on the machine where it is to run)")
+
+
+def _by_folder(names: Sequence[str]) -> list[str]:
+    """A folder stands for its files where it has many, as a calibration set has."""
+    counts = Counter(name.rpartition("/")[0] for name in names)
+    many = {folder for folder, count in counts.items() if folder and count > _FILES_SHOWN}
+    shown = [name for name in names if name.rpartition("/")[0] not in many]
+    return [*shown, *(f"{folder}/ ({counts[folder]} files)" for folder in sorted(many))]

@@ -78,7 +78,9 @@ class Delivery:
         with stage("verify"):
             if not self._options.verify:
                 reference.keep_only()
-                return self._unverified()
+                return self._unverified("--no-verify was given")
+            if self._job.conversion.model.reference is None:
+                return self._unverified("there is nothing to compare with")
             subject, unable = self._subject()
             subject = subject if subject.backends else self._stand_in(subject, scratch)
             return _passing(run_checks(subject, reference)) + unable
@@ -99,15 +101,15 @@ class Delivery:
     ) -> list[Check]:
         with stage("verify"):
             if not self._options.verify:
-                return [*self._unverified(), *reducing.checks(None)]
+                return [*self._unverified("--no-verify was given"), *reducing.checks(None)]
             subject, unable = self._subject()
             rough = subject if subject.backends else self._stand_in(subject, scratch)
             checks = run_checks(replace(rough, allowance=reducing.allowance), track(kept))
             checks = _passing(at_precision(self._interface.precision, checks))
             return [*checks, *reducing.checks(subject), *unable]
 
-    def _unverified(self) -> list[Check]:
-        return [not_run(backend.name, "--no-verify was given") for backend in self._job.backends]
+    def _unverified(self, reason: str) -> list[Check]:
+        return [not_run(backend.name, reason) for backend in self._job.backends]
 
     def _subject(self) -> tuple[Subject, list[Check]]:
         """The graph with the backends that can run it, and a check for each of the others."""
@@ -153,10 +155,9 @@ class Delivery:
         with stage("verify", backend.name):
             availability = backend.availability(self._request)
         if not availability.can_run:
-            built = "built, and not run. " if backend.compile else ""
-            return built + (availability.detail or "It cannot be run here.")
+            return availability.detail or "it cannot be run here"
         if self._compiler_reduces:
-            return "built, and not run. The `verify` command compares it roughly with the source."
+            return "its compiler has reduced it; the `verify` command compares it with the source"
         return None
 
     def _stand_in(self, subject: Subject, scratch: Path) -> Subject:

@@ -76,7 +76,9 @@ def convert(
             observer.get().made_scratch(str(scratch))
             folder = scratch / "finished"
             folder.mkdir()
-            model = folder / destination.model_name
+            delivered = folder / destination.model_name
+            compiled_only = isinstance(output, FileLayout) and output.compiled
+            model = delivered.with_suffix(".onnx") if compiled_only else delivered
             if not destination.loose:
                 _write_extras(folder, interface, build.network)
             _write_assets(job, build, folder)
@@ -96,14 +98,16 @@ def convert(
             else:
                 checks += delivery.verify(reference, scratch)
             delivery.prepare(reference.kept)
-            if not destination.loose:
+            if compiled_only:
+                model.unlink()
+            if reference.kept and not destination.loose:
                 write_evidence(folder / _EVIDENCE, reference.kept)
-            manifest = _manifest(job, build, interface, model, delivery.infos, checks, notes)
+            manifest = _manifest(job, build, interface, delivered, delivery.infos, checks, notes)
             if reducing:
                 manifest = manifest.model_copy(update={"budget": reducing.budget()})
             write_manifest(folder / destination.manifest_name, manifest)
             if isinstance(output, FileLayout) and output.add_files:
-                output.add_files(Bundle(model), build.conversion)
+                output.add_files(Bundle(delivered), build.conversion)
             return destination.publish(folder)
 
 

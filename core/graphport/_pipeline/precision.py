@@ -59,7 +59,12 @@ def refuse_idle_options(
     budget = {*BudgetOptions.model_fields, "annotations"}
     samples = {"count", "calibration"}
     if options.precision == "fp32":
-        _refuse(request, {*budget, *samples, *others, "seed", "dataset_config"}, "at fp32", "Add --precision")
+        _refuse(
+            request,
+            {*budget, *samples, *others, "seed", "dataset_config"},
+            "at fp32",
+            "Add --precision",
+        )
     elif conversion.capabilities.quantizes:
         _refuse(request, budget - {"max_drop"} | others, "where the backend's compiler quantizes")
         if "max_drop" in request.given:

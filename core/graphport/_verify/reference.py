@@ -21,7 +21,8 @@ class Reference:
     def __init__(self, conversion: Conversion, task: Task, adapter: Adapter) -> None:
         self._conversion = conversion
         self._adapter = adapter
-        self._makers = adapter.cases(conversion.plan, conversion.request)
+        runs = conversion.model.reference is not None
+        self._makers = adapter.cases(conversion.plan, conversion.request) if runs else ()
         self._verifying = conversion.request.read(ConvertOptions).verify
         self._inherited: list[Expectation] = []
         self.kept: list[Expectation] = []

@@ -58,9 +58,14 @@ def at_precision(precision: str, checks: Iterable[Check]) -> list[Check]:
 
 def stored_expectations(bundle: Bundle) -> list[Expectation]:
     if bundle.manifest.evidence is None:
+        if bundle.loose:
+            raise RequestError(
+                f"{bundle.path} is a loose file, which keeps none of the source's results.",
+                "Convert the source into a bundle to verify it elsewhere.",
+            )
         raise RequestError(
-            f"{bundle.path} is a loose file, which keeps none of the source's results.",
-            "Convert the source into a bundle to verify it elsewhere.",
+            f"{bundle.path} keeps no results, since its source could not be run.",
+            "Convert a source that has standard operators only.",
         )
     return read_evidence(bundle.file(bundle.manifest.evidence))
 

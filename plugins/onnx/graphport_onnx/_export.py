@@ -14,13 +14,19 @@ from graphport.graphs import (
     output_specs,
 )
 from graphport.plugin import Conversion, Extent, RequestError, TensorSpec, brief
+from graphport_onnx._runtime import SourceRunner
 
 
 def export(conversion: Conversion) -> onnx.ModelProto:
     model, plan = conversion.model, conversion.plan
     _refuse_widening(conversion)
-    model.reference.run.open()
-    measured = measure_outputs(model.reference.run, plan)
+    known = conversion.capabilities.custom_domains
+    if model.reference is None and ("*" in known or model.custom_domains <= known):
+        measured = output_specs(model.network)
+    else:
+        run = model.reference.run if model.reference else SourceRunner(model.network)
+        run.open()
+        measured = measure_outputs(run, plan)
 
     graph = onnx.ModelProto()
     graph.CopyFrom(model.network)

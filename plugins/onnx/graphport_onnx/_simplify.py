@@ -20,7 +20,8 @@ def import_onnxsim() -> Any:
 
 
 def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
-    if not conversion.request.read(SimplifyOptions).simplify:
+    # With no reference, nothing would show a fault of onnxsim's.
+    if not conversion.request.read(SimplifyOptions).simplify or conversion.model.reference is None:
         return graph
     onnxsim = import_onnxsim()
     specs = (*input_specs(graph), *output_specs(graph))

@@ -11,6 +11,7 @@ import onnx
 from graphport import Bundle
 from graphport.graphs import all_nodes, input_specs, opset_of
 from graphport.plugin import (
+    Check,
     Conversion,
     Model,
     NetworkReference,
@@ -36,6 +37,8 @@ def load_file(source: Source, request: Request) -> Model:
                 f"The input {value.name!r} of {path} has no declared rank, so nothing can be fed.",
                 "Export the model again, or give the input a shape with onnx's helpers.",
             )
+    run = SourceRunner(graph)
+    unchecked = _why_unchecked(graph, run)
     return Model(
         name=path.stem,
         task="tensors",
@@ -43,11 +46,23 @@ def load_file(source: Source, request: Request) -> Model:
         network=graph,
         outputs=tuple(output.name for output in graph.graph.output),
         description=describe_tensors(input_specs(graph)),
-        reference=NetworkReference(SourceRunner(graph)),
+        reference=None if unchecked else NetworkReference(run),
+        checks=unchecked,
         files=files,
         opset=opset_of(graph),
         custom_domains=_custom_domains(graph),
     )
+
+
+def _why_unchecked(graph: onnx.ModelProto, run: SourceRunner) -> tuple[Check, ...]:
+    """A compiler may have plugins for operators that ONNX Runtime lacks."""
+    if domains := _custom_domains(graph):
+        try:
+            run.open()
+        except RequestError:
+            detail = f"ONNX Runtime cannot run its operators from {', '.join(sorted(domains))}"
+            return (Check(name="source", status="not run", detail=detail),)
+    return ()
 
 
 def load_bundle(source: Source, request: Request) -> Model:

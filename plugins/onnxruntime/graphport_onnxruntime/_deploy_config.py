@@ -6,24 +6,39 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from graphport.plugin import RequestError
+from graphport.plugin import RequestError, note
+
+_CLAMPS = ("min_positive_val", "max_finite_val")
 
 
 def read_config(sections: Mapping[str, Any], device: str | None) -> dict[str, Any]:
     settings = dict(sections.get("backend_config", {}))
     settings.pop("type", None)
     precision = str(settings.pop("precision", "fp32")).lower()
-    # It tunes the cast to FP16, and the precision is the better reason to give for a refusal.
-    if precision != "fp32" or not settings.get("common_config"):
-        settings.pop("common_config", None)
+    cast = dict(settings.pop("common_config", None) or {})
+    options = _fp16_options(cast) if precision == "fp16" else {}
     unknown = [f"backend_config.{key}" for key in settings]
+    unknown += [f"backend_config.common_config.{key}" for key in cast]
     unknown += [key for key in sections if key != "backend_config"]
     if unknown:
         raise RequestError(
             f"The onnxruntime backend has no use for {', '.join(unknown)} in a deploy config.",
             "Remove that from the config.",
         )
-    return {"precision": precision, **_provider(device or "cpu")}
+    return {"precision": precision, **options, **_provider(device or "cpu")}
+
+
+def _fp16_options(cast: dict[str, Any]) -> dict[str, Any]:
+    """Takes out the keys that it reads."""
+    if not cast.pop("keep_io_types", False):
+        note("The file's inputs and outputs stay float32, where mmdeploy's would be float16.")
+    if clamps := [key for key in _CLAMPS if cast.pop(key, None) is not None]:
+        note(f"{' and '.join(clamps)}: no weight is clamped. A layer out of range stays in FP32.")
+    cast.pop("disable_shape_infer", None)  # it changes how the types are found, not the result
+    kept = [
+        name for key in ("op_block_list", "node_block_list") for name in cast.pop(key, None) or ()
+    ]
+    return {"keep_float": kept} if kept else {}
 
 
 def _provider(device: str) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -102,7 +104,8 @@ class Int8:
                 "TensorQuantOverrides": _whole_tensors(graph, {node.name for node in layers}),
             },
         )
-        quantized: onnx.ModelProto = quantizer.quantize_model()
+        with _root_logger_left_alone():
+            quantized: onnx.ModelProto = quantizer.quantize_model()
         quantized.graph.ClearField("value_info")
         _keep_float(quantized, left, {node.name for node in layers}, self._inputs_only)
         return pruned(quantized)
@@ -176,6 +179,17 @@ class Int8:
         groups = means.reshape(-1, 1, rows.shape[1])
         shifts = (errors.reshape(len(groups), -1, rows.shape[1]) * groups).sum(2)
         return shifts.ravel().astype(np.float32)
+
+
+@contextmanager
+def _root_logger_left_alone() -> Iterator[None]:
+    """The quantizer logs to the root logger, which would configure it if it had no handler."""
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
 
 
 def _obstacle(network: Network, node: onnx.NodeProto) -> str | None:

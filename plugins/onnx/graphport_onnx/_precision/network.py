@@ -16,7 +16,7 @@ from onnx_ir.passes.common import (
     RemoveUnusedNodesPass,
 )
 
-from graphport.plugin import Conversion, RequestError, Tensors, track
+from graphport.plugin import Conversion, RequestError, Tensors, note, track
 from graphport_onnx._options import FloatOptions
 from graphport_onnx._runtime import SourceRunner
 
@@ -74,7 +74,9 @@ class Network:
         kept = {}
         for wanted in conversion.request.read(FloatOptions).keep_float:
             names = [name for name, node in self.nodes.items() if wanted in (name, node.op_type)]
-            if not names:
+            if not names and onnx.defs.has(wanted):
+                note(f"--keep-float {wanted} changes nothing: the network has no such operator.")
+            elif not names:
                 raise RequestError(
                     f"--keep-float {wanted}: the network has no such layer or operator.",
                     f"Give an operator such as Conv, or a node's name such as "
