@@ -125,11 +125,10 @@ class Int8:
         if self._inputs_only or len(readers) != 1 or output in network.outputs:
             return None
         (reader,) = readers
-        bounds = [network.constants.get(name) for name in reader.input[1:]]
-        from_zero = bounds and all(bounds) and bounds[0] and not numpy_helper.to_array(bounds[0])
-        return (
-            reader if reader.op_type == "Relu" or (reader.op_type == "Clip" and from_zero) else None
-        )
+        if reader.op_type == "Clip" and all(name in network.constants for name in reader.input[1:]):
+            lowest = [numpy_helper.to_array(network.constants[name]) for name in reader.input[1:2]]
+            return reader if lowest == [0] else None
+        return reader if reader.op_type == "Relu" else None
 
     def _range(self, name: str, method: str) -> Range:
         if (name, method) not in self._ranges:
