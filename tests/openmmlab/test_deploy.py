@@ -10,14 +10,12 @@ import graphport
 from graphport import RequestError, VerificationError
 from graphport_mmconfig import parse_config
 from graphport_openmmlab._deploy import contracts
-from graphport_torch import read_checkpoint
 from support import PHOTOS, SHARED, needs_shared
-from support.deploy import INPUT_AXES, deploy, deploy_config, write_config
-from support.openmmlab import seeded_checkpoint
+from support.deploy import INPUT_AXES, LOAD, deploy, deploy_config, seeded, write_config
 from support.running import cli, contents, declared, run_onnx
 
 PICTURES = ["output_onnxruntime.jpg", "output_pytorch.jpg"]
-LOAD, ROWS = {"type": "LoadImageFromFile"}, {0: "batch", 1: "num_dets"}
+ROWS = {0: "batch", 1: "num_dets"}
 BACKEND = """
 import shutil
 import onnxruntime
@@ -48,62 +46,6 @@ def graphport_backends():
         read_config=lambda sections, device: sections["engine_params"],
     )
 """
-
-
-def seeded(folder, codebase, config, steps, overrides):
-    overrides |= {"test_pipeline": steps, "test_dataloader.dataset.pipeline": steps}
-    weights = seeded_checkpoint(folder / "model.pth", codebase, config, overrides)
-    (folder / "model.py").write_text(read_checkpoint(weights).config_text, encoding="utf-8")
-    return folder / "model.py", weights
-
-
-@pytest.fixture(scope="module")
-def detector(tmp_path_factory):
-    steps = [
-        LOAD,
-        {"type": "Resize", "scale": (128, 128), "keep_ratio": True},
-        {"type": "Pad", "size": (128, 128), "pad_val": {"img": (114, 114, 114)}},
-        {"type": "PackDetInputs"},
-    ]
-    small = {
-        "model.backbone.widen_factor": 0.125,
-        "model.neck.in_channels": [32, 64, 128],
-        "model.neck.out_channels": 16,
-        "model.bbox_head.in_channels": 16,
-        "model.bbox_head.feat_channels": 16,
-        "model.bbox_head.num_classes": 3,
-        "model.test_cfg.max_per_img": 20,
-    }
-    config = "rtmdet/rtmdet_tiny_8xb32-300e_coco.py"
-    return seeded(tmp_path_factory.mktemp("detector"), "mmdet", config, steps, small)
-
-
-@pytest.fixture(scope="module")
-def classifier(tmp_path_factory):
-    steps = [
-        LOAD,
-        {"type": "ResizeEdge", "scale": 72, "edge": "short"},
-        {"type": "CenterCrop", "crop_size": 64},
-        {"type": "PackInputs"},
-    ]
-    small = {"model.backbone.base_channels": 8, "model.backbone.stem_channels": 8}
-    small |= {"model.head.in_channels": 64, "model.head.num_classes": 7}
-    config = "resnet/resnet18_8xb32_in1k.py"
-    return seeded(tmp_path_factory.mktemp("classifier"), "mmpretrain", config, steps, small)
-
-
-@pytest.fixture(scope="module")
-def segmenter(tmp_path_factory):
-    steps = [
-        LOAD,
-        {"type": "Resize", "scale": (128, 64), "keep_ratio": True},
-        {"type": "PackSegInputs"},
-    ]
-    small = {"model.backbone.base_channels": 8, "model.backbone.stem_channels": 8}
-    small |= {"model.decode_head.in_channels": 64, "model.decode_head.channels": 8}
-    small |= {"model.decode_head.num_classes": 5, "model.auxiliary_head": None}
-    config = "fcn/fcn_r18-d8_4xb2-80k_cityscapes-512x1024.py"
-    return seeded(tmp_path_factory.mktemp("segmenter"), "mmseg", config, steps, small)
 
 
 def noise(*shape):

@@ -1,6 +1,7 @@
 """Deploy configs as data: no model is loaded here."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -11,7 +12,7 @@ from graphport_openmmlab._deploy.request import Translation, backend_options
 from graphport_openmmlab._deploy.sdk import transforms
 from graphport_vision import Preprocess
 from support import PHOTOS, SHARED, needs_shared
-from support.deploy import INPUT_AXES, deploy_config
+from support.deploy import INPUT_AXES, deploy_config, partition, vacc_config
 
 OLD_FORM = """
 import tensorrt as trt
@@ -30,17 +31,13 @@ def translate(values, steps=(), keep_ratio=False, device=None):
 
 
 @needs_shared
-def test_each_stock_config_for_onnx_runtime_is_honoured_or_refused_with_the_reason():
+def test_each_stock_config_is_honoured_or_refused_with_the_reason():
     stock = json.loads((SHARED / "golden/mmdeploy/deploy_configs.json").read_text())
-    reasons = {
-        "instance-seg": "Instance segmentation",
-        "panoptic-seg": "Panoptic segmentation",
-        "partition": "partition_config",
-        "fp16": "precision is fp16, which the onnxruntime backend does not offer",
-    }
-    honoured = []
+    reasons = {"instance-seg": "Instance segmentation", "panoptic-seg": "Panoptic segmentation"}
+    honoured = Counter()
     for name, values in stock.items():
-        if values.get("backend_config", {}).get("type") != "onnxruntime":
+        backend = values.get("backend_config", {}).get("type")
+        if backend not in ("onnxruntime", "tensorrt", "vacc") or "/_base_/" in name:
             continue
         reason = next((text for word, text in reasons.items() if word in name), None)
         if not name.startswith(("mmdet/", "mmyolo", "mmpretrain/", "mmseg/")):
@@ -50,11 +47,15 @@ def test_each_stock_config_for_onnx_runtime_is_honoured_or_refused_with_the_reas
                 translate(values)
             continue
         options = translate(values)
-        assert options["batch"] == ("dynamic" if "dynamic" in name else 1)
-        size = name.removesuffix(".py").partition("static-")[2]
-        assert options["size"] == (tuple(map(int, size.split("x"))) if size else None)
-        honoured.append(name)
-    assert len(honoured) == 9
+        precision = next((word for word in ("fp16", "int8") if word in name), "fp32")
+        assert options.get("precision", "fp32") == precision
+        assert options["opset"] == (13 if precision == "int8" and backend != "vacc" else 11)
+        if backend == "onnxruntime":
+            assert options["batch"] == ("dynamic" if "dynamic" in name else 1)
+            size = name.removesuffix(".py").partition("static-")[2]
+            assert not size or options["size"] == tuple(map(int, size.split("x")))
+        honoured[backend] += 1
+    assert honoured == {"onnxruntime": 13, "tensorrt": 40, "vacc": 6}
 
 
 def test_the_2021_form_leaves_its_tensorrt_part_to_the_backend():
@@ -86,12 +87,37 @@ def test_a_fixed_shape_stretches_where_mmdeploy_does(step, keep_ratio, stretch):
     assert (options["size"], options["stretch"]) == ((64, 96), stretch)
 
 
+@pytest.mark.parametrize("in_the_data_set", [True, False])
+def test_stretching_goes_by_the_pipeline_that_the_loader_reads(in_the_data_set):
+    used, other = (
+        [{"type": "Resize", "keep_ratio": keeps}]
+        for keeps in (in_the_data_set, not in_the_data_set)
+    )
+    model = {"test_pipeline": other, "val_dataloader": {"dataset": {"dataset": {"pipeline": used}}}}
+    translation = Translation(parse(deploy_config(input_shape=[96, 64])), model, PHOTOS[0], False)
+    assert bool(translation.options()["stretch"]) == in_the_data_set
+
+
+def test_the_2021_form_asks_for_a_calibration_file():
+    values = parse_config(OLD_FORM, name="old.py")
+    config = parse(values | {"create_calib": True, "calib_params": {"calib_file": "c.h5"}})
+    assert (config.calibration_file, list(config.backend_sections)) == ("c.h5", ["tensorrt_param"])
+
+
 def test_the_device_is_the_backends():
     assert "provider" not in translate(deploy_config())
     options = translate(deploy_config(), device="cuda:1")
     assert (options["provider"], options["provider_option"]) == ("cuda", "device_id=1")
     with pytest.raises(RequestError, match="--device cannot be 'npu'"):
         translate(deploy_config(), device="npu")
+
+
+def cut(task, **changes):
+    return deploy_config() | partition(task, **changes)
+
+
+def calibrated(**values):
+    return deploy_config() | {"calib_config": {"create_calib": True, **values}}
 
 
 def post(**values):
@@ -129,11 +155,20 @@ def post(**values):
         (post(max_output_boxes_per_class=5), "post_processing.max_output_boxes_per_class"),
         (post(confidence_threshold=0.1), "post_processing.confidence_threshold"),
         (deploy_config() | {"partition_config": {"apply_marks": True}}, "partition_config"),
-        (deploy_config() | {"calib_config": {"create_calib": True}}, "no use for calib_config"),
+        (cut("detection", end=["neck:output"]), "partition_config"),
+        (cut("detection", save_file="../up.onnx"), "save_file"),
+        (cut("detection", output_names=["a", "a"]), "output_names"),
+        (cut("detection", dynamic_axes={}), "partition_cfg.0.dynamic_axes is not supported"),
+        (calibrated(calib_file="../up.h5"), "calib_config.calib_file"),
+        (calibrated(images=3), "calib_config.images is not supported"),
+        (vacc_config("mmdet", 64), "takes no NMS"),
+        (vacc_config("mmseg", 64, dtype="int4"), "qconfig.dtype cannot be 'int4'"),
+        (vacc_config("mmseg", 64, calib=1), "no use for .*qconfig.calib "),
+        (deploy_config("mmseg", backend="vacc"), "model_inputs is missing"),
         (deploy_config() | {"backend_config": {"type": "onnxruntime", "x": 1}}, "backend_config.x"),
         (
-            deploy_config() | {"backend_config": {"type": "onnxruntime", "precision": "fp16"}},
-            "fp16",
+            deploy_config() | {"backend_config": {"type": "onnxruntime", "precision": "int4"}},
+            "int4",
         ),
         (deploy_config(backend="card"), "does not read deploy configs"),
     ],

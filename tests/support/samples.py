@@ -22,7 +22,7 @@ def write_two_inputs(folder, count=3):
     model = graphs.write(
         folder / "two.onnx",
         """two (float[1, 2, 3] texts, float[1, 3, 8, 8] pixels) => (float[1, 2, 1] y) {
-            pooled = ReduceMean <axes = [3], keepdims = 0> (pixels)
+            pooled = ReduceMax <axes = [3], keepdims = 0> (pixels)
             column = ReduceMean <axes = [2]> (pooled)
             y = MatMul (texts, column)
         }""",
