@@ -104,10 +104,15 @@ class GraphOps:
         return self.channels_last(pooled).op("Reshape", self._editor.op("Shape", rows.value))
 
     def kth_largest(self, array: Symbol, k: int, fill: float) -> Symbol:
-        # Padded, since TopK fails on fewer than k values.
-        values = array.op("Reshape", [0, 1, -1]).op("Pad", [0, 0, 0, 0, 0, k], float(fill))
-        best, _ = self._editor.multi_op("TopK", 2, values.value, [k], axis=2, sorted=0)
-        return Symbol(self._editor, self._editor.along("ReduceMin", best, [2]))
+        best, _ = self.best(array, k, fill)
+        return self.part(best, k - 1, k).op("Reshape", [0, 1, 1])
+
+    def best(self, array: Symbol, k: int, fill: float) -> tuple[Symbol, ir.Value]:
+        """Each image's k largest values, falling, and their places in its flattened array."""
+        # Padded, since TopK fails on fewer than k values. Sorted, since some runtimes insist.
+        values = array.op("Reshape", [0, -1]).op("Pad", [0, 0, 0, k], float(fill))
+        best, places = self._editor.multi_op("TopK", 2, values.value, [k], axis=1)
+        return Symbol(self._editor, best), places
 
     def reshape(self, array: Symbol | Array, shape: Sequence[int]) -> Symbol | Array:
         return (

@@ -4,6 +4,9 @@ Rounding can tip a score over a threshold or a limit, an overlap over the NMS li
 of two equal scores. A detection that only one side has is excused if one of those explains it, or
 if it follows from one that was excused. It must also be among the model's candidates before NMS:
 a box that merely moved has the score and the overlap of a tie, but was never a candidate.
+
+A source knows nothing of ``max_candidates``. Greedy NMS never looks down the list, so that limit
+leaves all above its cut as it is, and only what lies at the cut or under it is excused.
 """
 
 from __future__ import annotations
@@ -106,13 +109,18 @@ def compare_detections(
         return agreeing, None
 
     tie = _TIED_SCORES * float(source.scores.max(initial=0)) + 1e-6
+    cut = float(expected.get("cut", -np.inf))
     if candidates:
         marginal = candidates.admitted(tie) != candidates.admitted(-tie)
         coordinates = _coordinates(candidates.finished, scale)
         for side in (source, model):
             side.trace_back(candidates, coordinates, marginal, tie)
     for side, other, index in sorted(lonely, key=lambda entry: -entry[0].scores[entry[2]]):
-        if not (len(side.nms_boxes[index]) and _is_tie(side, other, index, selection, tie)):
+        score = side.scores[index]
+        cut_off = score <= cut + tie and (side is source or score >= cut - tie)
+        if not (
+            len(side.nms_boxes[index]) and (cut_off or _is_tie(side, other, index, selection, tie))
+        ):
             box = ", ".join(f"{value:.1f}" for value in side.reported[index])
             return agreeing, (
                 f"{side.who} finds class {side.labels[index]} at [{box}] with score "

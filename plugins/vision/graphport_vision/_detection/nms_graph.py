@@ -1,14 +1,18 @@
-"""Batched NMS as standard ONNX operators."""
+"""Batched NMS in the graph: what both of its forms share, and the standard one."""
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
-from graphport_vision._detection.admit import NOT_DROPPED, admit
-from graphport_vision._detection.description import Detector, Selection
+from graphport_vision._detection.admit import DROPPED, NOT_DROPPED, admit
+from graphport_vision._detection.description import Admission, Detector, Selection
+from graphport_vision._detection.plain_nms import plain_nms
 from graphport_vision._detection.select import strict_threshold
 from graphport_vision._graph_ops import GraphOps, Symbol
 from graphport_vision._names import CLASS_LIMIT, DECODED, SCORE_THRESHOLD
@@ -23,22 +27,35 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
     for name, value in decoded.items():
         value.name = DECODED + name
 
-    admitted = decoded["scores"]
+    ops = GraphOps(editor)
+    symbols = {name: Symbol(editor, value) for name, value in decoded.items()}
+    admitted = symbols["scores"]
     threshold = editor.constant(strict_threshold(selection), name=SCORE_THRESHOLD)
-    if selection.admission:
-        ops = GraphOps(editor)
-        symbols = {name: Symbol(editor, value) for name, value in decoded.items()}
+    if rules := _rules(selection, conversion.capabilities.max_top_k):
         grids = [
             ops.grid(Symbol(editor, editor[level.scores])) for level in detector.decoding.levels
         ]
-        admitted = admit(
-            ops, symbols, detector.decoding, grids, selection.admission, Symbol(editor, threshold)
-        ).value
+        admitted = admit(ops, symbols, detector.decoding, grids, rules, Symbol(editor, threshold))
         threshold = editor.constant([NOT_DROPPED])
-    survivors = _suppress(editor, decoded["boxes"], admitted, threshold, selection)
-    picks, scores = _best_of_each_image(
-        editor, survivors, decoded["scores"], selection.max_detections
-    )
+
+    limit = editor.constant([selection.max_detections], name=CLASS_LIMIT)
+    cap = selection.max_candidates
+    if cap and all(isinstance(length, int) for length in specs["scores"].shape[1:]):
+        cap = min(cap, math.prod(map(int, specs["scores"].shape[1:])))
+    filled = min(selection.max_detections, cap or selection.max_detections)
+    if selection.form == "plain":
+        assert cap, "the plan gives this form a limit"
+        picks, scores = plain_nms(symbols["boxes"], admitted, threshold, limit, cap, selection)
+    else:
+        if cap:
+            cut = ops.kth_largest(admitted, cap, DROPPED)
+            admitted = ops.where(admitted < cut, DROPPED, admitted)
+        survivors = _suppress(editor, decoded["boxes"], admitted.value, threshold, limit, selection)
+        picks, scores = _best_of_each_image(editor, survivors, decoded["scores"], filled)
+    if spare := selection.max_detections - filled:
+        scores = editor.op("Pad", scores, [0, 0, 0, spare], -1.0)
+        repeated = np.minimum(np.arange(selection.max_detections, dtype=np.int64), filled - 1)
+        picks = editor.op("Gather", picks, repeated, axis=1)
     found = editor.op("Greater", scores, -0.5)
     rows = (specs["boxes"].shape[0], selection.max_detections)
 
@@ -56,13 +73,14 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
     ) -> TensorSpec:
         return TensorSpec(name=name, dtype=dtype, shape=shape, meaning=meaning)
 
-    count = editor.along("ReduceSum", editor.cast(found, "int32"), [1], keepdims=1)
+    # In floats, which every runtime can add up.
+    count = editor.along("ReduceSum", editor.cast(found, "float32"), [1], keepdims=1)
     labels = editor.cast(editor.op("Gather", picks, 1, axis=2), "int32")
     labels = editor.op("Where", found, labels, editor.constant(-1, "int32"))
     editor.set_outputs(
         [
             (
-                count,
+                editor.cast(count, "int32"),
                 spec(
                     "num_dets",
                     "int32",
@@ -80,11 +98,20 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
     return editor.finish()
 
 
+def _rules(selection: Selection, max_top_k: int | None) -> Admission | None:
+    """The model's rules, less a limit that is out of reach: ``max_candidates`` lies under it."""
+    rules = selection.admission
+    if rules and max_top_k and (rules.limit or 0) > max_top_k:
+        return rules.model_copy(update={"limit": None})
+    return rules
+
+
 def _suppress(
     editor: GraphEditor,
     boxes: ir.Value,
     scores: ir.Value,
     threshold: ir.Value,
+    limit: ir.Value,
     selection: Selection,
 ) -> ir.Value:
     """The (image, class, row) of each box that NMS keeps, for the whole batch: [M, 3]."""
@@ -97,7 +124,7 @@ def _suppress(
         "NonMaxSuppression",
         measured,
         editor.op("Transpose", scores, perm=[0, 2, 1]),
-        editor.constant([selection.max_detections], name=CLASS_LIMIT),
+        limit,
         [selection.iou_threshold],
         threshold,
     )

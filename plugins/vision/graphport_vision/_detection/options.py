@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from graphport.plugin import Options, option
 
 
@@ -17,4 +19,19 @@ class SelectionOptions(Options):
     )
 
 
-DETECTION_OPTIONS: tuple[type[Options], ...] = (SelectionOptions,)
+class NmsOptions(Options):
+    nms: Literal["standard", "plain"] | None = option(
+        None,
+        "NMS in the graph: the NonMaxSuppression operator, or plain operators of static shapes. "
+        "Default: standard, where the backend has it.",
+    )
+    max_candidates: int | None = option(
+        None,
+        "Most candidates of an image that enter NMS. Default: as many as its form allows.",
+        metavar="N",
+        ge=1,
+        le=1_000_000,
+    )
+
+
+DETECTION_OPTIONS: tuple[type[Options], ...] = (SelectionOptions, NmsOptions)

@@ -2,33 +2,25 @@
 
 from __future__ import annotations
 
-from graphport.plugin import (
-    Capabilities,
-    Extent,
-    Model,
-    Plan,
-    Request,
-    RequestError,
-    note,
-)
+from typing import Any
+
+from graphport.plugin import Capabilities, Extent, Model, Plan, Request, RequestError, note
 from graphport_vision._detection.description import Detector
-from graphport_vision._detection.options import SelectionOptions
+from graphport_vision._detection.options import NmsOptions, SelectionOptions
 from graphport_vision._image_task import plan_images
-from graphport_vision._prompts.plan import with_text_input
+
+# The plain form's time and memory grow with the square of its candidates.
+_USUAL_PLAIN, _MOST_PLAIN = 2000, 10_000
+_NEEDS = {"standard": "NonMaxSuppression", "plain": "Loop"}
 
 
 def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
     detector = Detector.model_validate(model.description)
     own = detector.selection.model_dump(include=set(SelectionOptions.model_fields))
     given = request.read(SelectionOptions).model_dump(exclude_none=True)
-    detector = detector.model_copy(
-        update={"selection": detector.selection.model_copy(update=given)}
-    )
     asked = request.given.get("outputs")
-    if (
-        "NonMaxSuppression" in capabilities.unsupported_operators
-        and (asked or detector.outputs) == "final"
-    ):
+    final = capabilities.postprocessing and (asked or detector.outputs) == "final"
+    if final and not _forms(capabilities):
         if asked:
             raise RequestError(
                 "The backend cannot take NMS in the graph.", "Use --outputs decoded."
@@ -37,5 +29,61 @@ def plan(model: Model, request: Request, batch: Extent | None, capabilities: Cap
             "The backend cannot take NMS in the graph, so its outputs are decoded; "
             "`run` does the rest."
         )
-        detector = detector.model_copy(update={"outputs": "decoded"})
-    return with_text_input(plan_images(detector, request, batch, **own), capabilities)
+        detector, final = detector.model_copy(update={"outputs": "decoded"}), False
+
+    nms = request.read(NmsOptions)
+    if final:
+        given |= _graph_nms(detector, nms, capabilities)
+        own |= {"nms": given["form"], "max_candidates": given["max_candidates"]}
+    elif nms.nms:
+        raise RequestError(
+            "--nms does not apply to a graph that stops before NMS.", "Leave it out."
+        )
+    elif nms.max_candidates:
+        given["max_candidates"] = nms.max_candidates
+    detector = detector.model_copy(
+        update={"selection": detector.selection.model_copy(update=given)}
+    )
+    return plan_images(detector, request, batch, capabilities, **own)
+
+
+def _forms(capabilities: Capabilities) -> list[str]:
+    return [
+        form for form, needs in _NEEDS.items() if needs not in capabilities.unsupported_operators
+    ]
+
+
+def _graph_nms(detector: Detector, asked: NmsOptions, capabilities: Capabilities) -> dict[str, Any]:
+    """The form of the NMS, and its limit."""
+    selection, forms, top_k = detector.selection, _forms(capabilities), capabilities.max_top_k
+    form = asked.nms or (selection.form if selection.form in forms else forms[0])
+    if form not in forms:
+        raise RequestError(
+            f"The backend has no {_NEEDS[form]} operator, which --nms {form} needs.",
+            f"Use --nms {forms[0]}, or leave it out.",
+        )
+    most = min(top_k or _MOST_PLAIN, _MOST_PLAIN) if form == "plain" else top_k
+    if most and (asked.max_candidates or 0) > most:
+        raise RequestError(
+            f"Here the {form} NMS takes {most} candidates at most, not {asked.max_candidates}.",
+            "Give fewer, or use --outputs decoded, which leaves NMS to the host.",
+        )
+    rules = selection.admission
+    by_factor = rules and rules.before_factor and detector.decoding.keep_factors
+    if rules and by_factor and top_k and (rules.limit or 0) > top_k:
+        raise RequestError(
+            f"The model ranks {rules.limit} candidates by their class scores before NMS, "
+            f"and the backend can rank {top_k}.",
+            "Lower the model's own limit (nms_pre), or use --outputs decoded.",
+        )
+
+    cap = asked.max_candidates or (selection.max_candidates if form == selection.form else None)
+    cap = cap or (_USUAL_PLAIN if form == "plain" else None)
+    cap = min(filter(None, (cap, most)), default=None)
+    limited = rules and rules.limit and not rules.limit_per_level and rules.limit <= (cap or 0)
+    if cap and not asked.max_candidates and not limited:
+        note(
+            f"The {form} NMS takes an image's {cap} best candidates (--max-candidates). "
+            "Where more pass the threshold, the lowest detections are left out."
+        )
+    return {"form": form, "max_candidates": cap}

@@ -39,7 +39,10 @@ def admitted(
     size: tuple[int, int],
     slack: float = 0,
 ) -> Array:
-    """Which of one image's pairs of box and class reach NMS: [N, C]. ``size`` is the input's."""
+    """Which of one image's pairs of box and class pass the model's rules: [N, C].
+
+    ``size`` is the input's.
+    """
     grids = [
         (-(-size[0] // level.stride), -(-size[1] // level.stride)) for level in decoding.levels
     ]
@@ -49,13 +52,23 @@ def admitted(
     )
 
 
+def cut_score(
+    decoded: Tensors, decoding: Decoding, selection: Selection, size: tuple[int, int]
+) -> Tensors:
+    """As "cut", the lowest score that ``max_candidates`` lets in; nothing if it lets in all."""
+    if not (cap := selection.max_candidates):
+        return {}
+    scores = decoded["scores"][0][admitted(decoded, decoding, selection, size)]
+    return {"cut": np.asarray(np.partition(scores, -cap)[-cap])} if scores.size > cap else {}
+
+
 def select(
     decoded: Tensors, decoding: Decoding, selection: Selection, size: tuple[int, int]
 ) -> dict[str, Array]:
     """One image's detections, best first, from its decoded tensors."""
     boxes, scores = decoded["boxes"][0], decoded["scores"][0]
     rows, labels = np.nonzero(admitted(decoded, decoding, selection, size))
-    waiting = np.argsort(-scores[rows, labels], kind="stable")
+    waiting = np.argsort(-scores[rows, labels], kind="stable")[: selection.max_candidates]
     kept: list[int] = []
     while waiting.size and len(kept) < selection.max_detections:
         best, waiting = waiting[0], waiting[1:]
