@@ -1,0 +1,175 @@
+"""From the graph to an engine file."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from graphport.plugin import Artifact, GraphportError, Request, RequestError, UnavailableError, note
+from graphport_tensorrt._backend import engine_file, find_gpu
+from graphport_tensorrt._cuda import Gpu
+from graphport_tensorrt._engine import trust
+from graphport_tensorrt._graph import Graph
+from graphport_tensorrt._library import Library, find_library
+from graphport_tensorrt._options import BuildOptions, EngineOptions, MachineOptions, typed
+from graphport_tensorrt._profiles import Profile, make_profile, profile_json
+from graphport_tensorrt._target import Target
+from graphport_tensorrt._watch import watched
+
+
+def compile_engine(artifact: Artifact, request: Request) -> dict[str, Any]:
+    earlier = artifact.built.get("tensorrt")  # the probe of a bundle is built as the bundle was
+    library = find_library(request, Target.parse(earlier).module if earlier else None)
+    options = request.read(EngineOptions)
+    graph = Graph(onnx.load(artifact.model))
+    profile = make_profile(graph.inputs, artifact.axes, options)
+    gpu = _gpu(library, request)
+    library.start(request)
+    graph.check_plugins(library.target, library.has_plugin)
+
+    try:
+        builder = library.trt.Builder(library.logger)
+    except TypeError as error:  # how the bindings report a builder that did not start
+        raise UnavailableError(
+            f"{library.target} cannot start. {library.first_error}",
+            "Check that the driver is recent enough for the CUDA that it was made for.",
+        ) from error
+    network = builder.create_network(library.network_flags(graph.reduced))
+    parser = library.trt.OnnxParser(network, library.logger)
+    graph.check(library.target, lambda operator: not parser.supports_operator(operator))
+    _parse(library, parser, network, artifact.model)
+    config = builder.create_builder_config()
+    library.allow_precisions(graph.reduced, network, config)
+    _configure(library, config, options)
+    _add_profile(library, builder, config, profile)
+    save_timings = _use_timings(library, config, typed(request).read(BuildOptions).timing_cache)
+
+    def build() -> Any:
+        if gpu:
+            gpu.select()
+        return builder.build_serialized_network(network, config)
+
+    library.forget_errors()
+    built = watched(library.trt, config, build)
+    if built is None:
+        raise GraphportError(
+            f"{library.target} cannot build the engine. {library.first_error}",
+            f"{'Raise --workspace, or leave it out. ' * bool(options.workspace)}"
+            "--tensorrt-log info shows more of its log.",
+        )
+    engine = bytes(built)
+    engine_file(artifact).write_bytes(engine)
+    trust(engine)
+    save_timings()
+    return {
+        "tensorrt": library.target.text,
+        "gpu": gpu.describe() if gpu else None,
+        "profile": profile_json(profile),
+        "version_compatible": bool(options.version_compatible),
+        "plugins": [path.name for path in typed(request).read(MachineOptions).tensorrt_plugin],
+        "wide_outputs": graph.wide_outputs,
+    }
+
+
+def _gpu(library: Library, request: Request) -> Gpu | None:
+    try:
+        gpu = find_gpu(request)
+    except UnavailableError as error:
+        targets = [name.lower() for name in request.read(EngineOptions).target_gpu]
+        if library.needs_gpu_to_build or "current" in targets:
+            raise UnavailableError(
+                f"This build needs a GPU, and {error.cause}.", error.fix
+            ) from error
+        if request.given.get("device_id"):
+            note("--device-id changes nothing: the engine is built with no GPU.")
+        return None
+    gpu.select()
+    return gpu
+
+
+def _parse(library: Library, parser: Any, network: Any, model: Path) -> None:
+    if not parser.parse_from_file(str(model)):
+        cause = library.first_error
+        if parser.num_errors:
+            error = parser.get_error(0)
+            name = getattr(error, "node_name", str)()
+            place = f"Node {name!r} ({error.node_operator()}): " if name else ""
+            cause = place + " ".join(error.desc().split())
+            if not name and error.node() >= 0:
+                node = onnx.load(model).graph.node[error.node()]
+                cause = f"Node {node.name or node.output[0]!r} ({node.op_type}): {cause}"
+        raise GraphportError(
+            f"{library.target} cannot read the graph. {cause}",
+            "Try another --opset, or a fixed size. --tensorrt-log info shows more of its log.",
+        )
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        if tensor.is_shape_tensor:
+            raise RequestError(
+                f"The values of the input {tensor.name} decide a shape inside the graph, "
+                "and a profile for those is not supported.",
+                "Export the model with that value fixed.",
+            )
+
+
+def _configure(library: Library, config: Any, options: EngineOptions) -> None:
+    trt = library.trt
+    (config.set_flag if options.tf32 else config.clear_flag)(trt.BuilderFlag.TF32)
+    if options.workspace:  # TensorRT would take 0 literally
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace)
+    if options.optimization_level is not None:
+        config.builder_optimization_level = options.optimization_level
+    if options.version_compatible:
+        config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
+    if options.hardware_compatibility != "none":
+        config.hardware_compatibility_level = library.member(
+            "HardwareCompatibilityLevel", options.hardware_compatibility, "--hardware-compatibility"
+        )
+    if names := list(dict.fromkeys(name.lower() for name in options.target_gpu)):
+        targets = [library.member("ComputeCapability", name, "--target-gpu") for name in names]
+        config.num_compute_capabilities = len(targets)
+        if not all(config.set_compute_capability(each, at) for at, each in enumerate(targets)):
+            raise RequestError(
+                f"{library.target} refuses --target-gpu {', '.join(names)}. {library.first_error}",
+                "Name current alone, or the GPUs one by one.",
+            )
+
+
+def _add_profile(library: Library, builder: Any, config: Any, profile: Profile) -> None:
+    if not profile:
+        return
+    made = builder.create_optimization_profile()
+    for name, shapes in profile.items():
+        made.set_shape(name, *shapes)
+    if config.add_optimization_profile(made) < 0:
+        raise RequestError(
+            f"{library.target} refuses the profile. {library.first_error}",
+            "Check --size, --batch and --profile.",
+        )
+
+
+def _use_timings(library: Library, config: Any, path: Path | None) -> Callable[[], None]:
+    """Returns the step that saves the cache after the build. It keeps the cache alive till then."""
+    if path and library.target.rtx:
+        note("--timing-cache changes nothing: TensorRT-RTX times no kernels while it builds.")
+    if path is None or library.target.rtx:
+        return lambda: None
+    if path.is_dir():
+        raise RequestError(f"The timing cache {path} is a folder.", "Give a file's name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    cache = config.create_timing_cache(path.read_bytes() if path.exists() else b"")
+    if cache is None or not config.set_timing_cache(cache, False):
+        raise RequestError(
+            f"{path} is no timing cache of this GPU and {library.target}. {library.first_error}",
+            "Name another file, or remove that one.",
+        )
+
+    def save() -> None:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # other builds may read it
+            Path(folder, path.name).write_bytes(bytes(cache.serialize()))
+            Path(folder, path.name).replace(path)
+
+    return save
