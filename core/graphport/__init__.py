@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from graphport._bundle.bundle import Bundle
     from graphport._pipeline.convert import convert
     from graphport._predictor import Predictor, load
+    from graphport._samples.dataset import write_dataset
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "VerificationError",
     "convert",
     "load",
+    "write_dataset",
 ]
 
 # Imported on first use: the command line's supervisor needs none of this.
@@ -30,6 +32,7 @@ _MODULES = {
     "Predictor": "graphport._predictor",
     "convert": "graphport._pipeline.convert",
     "load": "graphport._predictor",
+    "write_dataset": "graphport._samples.dataset",
 }
 
 

@@ -75,7 +75,7 @@ def bind(task: Task, bundle: Bundle, request: Request) -> Adapter:
             f"description.{'.'.join(map(str, first['loc']))} ({first['msg']}).",
             "Upgrade graphport, or convert the source again with this version.",
         ) from error
-    adapter.use_assets(bundle.model.parent)
+    adapter.use_assets(bundle.file)
     return adapter
 
 

@@ -12,7 +12,7 @@ def _random(name):
     return np.random.RandomState(zlib.crc32((SALT + name).encode()))
 
 
-def weight(key, shape, gains):
+def weight(key, shape, gains, logit_scale=0.0):
     last, shape = key.rsplit(".", 1)[-1], tuple(shape)
     if last == "num_batches_tracked":
         return np.array(0, np.int64)
@@ -22,9 +22,18 @@ def weight(key, shape, gains):
         values = _random(key).uniform(0.7, 1.3, shape)
     elif last in ("bias", "running_mean"):
         values = 0.1 * _random(key).standard_normal(shape)
+    elif last == "logit_scale":
+        values = logit_scale + 0.25 * _random(key).standard_normal(shape)
+    elif key == "embeddings":
+        values = 0.05 * _random(key).standard_normal(shape)
+    elif ".guide_fc." in key or ".guide_convs." in key:
+        values = _random(key).standard_normal(shape)
     else:
-        gain = gains[key.split(".")[0]]
+        for_texts = ".text_enhancer." in key or ".text_model." in key or key.startswith("adapter.")
+        gain = 1 if for_texts else gains[key.split(".")[0]]
         values = gain * _random(key).standard_normal(shape) / math.sqrt(math.prod(shape[1:]))
+    if ".text_enhancer.proj." in key:
+        values = 0.05 * values
     return np.asarray(values, np.float32)
 
 
@@ -33,6 +42,12 @@ def image(height, width):
     fine = _random("image.fine").uniform(0, 1, (1, 3, height, width))
     coarse = _random("image.coarse").uniform(0, 1, (1, 3, -(-height // 16), -(-width // 16)))
     return 0.25 * fine + 0.75 * coarse.repeat(16, 2).repeat(16, 3)[..., :height, :width]
+
+
+def text_features(count, width, name="text"):
+    """Rows of length 1."""
+    rows = _random(name).standard_normal((1, count, width))[0]
+    return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
 
 
 def error(actual, expected):

@@ -79,6 +79,7 @@ def move_into_place(finished: Path, target: Path) -> None:
         else:
             target.rename(earlier)
             finished.rename(target)
+        (folder / "swapping").unlink()  # a folder with no manifest would look unfinished
 
 
 def _home(target: Path) -> Path:

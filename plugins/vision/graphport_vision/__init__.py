@@ -8,11 +8,14 @@ from graphport_vision._detection.description import (
     Detector,
     DetectorTrace,
     Level,
+    MaskDecoding,
+    Prompts,
     Selection,
 )
-from graphport_vision._detection.result import Detections
+from graphport_vision._detection.result import Detections, Masks
 from graphport_vision._image_model import Canvas, Preprocess, SizeRule, Varying
 from graphport_vision._names import DECODED_BOXES, DECODED_SCORES
+from graphport_vision._prompts.options import TextsOption
 from graphport_vision._segmentation.description import Segmenter, SegmenterTrace
 from graphport_vision._segmentation.result import Segmentation
 from graphport_vision._tensors.description import describe_tensors
@@ -30,12 +33,16 @@ __all__ = [
     "Detector",
     "DetectorTrace",
     "Level",
+    "MaskDecoding",
+    "Masks",
     "Preprocess",
+    "Prompts",
     "Segmentation",
     "Segmenter",
     "SegmenterTrace",
     "Selection",
     "SizeRule",
+    "TextsOption",
     "Varying",
     "describe_tensors",
 ]

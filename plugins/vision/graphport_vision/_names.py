@@ -13,3 +13,7 @@ LOGITS = "logits"
 #: A segmenter's logits at the input's size, and the labels that it makes of them.
 SCORES = "scores"
 MASK = "mask"
+#: The second input of a model that takes prompts at run time, and the axis that counts them.
+TEXT_FEATURES, TEXTS = "text_features", "texts"
+#: What instance masks are made of, and the masks of a graph that makes them.
+MASK_COEFFICIENTS, PROTOTYPES, MASKS = "mask_coefficients", "prototypes", "masks"

@@ -13,6 +13,7 @@ from graphport.plugin import (
 )
 from graphport_vision import _options as options
 from graphport_vision._detection.options import DETECTION_OPTIONS
+from graphport_vision._prompts.options import PromptLimitOptions, PromptOptions
 from graphport_vision._samples.formats import FORMATS
 from graphport_vision._samples.options import PhotoOptions
 
@@ -32,10 +33,16 @@ _IMAGE_OPTIONS = (
 def graphport_tasks() -> Iterator[Task]:
     yield Task(
         name="detection",
-        summary="boxes with scores and labels, and keypoints where the model has them",
-        options=(*_IMAGE_OPTIONS, options.ShowOptions, *DETECTION_OPTIONS),
-        plan=deferred("graphport_vision._detection.plan:plan"),
-        adapter=deferred("graphport_vision._detection.task:DetectionAdapter"),
+        summary="boxes with scores and labels, and keypoints or masks where the model has them",
+        options=(
+            *_IMAGE_OPTIONS,
+            options.ShowOptions,
+            *DETECTION_OPTIONS,
+            PromptOptions,
+            PromptLimitOptions,
+        ),
+        plan=deferred("graphport_vision._prompts.plan:plan"),
+        adapter=deferred("graphport_vision._prompts.task:adapter"),
         meter=deferred("graphport_vision._budget.detection:meter"),
     )
     yield Task(
@@ -57,7 +64,7 @@ def graphport_tasks() -> Iterator[Task]:
     yield Task(
         name="tensors",
         summary="arrays in, arrays out",
-        options=(options.SizeOptions,),
+        options=(options.SizeOptions, PhotoOptions),
         plan=deferred("graphport_vision._tensors.plan:plan"),
         adapter=deferred("graphport_vision._tensors.task:TensorAdapter"),
         meter=deferred("graphport_vision._budget.tensors:meter"),
@@ -90,6 +97,16 @@ def graphport_postprocessors() -> Iterator[Postprocessor]:
         applies=_when("detection", "final"),
         run=deferred("graphport_vision._detection.nms_graph:attach_nms"),
         order=30,
+    )
+    yield Postprocessor(
+        name="instance-masks",
+        summary="makes a mask for each detection",
+        applies=lambda conversion: (
+            _when("detection", "final")(conversion)
+            and bool(conversion.plan.description["decoding"].get("masks"))
+        ),
+        run=deferred("graphport_vision._detection.graph:attach_masks"),
+        order=40,
     )
     yield Postprocessor(
         name="class-scores",

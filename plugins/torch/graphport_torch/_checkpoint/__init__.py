@@ -41,6 +41,14 @@ class Checkpoint:
         values = (self.meta.get("config"), self.meta.get("cfg"))
         return next((value for value in values if isinstance(value, str) and value), None)
 
+    def below(self, prefix: str) -> Checkpoint:
+        """The weights whose keys start with ``prefix``, without it."""
+
+        def part(entries: Mapping[str, Any]) -> dict[str, Any]:
+            return {k.removeprefix(prefix): v for k, v in entries.items() if k.startswith(prefix)}
+
+        return Checkpoint(self.path, part(self.shapes), self.meta, lambda: part(self.weights))
+
 
 def read_checkpoint(path: Path) -> Checkpoint:
     """Read a file written by ``torch.save`` or safetensors, whatever its suffix."""

@@ -9,15 +9,19 @@ import numpy as np
 
 from graphport_vision._array_ops import ArrayOps
 from graphport_vision._detection.description import Decoding, Level
+from graphport_vision._names import MASK_COEFFICIENTS, TEXTS
 
 
-def decoded_shapes(decoding: Decoding) -> dict[str, tuple[int, ...]]:
+def decoded_shapes(decoding: Decoding) -> dict[str, tuple[int | str, ...]]:
     """The tensors that ``decode`` gives, each with its shape after [B, N]."""
-    shapes: dict[str, tuple[int, ...]] = {"boxes": (4,), "scores": (decoding.classes,)}
+    classes = TEXTS if decoding.varying_classes else decoding.classes
+    shapes: dict[str, tuple[int | str, ...]] = {"boxes": (4,), "scores": (classes,)}
     if decoding.keypoints:
         shapes["keypoints"] = (decoding.keypoints, 2)
     if decoding.keep_factors:
         shapes["factors"] = (1,)
+    if decoding.masks:
+        shapes[MASK_COEFFICIENTS] = (decoding.masks.coefficients,)
     return shapes
 
 
@@ -60,7 +64,11 @@ def _decode_level(
             ops.softmax(rows(level.scores, decoding.classes + 1)), 0, decoding.classes
         )
     else:
-        scores = rows(level.scores, decoding.classes)
+        if decoding.varying_classes:  # such a model has one prior for each cell
+            column = ops.reshape(maps[level.scores], [0, 0, -1, 1])
+            scores = ops.reshape(ops.channels_last(column), [0, 0, -1])
+        else:
+            scores = rows(level.scores, decoding.classes)
         scores = ops.sigmoid(scores) if decoding.activation == "sigmoid" else scores
     if level.factors:
         decoded["factors"] = ops.sigmoid(rows(level.factors, 1))
@@ -73,6 +81,8 @@ def _decode_level(
         decoded["keypoints"] = ops.reshape(offsets, [0, -1, count, 2]) + ops.reshape(
             centres, [-1, 1, 2]
         )
+    if decoding.masks and level.mask_coefficients:
+        decoded[MASK_COEFFICIENTS] = rows(level.mask_coefficients, decoding.masks.coefficients)
     return decoded | {"scores": scores}
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from graphport.plugin import Tensors
 from graphport_vision._detection.result import Detections
 from graphport_vision._image_model import Array, Data, ImageModel
+from graphport_vision._names import PROTOTYPES
+
+_Asset = Annotated[str, Field(pattern=r"^(\w+/)*\w+\.\w+$")]
 
 
 class Level(Data):
@@ -26,6 +29,17 @@ class Level(Data):
     factors: str | None = None
     #: Offsets from the prior's centre, in its width and height.
     keypoints: str | None = None
+    mask_coefficients: str | None = None
+
+
+class MaskDecoding(Data):
+    """An instance's mask is the sigmoid of its coefficients times the map named "prototypes".
+
+    That is resized to the input, zeroed outside the box, and taken to the original image.
+    """
+
+    coefficients: PositiveInt
+    threshold: float = Field(0.5, ge=0, le=1)
 
 
 class Decoding(Data):
@@ -33,6 +47,8 @@ class Decoding(Data):
 
     levels: tuple[Level, ...]
     classes: PositiveInt
+    #: There is a class for each text that is fed, and ``classes`` is only the usual number.
+    varying_classes: bool = False
     #: With softmax there is one more channel, the last, for the background.
     activation: Literal["sigmoid", "softmax", "none"] = "sigmoid"
     #: What a box's four values are, once multiplied by ``stds`` and added to ``means``. Lengths
@@ -53,11 +69,16 @@ class Decoding(Data):
     keypoints: NonNegativeInt = 0
     #: The factors are a decoded tensor of their own, for an ``Admission`` that reads them.
     keep_factors: bool = False
+    masks: MaskDecoding | None = None
 
     @property
     def maps(self) -> tuple[str, ...]:
-        names = ((each.scores, each.boxes, each.factors, each.keypoints) for each in self.levels)
-        return tuple(name for group in names for name in group if name)
+        groups = (
+            (each.scores, each.boxes, each.factors, each.keypoints, each.mask_coefficients)
+            for each in self.levels
+        )
+        names = tuple(name for group in groups for name in group if name)
+        return (*names, PROTOTYPES) if self.masks else names
 
 
 class Admission(Data):
@@ -92,18 +113,38 @@ class Selection(Data):
     max_detections: PositiveInt
     #: How a graph does NMS: with the standard operator, or with plain ones of static shapes.
     form: Literal["standard", "plain"] = "standard"
+    #: Only this many of the best admitted pairs of box and class enter NMS. It is a limit of the
+    #: graph's, which the source need not know: it only ever cuts the end off the detections.
+    max_candidates: PositiveInt | None = None
     #: Boxes are finally clipped to the original image. Only the host knows it, and does this.
     clip_to_image: bool = False
+
+
+class Prompts(Data):
+    """A model's texts come at run time, as features. The files are assets of the model."""
+
+    width: PositiveInt
+    #: A padding prompt follows the user's texts. ``Admission.drop_last_class`` goes with it.
+    padding: bool = False
+    #: The most texts that the graph takes, beside the padding prompt.
+    most: PositiveInt | None = None
+    #: .npy: the features of the labels, and last the padding prompt's.
+    features: _Asset
+    #: ONNX, from "tokens" int64 [texts, length] to "text_features"; and CLIP's merges.txt.
+    encoder: _Asset | None = None
+    merges: _Asset | None = None
 
 
 class Detector(ImageModel):
     """The description of a model whose task is "detection".
 
     Its reference is called with a BGR image and a ``Canvas``, and gives a ``DetectorTrace``.
+    With ``prompts`` it also gets ``features`` [texts, width], and has ``encode(texts)``.
     """
 
     decoding: Decoding
     selection: Selection
+    prompts: Prompts | None = None
     #: The figure that counts: AP at an overlap of 0.5, or COCO's mean over ten overlaps.
     metric: Literal["AP", "AP50"] = "AP"
 
@@ -116,6 +157,7 @@ class DetectorTrace:
     maps: Tensors
     #: Finishes the prediction, in the pixels of the original image.
     select: Callable[[Selection], Detections]
-    #: boxes [1, N, 4], scores [1, N, classes] and any keypoints [1, N, P, 2], in input pixels.
+    #: boxes [1, N, 4], scores [1, N, classes] and any keypoints [1, N, P, 2], in input pixels,
+    #: and any mask_coefficients [1, N, C].
     #: None if the source does not show them; the maps are then decoded on the host.
     decoded: Tensors | None = None

@@ -1,4 +1,4 @@
-"""Decoding as standard ONNX operators."""
+"""Decoding and instance masks as standard ONNX operators."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from graphport.plugin import Conversion, TensorSpec
 from graphport_vision._detection.decode import decode, decoded_shapes
 from graphport_vision._detection.description import Detector
 from graphport_vision._graph_ops import GraphOps, Symbol
-from graphport_vision._names import INPUT, NORMALISED
+from graphport_vision._names import INPUT, MASK_COEFFICIENTS, MASKS, NORMALISED, PROTOTYPES
 
 _MEANINGS = {
     "boxes": "x1, y1, x2, y2 in the input's pixels",
     "scores": "for each class of labels.txt, from 0 to 1",
     "keypoints": "x, y in the input's pixels",
     "factors": "objectness or centredness, by which the scores have been multiplied",
+    MASK_COEFFICIENTS: "the sigmoid of these times the prototypes is a mask",
 }
 
 
@@ -39,20 +40,43 @@ def attach_decoding(graph: onnx.ModelProto, conversion: Conversion) -> onnx.Mode
         corner = Symbol(editor, editor.cast(editor.op("Gather", shape, [3, 2, 3, 2]), "float32"))
     decoded = decode(ops, maps, decoding, corner)
 
-    shapes = {spec.name: spec.shape for spec in output_specs(graph)}
-    counts = [(len(level.priors), *shapes[level.scores][2:]) for level in decoding.levels]
+    specs = {spec.name: spec for spec in output_specs(graph)}
+    counts = [(len(level.priors), *specs[level.scores].shape[2:]) for level in decoding.levels]
     fixed = all(isinstance(length, int) for lengths in counts for length in lengths)
     rows = (
         batch,
         sum(math.prod(map(int, lengths)) for lengths in counts) if fixed else "candidates",
     )
-    editor.set_outputs(
-        [
-            (
-                decoded[name].value,
-                TensorSpec(name=name, dtype="float32", shape=rows + tail, meaning=_MEANINGS[name]),
-            )
-            for name, tail in decoded_shapes(decoding).items()
-        ]
+    outputs = [
+        (
+            decoded[name].value,
+            TensorSpec(name=name, dtype="float32", shape=rows + tail, meaning=_MEANINGS[name]),
+        )
+        for name, tail in decoded_shapes(decoding).items()
+    ]
+    if decoding.masks:
+        outputs.append((editor[PROTOTYPES], specs[PROTOTYPES]))
+    editor.set_outputs(outputs)
+    return editor.finish()
+
+
+def attach_masks(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
+    """After NMS: a mask for each detection, in place of its coefficients and the prototypes."""
+    specs = {spec.name: spec for spec in output_specs(graph)}
+    coefficients, prototypes = specs.pop(MASK_COEFFICIENTS), specs.pop(PROTOTYPES)
+    editor = GraphEditor(graph, "masks")
+    planes = editor.op("Reshape", editor[PROTOTYPES], [0, 0, -1])
+    masks = editor.op("Sigmoid", editor.op("MatMul", editor[MASK_COEFFICIENTS], planes))
+    found = editor.op("Greater", editor.cast(editor["labels"], "float32"), -0.5)
+    masks = editor.op("Mul", masks, editor.op("Reshape", editor.cast(found, "float32"), [0, 0, 1]))
+    grid = editor.slice(editor.op("Shape", editor[PROTOTYPES]), 0, 2, 4)
+    rows = editor.slice(editor.op("Shape", editor[MASK_COEFFICIENTS]), 0, 0, 2)
+    masks = editor.op("Reshape", masks, editor.op("Concat", rows, grid, axis=0))
+    spec = TensorSpec(
+        name=MASKS,
+        dtype="float32",
+        shape=coefficients.shape[:2] + prototypes.shape[2:],
+        meaning="from 0 to 1, over the whole input; only what lies inside the box counts",
     )
+    editor.set_outputs([*((editor[name], each) for name, each in specs.items()), (masks, spec)])
     return editor.finish()

@@ -1,10 +1,41 @@
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from graphport_vision._image_model import Array
 from graphport_vision._scored import Scored
+
+
+class Masks:
+    """A boolean array [height, width] for each detection. ``numpy.asarray`` gives them all.
+
+    Each is made when it is read, since hundreds at a photo's size would fill the memory.
+    """
+
+    def __init__(self, makers: Sequence[Callable[[], Array]]) -> None:
+        self._makers = makers
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+    def __getitem__(self, index: int) -> Array:
+        return self._makers[index]()
+
+    def __iter__(self) -> Iterator[Array]:
+        return (make() for make in self._makers)
+
+    def _where(self, keep: Array) -> Masks:
+        return Masks([make for make, kept in zip(self._makers, keep, strict=True) if kept])
+
+
+def _run_lengths(mask: Array) -> dict[str, Any]:
+    """COCO's compressed form."""
+    from faster_coco_eval.core.mask import encode
+
+    counts = encode(mask.astype("uint8", order="F"))["counts"]
+    return {"size": list(mask.shape), "counts": counts.decode()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +48,7 @@ class Detections(Scored):
     labels: Array
     #: [N, P, 2], where the model has them.
     keypoints: Array | None = None
+    masks: Masks | None = None
     #: The name of each class, by label.
     class_names: tuple[str, ...] = ()
 
@@ -30,6 +62,7 @@ class Detections(Scored):
             scores=self.scores[keep],
             labels=self.labels[keep],
             keypoints=keypoints,
+            masks=None if self.masks is None else self.masks._where(keep),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -41,6 +74,8 @@ class Detections(Scored):
         }
         if self.keypoints is not None:
             columns["keypoints"] = self.keypoints.tolist()
+        if self.masks is not None:
+            columns["mask"] = list(map(_run_lengths, self.masks))
         return {
             "detections": [
                 dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)

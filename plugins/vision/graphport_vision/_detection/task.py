@@ -17,16 +17,25 @@ from graphport.plugin import (
     Request,
     Tensors,
 )
+from graphport_vision._detection import masks
 from graphport_vision._detection.compare import Candidates, compare_detections
 from graphport_vision._detection.decode import decode, decoded_shapes
 from graphport_vision._detection.description import Detector, DetectorTrace, Selection
 from graphport_vision._detection.result import Detections
-from graphport_vision._detection.select import admitted, select, strict_threshold
+from graphport_vision._detection.select import admitted, cut_score, select, strict_threshold
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
 from graphport_vision._image_task import ImageAdapter
-from graphport_vision._names import CLASS_LIMIT, DECODED, INPUT, SCORE_THRESHOLD
+from graphport_vision._names import (
+    CLASS_LIMIT,
+    DECODED,
+    INPUT,
+    MASK_COEFFICIENTS,
+    MASKS,
+    PROTOTYPES,
+    SCORE_THRESHOLD,
+)
 from graphport_vision._preprocess import to_original
 
 _PROBED_DETECTIONS = 50
@@ -43,7 +52,11 @@ class DetectionAdapter(ImageAdapter[Detector]):
         lowered = selection.model_copy(update={"score_threshold": -1.0, "max_detections": limit})
         self._selections = {"selection": lowered, "results": selection}
         self._decoded = tuple(decoded_shapes(self.model.decoding))
-        self._per_detection = tuple(name for name in self._decoded if name != "factors")
+        self._per_detection = tuple(
+            MASKS if name == MASK_COEFFICIENTS else name
+            for name in self._decoded
+            if name != "factors"
+        )
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Detections:
         return self._detections(self._found(outputs, self.model.selection, sample), sample)
@@ -61,15 +74,23 @@ class DetectionAdapter(ImageAdapter[Detector]):
         limit = np.array([lowered.max_detections], np.int64)
         return {SCORE_THRESHOLD: strict_threshold(lowered), CLASS_LIMIT: limit}
 
-    def expect(self, reference: Any, case: Case) -> Observation:
+    def trace(self, reference: Any, case: Case) -> DetectorTrace:
         if isinstance(reference, NetworkReference):
-            trace = self._trace_network(reference, case.sample)
-        else:
-            trace = reference(case.item, self.canvas(case.sample))
+            return self._trace_network(reference, case.sample)
+        trace: DetectorTrace = reference(case.item, self.canvas(case.sample))
+        return trace
+
+    def expect(self, reference: Any, case: Case) -> Observation:
+        trace = self.trace(reference, case)
         decoded = trace.decoded or self._decode_maps(trace.maps, case.sample)
+        size = self.canvas(case.sample).size
+        results = {
+            step: _arrays(trace.select(rule), case.sample)
+            | cut_score(decoded, self.model.decoding, rule, size)
+            for step, rule in self._selections.items()
+        }
         return Observation(
-            {"preprocess": {INPUT: trace.input}, "network": trace.maps, "decode": decoded},
-            {step: _arrays(trace.select(rule)) for step, rule in self._selections.items()},
+            {"preprocess": {INPUT: trace.input}, "network": trace.maps, "decode": decoded}, results
         )
 
     def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
@@ -85,9 +106,8 @@ class DetectionAdapter(ImageAdapter[Detector]):
         results = {}
         for step, given in (("selection", probed if final else outputs), ("results", outputs)):
             if given:
-                found = self._in_original(
-                    self._found(given, self._selections[step], sample), sample
-                )
+                found = self._found(given, self._selections[step], sample)
+                found = _arrays(self._detections(found, sample), sample)
                 blank = np.array(not final or self._spare_rows_are_blank(given))
                 results[step] = {**found, **candidates, "spare_rows_are_blank": blank}
         return Observation(tensors, results)
@@ -109,9 +129,14 @@ class DetectionAdapter(ImageAdapter[Detector]):
                     admitted, decoded, self.model.decoding, selection, self.canvas(sample).size
                 ),
             )
-        return compare_detections(expected, actual, candidates, selection, sample["scale"])
+        count, fault = compare_detections(expected, actual, candidates, selection, sample["scale"])
+        if self.model.decoding.masks and not fault:
+            fault = masks.compare_masks(expected, actual, sample)
+        return count, fault
 
     def draw(self, picture: Image.Image, result: Detections) -> None:
+        for mask, label in zip(result.masks or (), result.labels.tolist(), strict=False):
+            masks.tint(picture, mask, colour_of(label))
         pen = Pen(picture)
         names = result.names
         for index in reversed(range(len(result))):  # the best ones on top
@@ -140,13 +165,18 @@ class DetectionAdapter(ImageAdapter[Detector]):
             return self._decode_maps(outputs, sample)
         return {name: outputs[name] for name in self._decoded}
 
-    def _select(self, decoded: Tensors, selection: Selection, sample: Tensors) -> Tensors:
-        return select(decoded, self.model.decoding, selection, self.canvas(sample).size)
+    def _select(
+        self, decoded: Tensors, maps: Tensors, selection: Selection, sample: Tensors
+    ) -> Tensors:
+        found = select(decoded, self.model.decoding, selection, self.canvas(sample).size)
+        if self.model.decoding.masks:
+            found[MASKS] = masks.coarse_masks(found.pop(MASK_COEFFICIENTS), maps[PROTOTYPES][0])
+        return found
 
     def _found(self, outputs: Tensors, selection: Selection, sample: Tensors) -> Tensors:
         """The detections in input pixels: the graph's own, or finished on the host."""
         if self.model.outputs != "final":
-            return self._select(self._decode(outputs, sample), selection, sample)
+            return self._select(self._decode(outputs, sample), outputs, selection, sample)
         count = min(int(outputs["num_dets"][0, 0]), selection.max_detections)
         return {name: outputs[name][0, :count].copy() for name in (*self._per_detection, "labels")}
 
@@ -160,7 +190,10 @@ class DetectionAdapter(ImageAdapter[Detector]):
         return {**found, **moved}
 
     def _detections(self, found: Tensors, sample: Tensors) -> Detections:
-        return Detections(**self._in_original(found, sample), class_names=self.labels)
+        fields: dict[str, Any] = self._in_original(found, sample)
+        if rule := self.model.decoding.masks:
+            fields[MASKS] = masks.full_masks(found[MASKS], found["boxes"], sample, rule)
+        return Detections(**fields, class_names=self.labels)
 
     def _spare_rows_are_blank(self, outputs: Tensors) -> bool:
         count = int(outputs["num_dets"][0, 0])
@@ -168,16 +201,20 @@ class DetectionAdapter(ImageAdapter[Detector]):
         return not filled and bool(np.all(outputs["labels"][0, count:] == -1))
 
     def _trace_network(self, network: NetworkReference, sample: Tensors) -> DetectorTrace:
-        tensor = self.network_input(sample)
-        maps = network.run({INPUT: tensor})
+        feeds = self.network_feed(sample)
+        maps = network.run(feeds)
         decoded = self._decode_maps(maps, sample)
 
         def finish(rule: Selection) -> Detections:
-            return self._detections(self._select(decoded, rule, sample), sample)
+            return self._detections(self._select(decoded, maps, rule, sample), sample)
 
-        return DetectorTrace(tensor, maps, finish, decoded)
+        return DetectorTrace(feeds[INPUT], maps, finish, decoded)
 
 
-def _arrays(found: Detections) -> dict[str, Array]:
+def _arrays(found: Detections, sample: Tensors) -> dict[str, Array]:
     arrays = {"boxes": found.boxes, "scores": found.scores, "labels": found.labels}
-    return arrays if found.keypoints is None else arrays | {"keypoints": found.keypoints}
+    if found.keypoints is not None:
+        arrays["keypoints"] = found.keypoints
+    if found.masks is not None:
+        arrays[MASKS] = masks.best_masks(found.masks, sample)
+    return arrays

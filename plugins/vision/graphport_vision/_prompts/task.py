@@ -1,0 +1,147 @@
+"""Detectors that take their prompts at run time."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphport.plugin import (
+    Adapter,
+    Case,
+    NetworkReference,
+    Observation,
+    Plan,
+    Request,
+    RequestError,
+    Tensors,
+)
+from graphport_vision._detection.description import DetectorTrace
+from graphport_vision._detection.task import DetectionAdapter
+from graphport_vision._image_model import Array
+from graphport_vision._names import TEXT_FEATURES
+from graphport_vision._prompts.encoder import TextEncoder
+from graphport_vision._prompts.options import PromptOptions
+from graphport_vision._prompts.texts import (
+    read_features,
+    read_texts,
+    require_one_each,
+    unit_length,
+)
+
+# Of several lengths, so that an encoder that is right at the traced one alone fails.
+_CHECKED_TEXTS = ("cat", "a man's red T-shirt, size 42", "café au lait", "")
+
+
+def adapter(description: Mapping[str, Any], labels: Sequence[str], request: Request) -> Adapter:
+    """The detection task's adapter."""
+    if description.get("prompts"):
+        return PromptedAdapter(description, labels, request)
+    if request.read(PromptOptions).model_fields_set:
+        raise RequestError(
+            "This bundle's classes are fixed, so it takes no texts.",
+            "Leave them out, or convert an open-vocabulary checkpoint with --runtime-texts.",
+        )
+    return DetectionAdapter(description, labels, request)
+
+
+class PromptedAdapter(DetectionAdapter):
+    def __init__(
+        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
+    ) -> None:
+        super().__init__(description, labels, request)
+        assert self.model.prompts
+        self._prompts = self.model.prompts
+        #: None for the bundle's own texts.
+        self._features: Array | None = None
+
+    def use_assets(self, locate: Callable[[str], Path]) -> None:
+        self._encoder = TextEncoder(self._prompts, locate, self._request.threads)
+        self._choose(self._request.read(PromptOptions))
+
+    def with_options(self, request: Request) -> Adapter:
+        if others := request.given.keys() - PromptOptions.model_fields.keys():
+            return super().with_options(Request({name: request.given[name] for name in others}))
+        changed = copy.copy(self)
+        changed._choose(request.read(PromptOptions))
+        return changed
+
+    def prepare(self, item: Any) -> Tensors:
+        features = self._encoder.stored if self._features is None else self._features
+        return {**super().prepare(item), TEXT_FEATURES: features}
+
+    def feed(self, sample: Tensors) -> Tensors:
+        return {**super().feed(sample), TEXT_FEATURES: sample[TEXT_FEATURES][None]}
+
+    def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
+        makers = super().cases(plan, request)
+        return [partial(self._with_texts, make, turn) for turn, make in enumerate(makers)]
+
+    def trace(self, reference: Any, case: Case) -> DetectorTrace:
+        if not isinstance(reference, NetworkReference):
+            reference = partial(reference, features=case.sample[TEXT_FEATURES])
+        return super().trace(reference, case)
+
+    def expect(self, reference: Any, case: Case) -> Observation:
+        encoder = self._encoder if isinstance(reference, NetworkReference) else reference
+        return _after_texts(super().expect(reference, case), case.sample, encoder.encode)
+
+    def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
+        return _after_texts(super().observe(outputs, probed, sample), sample, self._encoder.encode)
+
+    def _choose(self, options: PromptOptions) -> None:
+        texts = None if options.texts is None else read_texts(options.texts)
+        if texts and texts.padded and not self._prompts.padding:
+            raise RequestError(
+                "The texts end with a padding prompt, and this bundle takes none.",
+                "Remove the blank entry, or convert the checkpoint with --add-padding.",
+            )
+        if path := options.text_embeddings:
+            features = unit_length(read_features(path, self._prompts.width), path)
+            if texts:
+                require_one_each(texts, len(features), str(path))
+            names = texts.names if texts else tuple(map(str, range(len(features))))
+        elif texts:
+            names, features = texts.names, self._encoder.encode(texts.names)
+        else:
+            return
+        if self._prompts.most and len(names) > self._prompts.most:
+            raise RequestError(
+                f"There are {len(names)} texts, and this bundle takes up to {self._prompts.most}.",
+                "Give fewer, or convert the checkpoint with a higher --max-texts.",
+            )
+        self.labels, self._features = names, self._padded(features[: len(names)])
+
+    def _padded(self, features: Array) -> Array:
+        if not self._prompts.padding:
+            return features
+        return np.concatenate([features, self._encoder.stored[-1:]])
+
+    def _with_texts(self, make: Callable[[], Case], turn: int) -> Case:
+        """The bundle's own texts, or others: as many, so that they share a batch, fewer or more."""
+        case = make()
+        own = self._encoder.stored[: len(self.labels)]
+        features = own
+        if turn and case.keep:
+            count = {2: 1, 3: len(own) + 3}.get(turn, len(own))
+            shape = (min(count, self._prompts.most or count), self._prompts.width)
+            features = np.random.default_rng(turn).standard_normal(shape, np.float32)
+            features /= np.linalg.norm(features, axis=1, keepdims=True)
+        sample = {**case.sample, TEXT_FEATURES: self._padded(features)}
+        if not turn and self._prompts.encoder:
+            sample["texts"] = np.array(_CHECKED_TEXTS)
+        return replace(case, name=f"{case.name} with {len(features)} texts", sample=sample)
+
+
+def _after_texts(
+    seen: Observation, sample: Tensors, encode: Callable[[tuple[str, ...]], Array]
+) -> Observation:
+    if "texts" not in sample:
+        return seen
+    encoded = {TEXT_FEATURES: encode(tuple(sample["texts"].tolist()))}
+    return replace(seen, tensors={"text encoder": encoded, **seen.tensors})

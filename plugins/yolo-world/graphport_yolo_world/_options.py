@@ -1,0 +1,31 @@
+"""The flags that this plugin owns."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from graphport.plugin import Options, option
+from graphport_vision import TextsOption
+
+
+class YoloWorldOptions(Options):
+    texts: TextsOption | None = option(
+        None,
+        "What to look for: a,b,c, a file with a text on each line, or JSON. Default: COCO's names.",
+        metavar="TEXTS",
+    )
+    text_embeddings: Path | None = option(
+        None, "Features computed elsewhere: .npy, a row for each text.", metavar="FILE"
+    )
+    add_padding: bool = option(
+        False, "Add the blank prompt that YOLO-World is trained with. It is never a detection."
+    )
+    runtime_texts: bool = option(
+        False, "Take the texts at run time, and put the text encoder into the bundle."
+    )
+    class_names: TextsOption | None = option(
+        None, "Names of the prompts that a model has in its weights, as --texts.", metavar="TEXTS"
+    )
+    efficient_neck_silu: bool = option(
+        False, "For an efficient neck that was trained before 9 May 2024, when it had a SiLU."
+    )
