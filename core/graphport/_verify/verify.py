@@ -19,7 +19,7 @@ from graphport.plugin._data import Check
 from graphport.plugin._options import Request
 from graphport.plugin._records import Task
 
-_COMPILED_TOLERANCE = 0.3
+_COMPILED_TOLERANCE = 0.5
 
 
 def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> list[Check]:

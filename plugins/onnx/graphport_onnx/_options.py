@@ -14,7 +14,7 @@ class FloatOptions(Options):
 
 
 class Int8Options(Options):
-    calibration_method: Literal["mse", "minmax", "percentile", "mean-max"] | None = option(
+    calibration_method: Literal["mse", "equalized", "minmax", "percentile", "mean-max"] | None = option(
         None, "How INT8 ranges are chosen. Default: the budget decides."
     )
     reduce_range: bool = option(

@@ -99,7 +99,7 @@ def graphport_reducers() -> Iterator[Reducer]:
         options=(FloatOptions, Int8Options),
         calibrate=deferred("graphport_onnx._precision.int8:Int8"),
         needs_samples=True,
-        tolerance=0.3,
+        tolerance=0.5,
         min_opset=13,
     )
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -18,9 +18,10 @@ from graphport.plugin import Conversion, Tensors
 from graphport_onnx._options import Int8Options
 from graphport_onnx._precision.network import Network, attribute, pruned
 from graphport_onnx._precision.ranges import Range, Statistics
+from graphport_onnx._precision.weights import Rewrite, is_depthwise, scaled
 from graphport_onnx._runtime import import_runtime
 
-_METHODS = ("mse", "minmax", "percentile", "mean-max")
+_METHODS = ("mse", "equalized", "minmax", "percentile", "mean-max")
 _ANY: Range = (-math.inf, math.inf)
 #: Outside these, an activation's value changes by less than 0.003.
 _SATURATING: dict[str, Range] = {
@@ -54,15 +55,11 @@ class Int8:
         self.pinned |= {name: why for name, why in kept.items() if name in self.layers}
 
         free = [node for name, node in network.heavy.items() if name not in self.pinned]
-        self._statistics = {name: Statistics() for node in free for name in self._tensors(node)}
-        means: dict[str, Any] = defaultdict(float)
+        planar = {t for node in free if node.op_type == "Conv" for t in self._tensors(node)}
+        self._statistics = {t: Statistics(t in planar) for n in free for t in self._tensors(n)}
         for seen in network.watch(batches, self._statistics):
             for name, statistics in self._statistics.items():
                 statistics.add(seen[name])
-            for name in {node.input[0] for node in free if node.op_type == "Conv"}:
-                planes = seen[name].reshape(*seen[name].shape[:2], -1)
-                means[name] += planes.mean(2).mean(0) / len(batches)
-        self._means = means
         for node in free:
             if not all(self._statistics[name].finite for name in self._tensors(node)):
                 self.pinned[node.name] = "its values are not finite"
@@ -75,12 +72,8 @@ class Int8:
         network, left = self._network, {*floats, *self.pinned}
         layers = [node for name, node in network.heavy.items() if name not in left]
         folded = [each for node in layers if (each := self._folded_activation(node))]
-        ranges = {
-            name: tuple(np.array(end, np.float32) for end in self._range(name, method))
-            for node in layers
-            for name in self._tensors(node)
-        }
-        graph = self._with_own_weights({node.name for node in layers})
+        graph, ends = self._prepared(layers, method)
+        ranges = {name: tuple(np.array(end, np.float32) for end in ends[name]) for name in ends}
         graph.graph.value_info.extend(
             helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
             for name in sorted(set(ranges) - network.outputs - {i.name for i in graph.graph.input})
@@ -150,34 +143,49 @@ class Int8:
             return _SILU if gate in readers["Mul"].input else _ANY
         return _SATURATING.get(next(iter(readers)), _ANY) if len(readers) == 1 else _ANY
 
-    def _with_own_weights(self, layers: Collection[str]) -> onnx.ModelProto:
-        """A copy in which these layers share no weights, and their biases are corrected."""
-        graph = onnx.ModelProto()
-        graph.CopyFrom(self._network.graph)
-        constants = self._network.constants
-        for node in graph.graph.node:
-            if node.name not in layers:
-                continue
-            own = {
-                place: numpy_helper.to_array(constants[name])
-                for place, name in enumerate(node.input)
-                if name in constants
-            }
-            if node.op_type == "Conv" and 2 in own:
-                own[2] = own[2] - self._shift(own[1], self._means[node.input[0]])
-            for place, values in own.items():
-                node.input[place] = f"{node.name}/constant_{place}"
-                graph.graph.initializer.append(numpy_helper.from_array(values, node.input[place]))
-        return graph
+    def _prepared(
+        self, layers: Sequence[onnx.NodeProto], method: str
+    ) -> tuple[onnx.ModelProto, dict[str, Range]]:
+        """The graph to quantize, and the range of each tensor that is rounded in it."""
+        equalized = self._equalized if method == "equalized" else {}
+        spans = {name: each for name, (each, _) in equalized.items()}
+        rewrite = Rewrite(self._network, spans, 64 if self._seven_bits else 127)
+        ranges = {scaled(name): ends for name, (_, ends) in equalized.items()}
+        for node in layers:
+            ranges |= {name: self._range(name, method) for name in self._tensors(node)}
+            last = self._equalizable_end(node)
+            last = last if last and last.output[0] in spans else None
+            means = self._statistics[node.input[0]].means if node.op_type == "Conv" else None
+            rewrite.layer(node.name, means, last.name if last else None)
+            if last:
+                ranges[node.output[0]] = ranges[scaled(last.output[0])]
+        present = {
+            name for node in rewrite.graph.graph.node for name in (*node.input, *node.output)
+        }
+        return rewrite.graph, {name: ends for name, ends in ranges.items() if name in present}
 
-    def _shift(self, weights: Any, means: Any) -> Any:
-        """By how much rounding a convolution's weights moves each output channel's mean."""
-        rows = weights.reshape(*weights.shape[:2], -1)
-        step = np.abs(rows).max((1, 2), keepdims=True) / (64 if self._seven_bits else 127)
-        errors = (np.round(rows / np.maximum(step, 1e-30)) * step - rows).sum(2)
-        groups = means.reshape(-1, 1, rows.shape[1])
-        shifts = (errors.reshape(len(groups), -1, rows.shape[1]) * groups).sum(2)
-        return shifts.ravel().astype(np.float32)
+    @cached_property
+    def _equalized(self) -> dict[str, tuple[Any, Range]]:
+        """Channels can differ a hundredfold, and then one range leaves most of them no bits."""
+        network, names = self._network, set()
+        for node in (node for name, node in network.heavy.items() if name not in self.pinned):
+            if is_depthwise(network, node):
+                names.add(node.input[0])
+            if last := self._equalizable_end(node):
+                names.add(last.output[0])
+        found = {
+            name: self._statistics[name].equalized(self._symmetric, self._useful(name))
+            for name in sorted(names & self._leading - network.outputs)
+        }
+        return {name: each for name, each in found.items() if each}
+
+    def _equalizable_end(self, layer: onnx.NodeProto) -> onnx.NodeProto | None:
+        """The convolution or its ReLU, unless the next layer would round it as a whole anyway."""
+        last, network = self._folded_activation(layer) or layer, self._network
+        if self._inputs_only or layer.op_type != "Conv" or last.op_type == "Clip":
+            return None
+        heavy = (node for node in network.readers[last.output[0]] if node.name in network.heavy)
+        return last if all(is_depthwise(network, node) for node in heavy) else None
 
 
 @contextmanager

@@ -17,11 +17,21 @@ _BINS = 1 << (32 - _DROPPED_BITS)
 _COUNTED_VALUES = 1 << 15
 _TAIL = 1e-5
 _SHRINKINGS = np.geomspace(1, 1 / 16, 25)
+# For equalizing: where zero may lie in the range, and how far a channel's own extremes count.
+_ZERO_POINTS, _NONE = np.arange(1, 255, 4) / 255, np.zeros((1, 1))
+_QUIETEST, _TRUST = 1 / 256, 0.85
+_LEAST_GAIN = 1.5
 
 
 class Statistics:
-    def __init__(self) -> None:
+    """``channels`` says that axis 1 holds a convolution's channels."""
+
+    def __init__(self, channels: bool) -> None:
         self.low, self.high = 0.0, 0.0
+        self._channels = channels
+        self._lows: Any = 0
+        self._highs: Any = 0
+        self._sums: Any = 0
         self._counts = np.zeros(_BINS, np.float32)
         self._extremes = np.zeros(2)
         self._samples = 0
@@ -30,9 +40,19 @@ class Statistics:
     def finite(self) -> bool:
         return bool(np.isfinite(self._extremes).all())
 
+    @property
+    def means(self) -> NDArray[Any]:
+        """Of each channel."""
+        return np.asarray(self._sums / self._samples)
+
     def add(self, array: NDArray[Any]) -> None:
         values = np.ravel(array)
-        extremes = np.array([values.min(initial=0), values.max(initial=0)], np.float32)
+        planes = values.reshape(*(array.shape[:2] if self._channels else (1, 1)), -1)
+        lows, highs = planes.min(2, initial=0).min(0), planes.max(2, initial=0).max(0)
+        self._lows, self._highs = np.minimum(self._lows, lows), np.maximum(self._highs, highs)
+        if self._channels:
+            self._sums += planes.mean(2).mean(0)
+        extremes = np.array([lows.min(), highs.max()], np.float32)
         self.low, self.high = min(self.low, float(extremes[0])), max(self.high, float(extremes[1]))
         self._extremes += extremes
         self._samples += 1
@@ -57,9 +77,26 @@ class Statistics:
         if method == "percentile":
             ends = np.searchsorted(counts.cumsum() / counts.sum(), [_TAIL, 1 - _TAIL])
             return min(float(values[ends[0]]), 0), max(float(values[ends[1]]), 0)
-        if method == "mse":
-            return _least_error(values, counts, low, high, symmetric)
-        return low, high
+        if method == "minmax":
+            return low, high
+        return _least_error(values, counts, low, high, symmetric)
+
+    def equalized(self, symmetric: bool, useful: Range) -> tuple[NDArray[Any], Range] | None:
+        """A span for each channel and the range of the quotients, if that gains enough."""
+        lows, highs = np.maximum(self._lows, useful[0]), np.minimum(self._highs, useful[1])
+        below = np.array([[0.5]]) if symmetric else _ZERO_POINTS[:, None] if lows.any() else _NONE
+        spans = np.maximum(highs / (1 - below), -lows / np.maximum(below, 1e-9))
+        if not spans.any():
+            return None
+        widest = spans.max(1, keepdims=True)
+        # A quiet channel may only have missed its object, so it gets the more room.
+        spans = widest * np.maximum(spans / widest, _QUIETEST) ** _TRUST
+        typical = np.exp(np.log(spans).mean(1))
+        best = typical.argmin()
+        whole = 2 * max(highs.max(), -lows.min()) if symmetric else highs.max() - lows.min()
+        if typical[best] * _LEAST_GAIN > whole:
+            return None
+        return spans[best].astype(np.float32), (-float(below[best, 0]), 1 - float(below[best, 0]))
 
 
 def _least_error(
