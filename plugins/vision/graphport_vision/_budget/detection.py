@@ -32,7 +32,9 @@ from graphport_vision._samples.listing import labelled_data
 _SCORED_FROM, _GUESSED_FROM = 0.05, 0.025
 _MOST_GUESSES = 1000
 #: The odds that a box is real are its score's odds to this power.
-_SHARPNESS = 2
+_SHARPNESS = 3
+#: Candidates that overlap a box this much have a say in where it lies.
+_VOTERS_OVERLAP, _MOST_VOTERS = 0.75, 2000
 
 
 class DetectionMeter:
@@ -56,16 +58,20 @@ class DetectionMeter:
         return Objects(boxes, labels, crowds=np.array([t["iscrowd"] for t in truths], bool))
 
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Objects:
+        decoded = self._decode(outputs, feeds)
         changes = {"score_threshold": _GUESSED_FROM, "max_detections": _MOST_GUESSES}
-        found = self._find(outputs, feeds, sample, self._model.selection.model_copy(update=changes))
-        real, unreal = (np.float64(1) * s**_SHARPNESS for s in (found.scores, 1 - found.scores))
-        return Objects(found.boxes, found.labels, real / (real + unreal))
+        found = self._select(decoded, feeds, self._model.selection.model_copy(update=changes))
+        scores = found["scores"].astype(np.float64).clip(0, 1)
+        chances = scores**_SHARPNESS / (scores**_SHARPNESS + (1 - scores) ** _SHARPNESS)
+        return Objects(self._placed(_voted(found, decoded), sample), found["labels"], chances)
 
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Detections:
         rule = self._model.selection
         if sample is None and rule.score_threshold < _SCORED_FROM:  # only an estimate will follow
             rule = rule.model_copy(update={"score_threshold": _SCORED_FROM})
-        return self._find(outputs, feeds, sample, rule)
+        found = self._select(self._decode(outputs, feeds), feeds, rule)
+        boxes = self._placed(found["boxes"], sample)
+        return Detections(boxes=boxes, scores=found["scores"], labels=found["labels"])
 
     def tally(self, truth: Objects, result: Detections) -> tuple[Tally, bool]:
         soft = truth.chances is not None
@@ -82,7 +88,7 @@ class DetectionMeter:
         before = self._decode(outputs, feeds)
         boxes, scores = before["boxes"][0], before["scores"][0]
         sizes = np.tile(np.maximum(boxes[:, 2:] - boxes[:, :2], 1), 2)
-        weights = scores.max(1) ** _SHARPNESS
+        weights = scores.max(1) ** 2
 
         def sense(others: Tensors) -> float:
             after = self._decode(others, feeds)
@@ -107,19 +113,27 @@ class DetectionMeter:
         with np.errstate(all="ignore"):  # a bad candidate may give anything
             return decode(HostOps(), outputs, self._model.decoding, corner)
 
-    def _find(
-        self, outputs: Tensors, feeds: Tensors, sample: Tensors | None, rule: Selection
-    ) -> Detections:
+    def _select(self, decoded: Tensors, feeds: Tensors, rule: Selection) -> Tensors:
         size = feeds[INPUT].shape[2], feeds[INPUT].shape[3]
-        found = select(self._decode(outputs, feeds), self._model.decoding, rule, size)
-        corners = found["boxes"].reshape(-1, 2, 2)
-        if sample is not None:
-            corners = to_original(corners, sample)
-            if rule.clip_to_image:
-                corners = corners.clip(0, sample["original_size"][::-1].astype(np.float32))
-        return Detections(
-            boxes=corners.reshape(-1, 4), scores=found["scores"], labels=found["labels"]
-        )
+        return select(decoded, self._model.decoding, rule, size)
+
+    def _placed(self, boxes: Array, sample: Tensors | None) -> Array:
+        if sample is None:
+            return boxes
+        corners = to_original(boxes.reshape(-1, 2, 2), sample)
+        if self._model.selection.clip_to_image:
+            corners = corners.clip(0, sample["original_size"][::-1].astype(np.float32))
+        return corners.reshape(-1, 4)
+
+
+def _voted(found: Tensors, decoded: Tensors) -> Array:
+    """The mean of the candidates around each box. Which of them wins in NMS is mostly chance."""
+    best = decoded["scores"][0].max(1)
+    voters = np.argsort(-best)[: min(np.count_nonzero(best > _GUESSED_FROM), _MOST_VOTERS)]
+    boxes, scores = decoded["boxes"][0, voters], decoded["scores"][0, voters]
+    say = (overlaps(found["boxes"], boxes) > _VOTERS_OVERLAP) * scores[:, found["labels"]].T ** 2
+    total = say.sum(1, keepdims=True)
+    return np.where(total > 0, say @ boxes / np.maximum(total, 1e-30), found["boxes"])
 
 
 meter = DetectionMeter
