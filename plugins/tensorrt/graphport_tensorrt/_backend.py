@@ -104,8 +104,8 @@ def availability(request: Request) -> Availability:
 def _built_only(cause: str, fix: str) -> Availability:
     return Availability(
         can_run=False,
-        detail=f"No engine can run here: {cause}. "
-        "On the target, `graphport verify BUNDLE` checks it.",
+        detail=f"Engines are built, not run, here: {cause}. "
+        "On the target, `graphport verify BUNDLE` checks one.",
         fix=fix,
     )
 

@@ -46,12 +46,15 @@ def read_config(
     sections: Mapping[str, Any], device: str | None, input_names: Sequence[str] = ("input",)
 ) -> dict[str, Any]:
     """``input_names`` serve where the config lists its shapes without names."""
+    sections = dict(sections)
+    efficient_nms = bool(sections.pop("use_efficientnms", False))  # mmyolo's
     _refuse_unknown([key for key in sections if key not in SECTIONS])
     settings = _settings(sections)
     options: dict[str, Any] = {
         "precision": "int8" if settings.int8_mode else "fp16" if settings.fp16_mode else "fp32",
         "workspace": f"{settings.max_workspace_size}B" if settings.max_workspace_size else None,
         "device_id": _device(device),
+        "efficient_nms": efficient_nms or None,
     }
     if settings.int8_mode:
         options["calibration"] = settings.int8_param.calib_file

@@ -16,7 +16,7 @@ from graphport_vision import DECODED_BOXES, Detector
 
 _PLUGIN = "EfficientNMS_TRT"
 _OUTPUTS = ("num_dets", "boxes", "scores", "labels")
-_LEAVE_OUT = "Use --no-efficient-nms: the standard NMS is then in the engine."
+_LEAVE_OUT = "Use --no-efficient-nms: NMS is then made of standard operators."
 
 
 def attach(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
@@ -89,7 +89,7 @@ def _refuse_unfit(graph: onnx.ModelProto, conversion: Conversion) -> None:
         raise RequestError(
             f"{_PLUGIN} is a plugin of the standard TensorRT. TensorRT-RTX and other backends "
             "do not have it.",
-            "Leave --efficient-nms out.",
+            _LEAVE_OUT,
         )
     if conversion.model.task != "detection" or description["outputs"] != "final":
         raise RequestError(

@@ -22,7 +22,7 @@ _UNPINNED = """
 """
 
 
-def import_tensorrt(name: str = "tensorrt") -> Any:
+def _import(name: str) -> Any:
     module = import_module(name)
     if not hasattr(module, "__version__"):  # a mere folder of that name, as each bundle has one
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)
@@ -37,7 +37,7 @@ def find_library(request: Request, module: str | None = None) -> Library:
     problems = []
     for name in [named] if named else ["tensorrt", "tensorrt_rtx"]:
         try:
-            library = _library(import_tensorrt(name))
+            library = _library(_import(name))
         except (ImportError, OSError) as error:
             absent = isinstance(error, ModuleNotFoundError) and error.name == name
             problems.append(

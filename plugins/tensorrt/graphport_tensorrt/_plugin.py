@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from graphport.plugin import Backend, Command, Library, Pass, deferred, hookimpl
+from graphport.plugin import Backend, Command, Conversion, Library, Pass, deferred, hookimpl
 from graphport_tensorrt import _options as options
 
 GRAPHPORT_API = 1
@@ -29,18 +29,20 @@ def graphport_backends() -> Iterator[Backend]:
     )
 
 
+def _wants_efficient_nms(conversion: Conversion) -> bool:
+    """A source bundle's choice holds only for a backend that takes plugins."""
+    request = conversion.request
+    if "*" not in conversion.capabilities.custom_domains:
+        request = options.typed(request)
+    return bool(request.read(options.EngineOptions).efficient_nms)
+
+
 @hookimpl
 def graphport_passes() -> Iterator[Pass]:
     yield Pass(
         name="efficient-nms",
         summary="puts TensorRT's EfficientNMS_TRT plugin in the place of the standard NMS",
-        applies=lambda conversion: (
-            bool(
-                conversion.request.read(options.EngineOptions).efficient_nms
-                and "TRT" in conversion.capabilities.custom_domains
-            )
-            or bool(conversion.request.given.get("efficient_nms"))
-        ),
+        applies=_wants_efficient_nms,
         run=deferred("graphport_tensorrt._efficient_nms:attach"),
         order=90,
         custom_domains=frozenset({"TRT"}),
