@@ -17,6 +17,7 @@ from graphport.plugin import (
     Loader,
     Options,
     Pass,
+    UnavailableError,
     deferred,
     hookimpl,
     option,
@@ -56,12 +57,24 @@ def compile_for_card(artifact, request):
         Path(os.environ["LAB_PID_FILE"]).write_text(f"{os.getpid()}\n")
         ctypes.PyDLL(None).sleep(600)
     shutil.copy(artifact.model, artifact.folder / "model.card")
+    return {"samples": len(artifact.calibration)}
+
+
+def prepare_for_card(artifact, request):
+    for kind in ("examples", "calibration"):
+        for number, feeds in enumerate(getattr(artifact, kind)):
+            np.savez(artifact.folder / f"{kind}{number}.npz", **feeds)
+    return {"precision": artifact.precision}
 
 
 class CardRunner:
     def __init__(self, artifact: Artifact, request):
         import onnxruntime
 
+        if artifact.prepared_only:
+            raise UnavailableError(
+                f"It is yet to be built at {artifact.built['precision']}.", "Do."
+            )
         self.session = onnxruntime.InferenceSession(str(artifact.folder / "model.card"))
         self.gain = np.float32(os.environ.get("LAB_CARD_GAIN", 1))
 
@@ -102,6 +115,22 @@ def graphport_backends():
         dynamic_shapes=False, max_opset=13, unsupported_operators=frozenset({"NonMaxSuppression"})
     )
     yield Backend(name="oldcard", summary="a limited one", capabilities=limits, **card)
+    precisions = frozenset({"fp32", "fp16", "int8"})
+    strict = Capabilities(
+        precisions=precisions,
+        symmetric_int8=True,
+        float_bias=True,
+        custom_domains=frozenset({"lab"}),
+    )
+    yield Backend(name="strictcard", summary="one with a form of Q/DQ", capabilities=strict, **card)
+    own = Capabilities(precisions=precisions - {"fp32"}, quantizes=True)
+    yield Backend(
+        name="owncard",
+        summary="one that quantizes by itself",
+        capabilities=own,
+        prepare=prepare_for_card,
+        **card,
+    )
 
 
 @hookimpl
@@ -111,4 +140,10 @@ def graphport_loaders():
         summary="toy:NAME",
         claim=lambda source: Claim.SPECIFIC if source.text.startswith("toy:") else Claim.NONE,
         load=deferred("support.toys:load"),
+    )
+    yield Loader(
+        name="lab-painter",
+        summary="the toy segmenter, by --loader",
+        claim=lambda source: Claim.NONE,
+        load=deferred("support.painter:load"),
     )

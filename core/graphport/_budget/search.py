@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,8 @@ from graphport.plugin._data import Tensors
 from graphport.plugin._precision import BudgetOptions, Meter, Reduction
 
 _ESTIMATED_ON = 48
-_RANKED_ON = 6
+_RANKED_ON = 12
+_SECOND_CHANCES = 3
 #: Each look at the unseen inputs is a chance to pass by luck, so there are few.
 _MOST_LOOKS = 4
 # Calibration samples flatter a candidate, since its ranges were fitted to them.
@@ -73,8 +74,11 @@ class Search:
             if least and least > len(self._order):
                 return
             count = self._fewest(goal, least) if left else len(self._order)
-            yield self._with_floats(count)
-            goal = min(goal, self._drop(self._with_floats(count))) / 2
+            candidate = self._with_floats(count)
+            if left and not least:
+                candidate = self._trimmed(candidate, goal)
+            yield candidate
+            goal = min(goal, self._drop(candidate)) / 2
             least = count + 1
 
     def _with_floats(self, count: int) -> Candidate:
@@ -96,6 +100,15 @@ class Search:
             missed, count = (missed, middle) if meets(middle) else (middle, count)
         return count
 
+    def _trimmed(self, candidate: Candidate, goal: float) -> Candidate:
+        """Without those of its largest float layers that the goal does not need."""
+        largest = sorted(candidate.floats, key=self._reduction.layers.__getitem__, reverse=True)
+        for name in largest[:_SECOND_CHANCES]:
+            fewer = replace(candidate, floats=tuple(n for n in candidate.floats if n != name))
+            if self._drop(fewer) <= goal:
+                candidate = fewer
+        return candidate
+
     @cached_property
     def _method(self) -> str:
         return min(self._reduction.methods, key=lambda method: self._drop(Candidate(method)))
@@ -115,8 +128,8 @@ class Search:
                 readings = zip(sensors, self._outputs(alone, feeds), strict=True)
                 total = sum(sense(outputs) for sense, outputs in readings)
                 harm[name] = math.inf if math.isnan(total) else total
-        # A float layer costs its own work, and about an average layer's for leaving the format.
-        toll = max(sum(reduction.layers.values()) / len(reduction.layers), 1)
+        # A float layer costs its own work, and a little for leaving the format.
+        toll = max(sum(reduction.layers.values()) / len(reduction.layers) / 4, 1)
         order: list[str] = []
         for name in sorted(free, key=lambda name: -harm[name] / (reduction.layers[name] + toll)):
             share = share_of(reduction, [*order, name])
