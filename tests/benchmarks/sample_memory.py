@@ -21,8 +21,9 @@ from support import scrfd
 graphport.convert(scrfd.save(sys.argv[1] + ".pth"), sys.argv[1], size={SIZE})
 """
 # The bundle needs no torch, whose own half gigabyte would hide any growth.
-WRITE = "import graphport; graphport.write_dataset({!r}, {!r}, **{!r})"
-PREPARE = "import graphport; graphport.convert({!r}, {!r}, **{!r})"
+START = "import sys; sys.modules['torch'] = None; import graphport; "
+WRITE = START + "graphport.write_dataset({!r}, {!r}, **{!r})"
+PREPARE = START + "graphport.convert({!r}, {!r}, **{!r})"
 
 
 def peak_megabytes(code):

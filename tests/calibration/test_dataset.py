@@ -13,6 +13,7 @@ import pytest
 
 import graphport
 from graphport import RequestError
+from support import yolo_world
 from support.running import contents
 from support.samples import read_h5, read_npz, write_h5, write_two_inputs
 from support.toys import MEAN, STD
@@ -164,6 +165,20 @@ def test_two_inputs_are_both_stored_or_refused(tmp_path):
     with pytest.raises(RequestError, match=r"holds one input[^$]*vacc-npz"):
         graphport.write_dataset(model, tmp_path / "one.h5", format="vacc-h5", **back)
     assert not (tmp_path / "one.h5").exists()
+
+
+def test_a_model_with_run_time_texts_stores_their_features(photos, tmp_path):
+    checkpoint = yolo_world.save(tmp_path / "world.pth")
+    options = {"texts": "cat,dog", "runtime_texts": True, "images": photos[:2]}
+    graphport.write_dataset(checkpoint, tmp_path / "set.h5", format="tensorrt-h5", **options)
+    images, texts = (
+        read_h5(tmp_path / "set.h5", f"calib_data/end2end/{name}")
+        for name in ("input", "text_features")
+    )
+    assert (len(images), images[0].shape, len(texts)) == (2, (1, 3, 96, 96), 2)
+    assert np.linalg.norm(texts[0][0, :2], axis=1) == pytest.approx([1, 1])
+    assert not np.allclose(*texts[0][0, :2])
+    assert sorted(os.listdir(tmp_path)) == ["set.h5", "world.pth"]
 
 
 def test_a_plugin_adds_a_format(install, photos, tmp_path):

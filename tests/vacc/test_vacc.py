@@ -59,6 +59,8 @@ def test_a_detector_is_compiled_from_its_static_raw_fp32_graph(detector, vamc, o
     assert any(c.backend == "onnxruntime" and c.status == "passed" for c in bundle.manifest.checks)
     with pytest.raises(UnavailableError, match="--backend onnxruntime"):
         graphport.load(bundle)
+    runnable = graphport.convert(bundle, out.with_name("check"), backend="onnxruntime")
+    assert len(graphport.load(runnable)(PHOTOS[0]))
 
 
 def test_a_prepared_folder_compiles_after_it_has_moved(lab, tmp_path, out, monkeypatch):
@@ -70,6 +72,9 @@ def test_a_prepared_folder_compiles_after_it_has_moved(lab, tmp_path, out, monke
     singles = np.concatenate([sample["images"] for sample in read_npz(tmp_path / "single")])
     batches = [sample["images"] for sample in read_npz(out / "vacc/calibration")]
     np.testing.assert_array_equal(batches, singles[[[0, 1, 2], [3, 0, 1]]])
+    back = {"format": "vacc-npz", "calibration": out / "vacc/calibration"}
+    assert graphport.write_dataset(out, tmp_path / "single", **back).count == 6
+    np.testing.assert_array_equal(read_npz(tmp_path / "single")[3]["images"], singles[3:])
 
     moved = Path(shutil.move(out / "vacc", tmp_path / "the SDK's machine"))
     shutil.rmtree(out)

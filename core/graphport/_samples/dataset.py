@@ -11,7 +11,7 @@ from typing import Any
 from graphport._bundle.workspace import is_workspace, move_into_place, sweep, workspace
 from graphport._errors import RequestError
 from graphport._pipeline.job import settle
-from graphport._progress import observer, stage
+from graphport._progress import collect_notes, observer, stage
 from graphport._registry import Registry
 from graphport._requests import make_request
 from graphport._samples.gather import gather, user_inputs
@@ -48,7 +48,11 @@ def write_dataset(
     The keywords are the flags of the ``dataset`` command, such as ``format``, ``images``,
     ``size`` and ``count``.
     """
-    path = Path(output)
+    with collect_notes():  # each is then told once
+        return _write(Source(os.fspath(source)), Path(output), options)
+
+
+def _write(source: Source, path: Path, options: dict[str, Any]) -> Dataset:
     with stage("request"):
         registry = Registry()
         request = make_request(registry, "dataset", options)
@@ -56,14 +60,14 @@ def write_dataset(
         _refuse_replacing(path, layout)
     given = {name: value for name, value in request.given.items() if name != "format"}
     wanted = Capabilities(dynamic_shapes=not layout.one_shape)
-    job = settle(registry, Source(os.fspath(source)), Request(given), None, capabilities=wanted)
+    job = settle(registry, source, Request(given), None, capabilities=wanted)
     conversion, target = job.conversion, path.resolve()
     with stage("request"):
         stored = request.read(SampleOptions).calibration
-        inputs = user_inputs(conversion, job.adapter)
         if stored and request.given.get("images"):
             raise RequestError("--calibration and --images each give the samples.", "Give one.")
-        _refuse_overwriting(path, [*conversion.model.files, *inputs, *filter(None, [stored])])
+        inputs = [stored] if stored else user_inputs(conversion, job.adapter)
+        _refuse_overwriting(path, [*conversion.model.files, *inputs])
 
     sweep(target)
     with stage("write", layout.name), workspace(target) as scratch:

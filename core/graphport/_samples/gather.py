@@ -58,7 +58,7 @@ def gather(
 ) -> Samples:
     """Without ``hold_out`` the samples keep their order, and ``most`` is the default count."""
     options = conversion.request.read(SampleOptions)
-    paths = user_inputs(conversion, adapter)
+    paths = user_inputs(conversion, adapter) if hold_out or not options.calibration else ()
 
     def feeds(chosen: Sequence[Path]) -> Stream[Tensors]:
         return Stream(lambda path: adapter.network_feed(adapter.prepare(path)), chosen)

@@ -29,21 +29,31 @@ def read_stored(registry: Registry, path: Path, plan: Plan) -> Stream[Tensors]:
     readers = layout.read(path, plan.inputs)
     if not readers:
         raise RequestError(f"{path} holds no samples.", _MAKE_ANEW)
-    samples = Stream(
-        lambda index: _checked(readers[index], plan, f"Sample {index} of {path}"),
-        range(len(readers)),
-    )
-    _ = samples[0]  # a set for another model fails before the long work starts
-    return samples
+    lead = plan.inputs[0]
+    shape = np.shape(_read(readers[0], f"Sample 0 of {path}").get(lead.name, ()))
+    rows = max(shape[0], 1) if plan.batch and len(shape) == len(lead.shape) else 1
+
+    def sample(place: int) -> Tensors:
+        """Whole batches, as a compiler of a fixed batch gets them, are taken apart again."""
+        index, row = divmod(place, rows)
+        which = f"Sample {index} of {path}"
+        feed = _checked(_read(readers[index], which), plan, rows, which)
+        return feed if rows == 1 else {name: each[row : row + 1] for name, each in feed.items()}
+
+    sample(0)  # a set for another model fails before the long work starts
+    return Stream(sample, range(len(readers) * rows))
 
 
-def _checked(read: Callable[[], Tensors], plan: Plan, which: str) -> Tensors:
+def _read(read: Callable[[], Tensors], which: str) -> Tensors:
     try:
-        stored = read()
+        return read()
     except (GraphportError, MemoryError):
         raise
     except Exception as error:  # each format's library has errors of its own for a damaged file
         raise RequestError(f"{which} cannot be read. {brief(error)}", _MAKE_ANEW) from error
+
+
+def _checked(stored: Tensors, plan: Plan, rows: int, which: str) -> Tensors:
     names = [spec.name for spec in plan.inputs]
     if set(stored) != set(names):
         raise RequestError(
@@ -54,7 +64,7 @@ def _checked(read: Callable[[], Tensors], plan: Plan, which: str) -> Tensors:
     sample = {}
     for spec in plan.inputs:
         array = stored[spec.name]
-        one = spec.model_copy(update={"shape": (1, *spec.shape[1:])}) if plan.batch else spec
+        one = spec.model_copy(update={"shape": (rows, *spec.shape[1:])}) if plan.batch else spec
         if not (_fits(array.shape, one, plan) and np.can_cast(array.dtype, one.dtype, "same_kind")):
             raise RequestError(
                 f"{which} is {array.dtype} {list(array.shape)}, and the model takes {one}.",

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from graphport.plugin import Check, Model, Request, RequestError, Source, note
+from graphport.plugin import Check, Model, Request, RequestError, Source, ValidationSet, note
 from graphport_mmconfig import ConfigOptions, select_config
 from graphport_scrfd._architecture import Head, read_architecture
 from graphport_scrfd._infer import infer_config
@@ -59,7 +59,15 @@ def load(source: Source, request: Request) -> Model:
         labels=labels,
         files=(checkpoint.path, *filter(None, [options.config])),
         checks=(Check(name="weights", status="passed", detail=loaded),),
+        validation_sets=_validation_sets(config),
     )
+
+
+def _validation_sets(config: Mapping[str, Any]) -> tuple[ValidationSet, ...]:
+    match config.get("data"):
+        case {"val": {"img_prefix": str(folder)}} if folder:
+            return (ValidationSet(Path(folder)),)
+    return ()
 
 
 def _training_base(base: str) -> Mapping[str, Any] | None:

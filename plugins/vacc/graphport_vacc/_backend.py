@@ -22,7 +22,7 @@ from graphport_vacc._job import CONFIG, LOG, SCRIPT, SUFFIXES, Job, write_job, w
 
 _LOG_LINES_SHOWN = 8
 _NOT_RUN = "a VACC model runs only in Vastai's own runtime, on its card"
-_INSTEAD = "To run the same network here, convert the bundle itself with --backend onnxruntime."
+_INSTEAD = "To run a VACC bundle's network here, convert that bundle with --backend onnxruntime."
 
 
 def availability(request: Request) -> Availability:
@@ -33,7 +33,7 @@ def availability(request: Request) -> Availability:
         can_run=False,
         detail="Vastai's compiler, vamc, is not on the PATH.",
         fix="It comes with the vendor's SDK. Without it, --prepare-only writes a folder "
-        "to compile on a machine that has the SDK.",
+        f"to compile on a machine that has the SDK.\n{_INSTEAD}",
     )
 
 
