@@ -12,6 +12,7 @@ from graphport_vision._budget.average_precision import Objects
 from graphport_vision._classification.task import ClassificationAdapter
 from graphport_vision._segmentation.task import SegmentationAdapter
 
+WORLDS = 20
 LIMITS = np.linspace(0.5, 0.95, 10)
 PREPROCESS = Preprocess(
     size=(32, 32), resize="stretch", color_order="RGB", mean=(0, 0, 0), std=(1, 1, 1)
@@ -91,16 +92,18 @@ def test_the_estimate_follows_the_labelled_drop_where_plain_ap_overstates_it(noi
     """In a world where a box's chance is true, and true boxes scatter as the estimate assumes."""
     random = np.random.default_rng(0)
     real, guessed, own, before, after = [], [], [], [], []
-    for _ in range(150):
+    for _ in range(60):
         boxes, scores, labels = boxes_in(random, 16), random.random(16), np.zeros(16, int)
-        there = random.random(16) < scores
-        real.append(Objects(moved(random, boxes, 0.07)[there], labels[there]))
+        for there in random.random((WORLDS, 16)) < scores:
+            real.append(Objects(moved(random, boxes, 0.07)[there], labels[there]))
         guessed.append(Objects(boxes, labels, scores))
         own.append(Objects(boxes[scores > 0.3], labels[scores > 0.3]))
         before.append(detections(boxes, scores, labels))
         shaken = scores + random.normal(0, noise, 16)
         after.append(detections(moved(random, boxes, noise), shaken, labels))
-    labelled, estimate, plain = (ap(t, before) - ap(t, after) for t in (real, guessed, own))
+    estimate, plain = (ap(truths, before) - ap(truths, after) for truths in (guessed, own))
+    first, second = ([each for each in side for _ in range(WORLDS)] for side in (before, after))
+    labelled = ap(real, first) - ap(real, second)
     assert estimate == pytest.approx(labelled, abs=0.4, rel=0.15)
     assert plain > 2 * labelled
 

@@ -42,7 +42,7 @@ def test_a_detector_with_free_axes_keeps_decoding_in_float(detector, images, ann
     assert {"fp32 selection", "fp32 batch", "int8 batch", "int8 shapes"} <= set(statuses(bundle))
     (measured,) = bundle.manifest.budget.measurements
     assert (measured.metric, measured.basis) == ("AP50", "labels")
-    assert measured.before > 20
+    assert measured.before > measured.after > 0
     assert measured.estimate is not None
     rounded = [n.input[0] for n in onnx.load(bundle.model).graph.node if "Quantize" in n.op_type]
     assert rounded

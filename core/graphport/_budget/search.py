@@ -118,12 +118,15 @@ class Search:
         """The layers that may return to float, by the harm that each does alone, for its size."""
         reduction = self._reduction
         free = [name for name in reduction.layers if name not in reduction.pinned]
+        allowed = [name for name in free if self._leaves_enough([name])]
+        if not allowed:
+            return ()
         harm = {}
         with stage("budget", "ranking layers"):
             feeds = list(self._feeds[:_RANKED_ON])
             with self._bench.open(self._network) as session:
                 sensors = [self._meter.sensor(session.run([feed])[0], feed) for feed in feeds]
-            for name in track(free):
+            for name in track(allowed):
                 alone = Candidate(self._method, tuple(other for other in free if other != name))
                 readings = zip(sensors, self._outputs(alone, feeds), strict=True)
                 total = sum(sense(outputs) for sense, outputs in readings)
@@ -131,11 +134,14 @@ class Search:
         # A float layer costs its own work, and a little for leaving the format.
         toll = max(sum(reduction.layers.values()) / len(reduction.layers) / 4, 1)
         order: list[str] = []
-        for name in sorted(free, key=lambda name: -harm[name] / (reduction.layers[name] + toll)):
-            share = share_of(reduction, [*order, name])
-            if share > 0 and share >= self._options.min_share:
+        for name in sorted(allowed, key=lambda name: -harm[name] / (reduction.layers[name] + toll)):
+            if self._leaves_enough([*order, name]):
                 order.append(name)
         return tuple(order)
+
+    def _leaves_enough(self, floats: Sequence[str]) -> bool:
+        share = share_of(self._reduction, floats)
+        return share > 0 and share >= self._options.min_share
 
     @cached_property
     def _baseline(self) -> tuple[list[Any], float]:

@@ -41,7 +41,6 @@ class Int8:
     ) -> None:
         self._network = network = Network(graph)
         options = conversion.request.read(Int8Options)
-        self.methods = (options.calibration_method,) if options.calibration_method else _METHODS
         self._seven_bits = options.reduce_range
         self._symmetric = conversion.capabilities.symmetric_int8
         # A compiler that adds the bias in float goes on in float up to the next layer's input.
@@ -64,6 +63,8 @@ class Int8:
             if not all(self._statistics[name].finite for name in self._tensors(node)):
                 self.pinned[node.name] = "its values are not finite"
         self._ranges: dict[tuple[str, str], Range] = {}
+        useful = [method for method in _METHODS if method != "equalized" or self._equalized]
+        self.methods = [options.calibration_method] if options.calibration_method else useful
 
     def build(self, method: str, floats: Collection[str]) -> onnx.ModelProto:
         import_runtime()

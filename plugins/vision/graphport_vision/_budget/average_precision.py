@@ -14,8 +14,9 @@ from graphport_vision._image_model import Array
 _RECALLS = np.linspace(0, 1, 101)
 #: How far a true box's sides lie from a detector's, as a share of its size.
 _SCATTER = 0.07
-_DRAWS = np.random.default_rng(0).standard_normal((16, 4))
-_SHIFTS = _SCATTER * np.concatenate([_DRAWS, -_DRAWS]) / _DRAWS.std(0)
+# Each object has draws of its own, or the luck of one set would bias every estimate alike.
+_DRAWS = np.random.default_rng(0).standard_normal((251, 32, 4))
+_SHIFTS = _SCATTER * np.concatenate([_DRAWS, -_DRAWS], axis=1)
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,8 @@ def _match_softly(boxes: Array, guesses: Array, chances: Array, limits: Array) -
             columns.append(best)
             ious[:, best] = 0
     sizes = np.tile(guesses[columns, 2:] - guesses[columns, :2], 2)
-    scattered = guesses[columns, None] + sizes[:, None] * _SHIFTS
+    draws = np.nan_to_num(64 * guesses[columns].sum(1)).astype(np.int64) % len(_SHIFTS)
+    scattered = guesses[columns, None] + sizes[:, None] * _SHIFTS[draws]
     reached = overlaps(boxes[rows, None], scattered)[:, 0, :, None] >= limits
     hits = np.zeros((len(boxes), len(limits)))
     hits[rows] = chances[columns, None] * reached.mean(1)

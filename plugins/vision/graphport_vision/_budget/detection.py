@@ -33,6 +33,7 @@ _SCORED_FROM, _GUESSED_FROM = 0.05, 0.025
 _MOST_GUESSES = 1000
 #: The odds that a box is real are its score's odds to this power.
 _SHARPNESS = 3
+_ONE_WEAK_BOX = 0.25
 #: Candidates that overlap a box this much have a say in where it lies.
 _VOTERS_OVERLAP, _MOST_VOTERS = 0.75, 2000
 
@@ -106,7 +107,7 @@ class DetectionMeter:
         shared = alike * np.minimum(first[:, None], second)
         found = shared.max(1, initial=0).sum() + shared.max(0, initial=0).sum()
         total = first.sum() + second.sum()
-        return float((total - found) / (total + (1 - floor) ** 2 / 4))
+        return float((total - found) / (total + _ONE_WEAK_BOX))
 
     def _decode(self, outputs: Tensors, feeds: Tensors) -> Tensors:
         corner = np.array(feeds[INPUT].shape[:1:-1] * 2, np.float32)
