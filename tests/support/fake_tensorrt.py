@@ -53,6 +53,7 @@ class FakeTensorRT:
         trt.IOutputAllocator = type("IOutputAllocator", (), {})
         trt.DataType = _enum("FLOAT HALF INT8 INT32 BOOL UINT8" + " INT64" * (major > 8))
         trt.float32 = trt.DataType.FLOAT
+        trt.nptype = lambda kind: {v: k for k, v in _TYPES.items()}.get(kind.name, "int64")
         trt.NetworkDefinitionCreationFlag = _enum(
             {8: "EXPLICIT_BATCH", 10: "EXPLICIT_BATCH STRONGLY_TYPED", 11: "STRONGLY_TYPED"}[major]
         )

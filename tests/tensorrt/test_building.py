@@ -115,6 +115,15 @@ def test_a_wrong_request(options, cause, machine, plain, out):
     assert not out.exists()
 
 
+def test_a_bundles_profile_can_be_taken_back(machine, plain, out, tmp_path):
+    fake = machine(11)
+    graphport.convert(plain, out, profile="n=1..2..3", verify=False, **RANGES)
+    assert [shape[0] for shape in fake.builds[-1].profile["x"]] == [1, 2, 3]
+    with pytest.raises(RequestError, match="--profile none"):
+        graphport.convert(out, tmp_path / "again", batch="1..2")
+    assert graphport.convert(out, tmp_path / "again", batch="1..2", profile="none").verified
+
+
 def test_a_file_that_is_no_timing_cache_is_left_alone(machine, plain, out):
     machine(10)
     before = plain.read_bytes()

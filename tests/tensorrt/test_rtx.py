@@ -20,7 +20,7 @@ RTMDET_NANO = {
 
 
 def scrfd_500m(folder):
-    return scrfd.save(folder / "model.pth"), {"size": "64..96"}
+    return scrfd.save(folder / "model.pth"), {"size": 64}
 
 
 def rtmdet_nano(folder):
@@ -77,15 +77,15 @@ def test_engines_in_each_precision(source, pictures, tmp_path):
             assert declared(bundle.model)["num_dets"] == ["batch", 1]
 
 
-@pytest.mark.parametrize(
-    "options", [{"runtime_texts": True, "profile": "texts=2..12"}, {"embed_preprocess": True}]
-)
-def test_other_forms_of_yolo_world(options, tmp_path, out):
-    checkpoint, usual = yolo_world_v2(tmp_path)
+def test_a_detector_whose_size_and_classes_vary(tmp_path, out):
+    checkpoint, options = yolo_world_v2(tmp_path)
+    options |= {"size": "32..96", "runtime_texts": True, "max_texts": 8, "embed_preprocess": True}
     bundle = graphport.convert(
-        checkpoint, out, backend="tensorrt", batch="1..2", verify=False, **usual | options
+        checkpoint, out, backend="tensorrt", batch="1..2", verify=False, **options
     )
-    assert_built(bundle)
+    images, texts = assert_built(bundle)["profile"].values()
+    assert (images["min"], images["max"]) == ([1, 32, 32, 3], [2, 96, 96, 3])
+    assert texts["min"][1] < 8 <= texts["max"][1]
 
 
 def test_targets_and_settings(plain, out, tmp_path):

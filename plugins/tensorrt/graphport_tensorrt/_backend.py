@@ -68,7 +68,7 @@ def capabilities(request: Request) -> Capabilities:
     if options.target_gpu and not target.rtx:
         raise RequestError(
             f"--target-gpu is for TensorRT-RTX. {target} builds for the GPU that it runs on.",
-            "Use --hardware-compatibility, or build on the target.",
+            "Use --hardware-compatibility. --target-gpu none clears a source bundle's targets.",
         )
     return target.capabilities
 

@@ -88,7 +88,8 @@ class Buffer:
 
     def view(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """The host's side, valid until the buffer grows or is freed."""
-        return np.ndarray(shape, dtype, (ctypes.c_byte * self._size).from_address(self.host))
+        memory = (ctypes.c_byte * self._size).from_address(self.host)
+        return np.ndarray(shape, dtype, memoryview(memory))
 
     def upload(self, size: int, stream: Any) -> None:
         self._copy(self.device, self.host, size, "cudaMemcpyHostToDevice", stream)

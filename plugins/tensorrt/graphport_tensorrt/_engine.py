@@ -73,4 +73,7 @@ def _unloadable(cause: str, built: Mapping[str, Any], gpu: Gpu, request: Request
         )
     made = f"It was built with {Target.parse(built['tensorrt'])}"
     made += f" on {built['gpu']['name']}" if built.get("gpu") else ""
-    return UnavailableError(cause, f"{made}, and this is {gpu.describe()['name']}. {_REBUILD}")
+    fix = f"{made}, and this is {gpu.describe()['name']}. {_REBUILD}"
+    if Target.parse(built["tensorrt"]).rtx:
+        fix += "\nName this GPU with --target-gpu; or others, to build here and run there."
+    return UnavailableError(cause, fix)

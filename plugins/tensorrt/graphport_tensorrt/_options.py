@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import PlainSerializer, PlainValidator, field_validator
 
@@ -115,6 +115,12 @@ class EngineOptions(Options):
     efficient_nms: bool | None = option(
         False, "Do NMS with the EfficientNMS_TRT plugin, which only TensorRT can run."
     )
+
+    @field_validator("profile", "target_gpu", mode="before")
+    @classmethod
+    def _cleared(cls, values: Any) -> Any:
+        """The word "none" takes back what a source bundle passes on."""
+        return () if values in (["none"], ("none",)) else values
 
 
 class BuildOptions(Options):

@@ -35,7 +35,7 @@ def make_profile(
             if (extent.clamp(low), extent.clamp(high)) != (low, high):
                 raise RequestError(
                     f"The profile {bounds} goes beyond the graph, whose {dim} is {extent}.",
-                    "Make it agree with --size and --batch.",
+                    "Keep it within --size and --batch. --profile none clears a bundle's own.",
                 )
             spans[dim] = _Span(low, best or min(max(spans[dim].best, low), high), high)
 

@@ -25,9 +25,7 @@ class _Port:
         self.name = name
         self.is_input = engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
         self.on_host = engine.get_tensor_location(name) == trt.TensorLocation.HOST
-        self.dtype = np.dtype(
-            _NUMPY_NAMES.get(kind := engine.get_tensor_dtype(name).name, kind.lower())
-        )
+        self.dtype = np.dtype(trt.nptype(engine.get_tensor_dtype(name)))
         self.buffer = Buffer(gpu)
         #: Of the call in hand. None until the engine has told it, where it depends on the data.
         self.shape: Shape | None = None
@@ -36,11 +34,7 @@ class _Port:
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape or ()) * self.dtype.itemsize
-
-
-# `tensorrt.nptype` would do, but 8.6's fails on the numpy of today.
-_NUMPY_NAMES = {"FLOAT": "float32", "HALF": "float16"}
+        return math.prod(self.shape or ()) * int(self.dtype.itemsize)
 
 
 def _allocator(trt: Any, port: _Port) -> Any:

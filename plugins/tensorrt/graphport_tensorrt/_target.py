@@ -29,7 +29,7 @@ _LACKING_UP_TO = {
     (10, 15): "Swish",
     (11, 1): "DFT",
 }
-_HIGHEST_OPSET = {(8, 6): 17, (10, 0): 20}
+_HIGHEST_OPSET: dict[tuple[int, ...], int] = {(8, 6): 17, (10, 0): 20}
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,11 @@ from graphport_tensorrt._replay import digest, results_name
 from graphport_tensorrt._target import Target
 
 _HEAD = """#!/bin/sh
-# Builds the engine with {target}, and runs it on the sample inputs.
+# Builds the engine with {target}, and runs it on any sample inputs.
 #
 #   sh {script} [FOLDER]
 #
-# The engine and the results go into FOLDER (default: trtexec-out). Take that back, and check it:
+# All goes into FOLDER (default: trtexec-out). If this is part of a bundle, take that back for:
 #
 #   graphport verify BUNDLE --trtexec-outputs FOLDER
 #
@@ -63,11 +63,12 @@ def prepare(artifact: Artifact, request: Request) -> dict[str, Any]:
                 "Rename it, or build with graphport on the target.",
             )
     profile = make_profile(graph.inputs, artifact.axes, request.read(EngineOptions))
-    examples = [feeds for feeds in artifact.examples if _fits(feeds, profile)]
+    loose = artifact.folder == artifact.model.parent  # it keeps no results to compare with
+    examples = [feeds for feeds in artifact.examples if _fits(feeds, profile) and not loose]
 
     stem, engine = artifact.model.stem, shlex.quote(engine_file(artifact).name)
     script = artifact.folder / f"{stem}.trtexec.sh"
-    model = f"{'./' if artifact.folder == artifact.model.parent else '../'}{artifact.model.name}"
+    model = f"{'./' if loose else '../'}{artifact.model.name}"
     shared = list(_machine_flags(request, target))
     build = [f"--onnx={model}", *_build_flags(graph, profile, request, target), *shared]
     commands = [_command(build, f'--saveEngine="$out"/{engine}')]
@@ -86,7 +87,7 @@ def prepare(artifact: Artifact, request: Request) -> dict[str, Any]:
     )
     script.write_text("\n".join([head, *commands]), encoding="utf-8", newline="\n")
     script.chmod(0o755)
-    note(f"On the target, run {script.name}. It says how to check what it gives.")
+    note(f"On the target, run {script.name} to build the engine.")
     return {
         "tensorrt": target.text,
         "profile": profile_json(profile),

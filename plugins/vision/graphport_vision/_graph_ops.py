@@ -60,8 +60,9 @@ Grid = tuple[int, int] | ir.Value
 class GraphOps:
     """What does not depend on the input stays a numpy array, and ends up as one constant."""
 
-    def __init__(self, editor: GraphEditor) -> None:
+    def __init__(self, editor: GraphEditor, always_sort: bool = False) -> None:
         self._editor = editor
+        self._always_sort = always_sort
 
     def grid(self, feature_map: Symbol) -> Grid:
         shape = feature_map.value.shape
@@ -104,14 +105,18 @@ class GraphOps:
         return self.channels_last(pooled).op("Reshape", self._editor.op("Shape", rows.value))
 
     def kth_largest(self, array: Symbol, k: int, fill: float) -> Symbol:
-        best, _ = self.best(array, k, fill)
-        return self.part(best, k - 1, k).op("Reshape", [0, 1, 1])
+        best, _ = self.best(array, k, fill, self._always_sort)
+        return Symbol(self._editor, self._editor.along("ReduceMin", best.value, [1])).op(
+            "Reshape", [0, 1, 1]
+        )
 
-    def best(self, array: Symbol, k: int, fill: float) -> tuple[Symbol, ir.Value]:
-        """Each image's k largest values, falling, and their places in its flattened array."""
-        # Padded, since TopK fails on fewer than k values. Sorted, since some runtimes insist.
+    def best(
+        self, array: Symbol, k: int, fill: float, sort: bool = True
+    ) -> tuple[Symbol, ir.Value]:
+        """Each image's k largest values, and their places in its flattened array."""
+        # Padded, since TopK fails on fewer than k values.
         values = array.op("Reshape", [0, -1]).op("Pad", [0, 0, 0, k], float(fill))
-        best, places = self._editor.multi_op("TopK", 2, values.value, [k], axis=1)
+        best, places = self._editor.multi_op("TopK", 2, values.value, [k], axis=1, sorted=int(sort))
         return Symbol(self._editor, best), places
 
     def reshape(self, array: Symbol | Array, shape: Sequence[int]) -> Symbol | Array:

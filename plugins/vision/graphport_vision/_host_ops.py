@@ -38,10 +38,10 @@ class HostOps:
         return pooled.transpose(0, 2, 3, 1).reshape(rows.shape)
 
     def kth_largest(self, array: Array, k: int, fill: float) -> Array:
-        values = array.reshape(len(array), -1)
-        if values.shape[1] < k:
-            return np.full((len(array), 1, 1), fill, np.float32)
-        return np.partition(values, -k, axis=1)[:, -k, None, None]
+        # Most values are the fill, and numpy's partition crawls on ties.
+        rows = [row[row > fill] for row in array.reshape(len(array), -1)]
+        kth = [np.partition(row, -k)[-k] if row.size >= k else fill for row in rows]
+        return np.array(kth, np.float32)[:, None, None]
 
     def reshape(self, array: Array, shape: Sequence[int]) -> Array:
         return array.reshape([length or array.shape[axis] for axis, length in enumerate(shape)])

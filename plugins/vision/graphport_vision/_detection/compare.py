@@ -18,7 +18,7 @@ import numpy as np
 
 from graphport.plugin import Tensors
 from graphport_vision._detection.description import Selection
-from graphport_vision._detection.select import overlaps
+from graphport_vision._detection.select import cut_among, overlaps
 from graphport_vision._image_model import Array
 
 _SCORE_GAP = 1e-3
@@ -109,7 +109,10 @@ def compare_detections(
         return agreeing, None
 
     tie = _TIED_SCORES * float(source.scores.max(initial=0)) + 1e-6
-    cut = float(expected.get("cut", -np.inf))
+    limits = expected
+    if candidates and "cut" not in expected:  # as when the model is compared with itself
+        limits = cut_among(candidates.finished["scores"][candidates.admitted(0)], selection)
+    cut = float(limits.get("cut", -np.inf))
     if candidates:
         marginal = candidates.admitted(tie) != candidates.admitted(-tie)
         coordinates = _coordinates(candidates.finished, scale)

@@ -27,11 +27,12 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
     for name, value in decoded.items():
         value.name = DECODED + name
 
-    ops = GraphOps(editor)
+    max_top_k = conversion.capabilities.max_top_k
+    ops = GraphOps(editor, always_sort=bool(max_top_k))  # such a TopK has no unsorted form either
     symbols = {name: Symbol(editor, value) for name, value in decoded.items()}
     admitted = symbols["scores"]
     threshold = editor.constant(strict_threshold(selection), name=SCORE_THRESHOLD)
-    if rules := _rules(selection, conversion.capabilities.max_top_k):
+    if rules := _rules(selection, max_top_k):
         grids = [
             ops.grid(Symbol(editor, editor[level.scores])) for level in detector.decoding.levels
         ]

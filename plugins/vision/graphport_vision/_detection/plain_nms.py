@@ -43,7 +43,9 @@ def plain_nms(
     def side_by_side(*columns: ir.Value) -> ir.Value:
         return editor.op("Concat", *(editor.along("Unsqueeze", c, [2]) for c in columns), axis=2)
 
-    marks = _marks(boxes.op("GatherND", side_by_side(images, rows)), labels, count, selection)
+    # Ranks that were constants would have a compiler store K x K of them in its file.
+    ranks = editor.op("Where", entering, np.arange(count, dtype=np.float32)[None], float(count))
+    marks = _marks(boxes.op("GatherND", side_by_side(images, rows)), labels, ranks, selection)
     kept = _settle(editor, editor.cast(entering, "float32"), marks, count)
     width = min(count, selection.max_detections)
     ranked, order = editor.multi_op(
@@ -54,7 +56,7 @@ def plain_nms(
     return side_by_side(*columns), editor.op("Where", allowed, ranked, -1.0)
 
 
-def _marks(boxes: Symbol, labels: ir.Value, count: int, selection: Selection) -> ir.Value:
+def _marks(boxes: Symbol, labels: ir.Value, ranks: ir.Value, selection: Selection) -> ir.Value:
     """[B, K, K]: 1 where the row's box, if it is kept, suppresses the column's."""
     editor = boxes.editor
     x1, y1, x2, y2 = (GraphOps(editor).part(boxes, side, side + 1) for side in range(4))
@@ -70,11 +72,8 @@ def _marks(boxes: Symbol, labels: ir.Value, count: int, selection: Selection) ->
     areas = (x2 - x1).op("Relu") * (y2 - y1).op("Relu")
     shared = shared_length(x1, x2) * shared_length(y1, y2)
     union = (areas.op("Add", across(areas)) - shared).op("Max", float(np.finfo(np.float32).tiny))
-    ranks = np.arange(count, dtype=np.float32).reshape(1, -1, 1)
-    classes = Symbol(editor, editor.along("Unsqueeze", labels, [2]))
-    rivals = classes.op("Equal", across(classes)).op(
-        "And", editor.op("Less", ranks, ranks.reshape(1, 1, -1))
-    )
+    label, rank = (Symbol(editor, editor.along("Unsqueeze", each, [2])) for each in (labels, ranks))
+    rivals = label.op("Equal", across(label)).op("And", rank.op("Less", across(rank)).value)
     overlapping = shared / union > selection.iou_threshold
     return editor.cast(overlapping.op("And", rivals.value).value, "float32")
 

@@ -56,9 +56,13 @@ def cut_score(
     decoded: Tensors, decoding: Decoding, selection: Selection, size: tuple[int, int]
 ) -> Tensors:
     """As "cut", the lowest score that ``max_candidates`` lets in; nothing if it lets in all."""
-    if not (cap := selection.max_candidates):
+    if not selection.max_candidates:
         return {}
-    scores = decoded["scores"][0][admitted(decoded, decoding, selection, size)]
+    return cut_among(decoded["scores"][0][admitted(decoded, decoding, selection, size)], selection)
+
+
+def cut_among(scores: Array, selection: Selection) -> Tensors:
+    cap = selection.max_candidates or scores.size
     return {"cut": np.asarray(np.partition(scores, -cap)[-cap])} if scores.size > cap else {}
 
 
