@@ -13,7 +13,7 @@ import pytest
 
 import graphport
 from graphport import RequestError
-from support import yolo_world
+from support import scrfd, yolo_world
 from support.running import contents
 from support.samples import read_h5, read_npz, write_h5, write_two_inputs
 from support.toys import MEAN, STD
@@ -121,7 +121,7 @@ def test_the_choice_is_seeded_and_keeps_the_order(photos, tmp_path):
     [
         ("list.txt", "b c.png\nå/ä.png\n", "utf-8"),
         ("list.txt", "# mine\r\n\r\n  b c.png 7\r\nå\\ä.png\t12  \r\n\r\n", "utf-16"),
-        ("list.csv", 'file;class\n"b c.png";cat\nå/ä.png;dog\n;\n', "utf-8-sig"),
+        ("list.csv", 'class;file\ncat;"b c.png"\ndog;å/ä.png\n;\n', "utf-8-sig"),
         ("a.json", '{"images": [{"file_name": "b c.png"}, {"file_name": "å/ä.png"}]}', "utf-8-sig"),
     ],
 )
@@ -139,6 +139,15 @@ def test_a_coco_file_finds_its_images_where_coco_keeps_them(photos, tmp_path):
     coco.parent.mkdir()
     coco.write_text(json.dumps({"images": [{"file_name": photos[3].name}]}))
     assert_are(stored(tmp_path, images=coco), [photos[3]])
+
+
+def test_scrfds_config_names_its_validation_images(photos, tmp_path):
+    data = {"val": {"type": "RetinaFaceDataset", "img_prefix": str(photos[0].parent)}}
+    text = scrfd.config_text(scrfd.model_config(), data=data)
+    checkpoint = scrfd.save(tmp_path / "model.pth", config=text)
+    assert (
+        graphport.write_dataset(checkpoint, tmp_path / "a", format="vacc-npz", size=32).count == 12
+    )
 
 
 def test_with_labels_only_annotated_images_are_used(photos, tmp_path):

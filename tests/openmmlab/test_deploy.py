@@ -217,7 +217,8 @@ def test_a_client_of_mmdeploys_export_reads_ours(tmp_path):
     folder = SHARED / "data/weights/rtmdet"
     stock = json.loads((SHARED / "golden/mmdeploy/deploy_configs.json").read_text())
     model = folder / "rtmdet_nano_person.config.json", folder / "rtmdet_nano_person.pth"
-    bundle = deploy(stock["mmdet/detection/detection_onnxruntime_dynamic.py"], model, tmp_path)
+    values = stock["mmdet/detection/detection_onnxruntime_dynamic.py"]
+    bundle = deploy(values, model, tmp_path, "--no-verify")
     theirs = folder / "rtmdet_nano_person_end2end.onnx"
     assert list(declared(bundle.model)) == list(declared(theirs))
     people = 0

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import cv2
@@ -16,8 +17,17 @@ from graphport.plugin import Command, find_record
 from graphport_openmmlab._validation import validation_sets
 from graphport_vision._samples.listing import validation_images
 from support import vamc
-from support.deploy import LOAD, deploy, deploy_config, partition, seeded, vacc_config, write_config
-from support.running import declared, operators, run_onnx
+from support.deploy import (
+    INPUT_AXES,
+    LOAD,
+    deploy,
+    deploy_config,
+    partition,
+    seeded,
+    vacc_config,
+    write_config,
+)
+from support.running import declared, operators, run_onnx, statuses
 from support.samples import read_h5, write_images
 
 needs_scripts = pytest.mark.skipif(sys.platform == "win32", reason="vamc's stand-in is a script")
@@ -156,7 +166,7 @@ def test_yolov3_is_cut_at_its_prediction_maps(detector, tmp_path):
     )
     values = vacc_config("mmdet", 64) | partition("detection")
     bundle = deploy(values, model, tmp_path, "--prepare-only", "--dump-info")
-    assert {check.name: check.status for check in bundle.manifest.checks}["detections"] == "passed"
+    assert (statuses(bundle)["network"], statuses(bundle)["results"]) == ("passed", "passed")
     assert not operators(bundle.model) & {"Slice", "Reshape"}
 
     from mmengine import MODELS, Config, DefaultScope
@@ -194,3 +204,26 @@ def test_an_fp16_config_needs_no_data_set(classifier, tmp_path):
     assert (bundle.manifest.precision, bundle.manifest.opset) == ("fp16", 11)
     scores = run_onnx(bundle.model, np.zeros((1, 3, 64, 64), np.float32))["output"]
     assert (scores.dtype, "Cast" in operators(bundle.model)) == (np.float32, True)
+
+
+@pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="TensorRT-RTX is not installed")
+def test_a_tensorrt_int8_config_gives_an_engine_and_its_samples(detector, images, tmp_path):
+    rows = {0: "batch", 1: "num_dets"}
+    values = deploy_config(dynamic_axes={"input": INPUT_AXES, "dets": rows, "labels": rows})
+    shapes = {"min_shape": [1, 3, 64, 64], "opt_shape": [1, 3, 128, 128]}
+    values["backend_config"] = {
+        "type": "tensorrt",
+        "common_config": {"fp16_mode": True, "int8_mode": True, "max_workspace_size": 1 << 30},
+        "model_inputs": [{"input_shapes": {"input": shapes | {"max_shape": [2, 3, 128, 128]}}}],
+    }
+    values["calib_config"] = {"create_calib": True, "calib_file": "calib_data.h5"}
+    bundle = deploy(values, detector, tmp_path, "--device", "cuda:0", "--no-verify", "--dump-info")
+    assert bundle.file("end2end.engine").stat().st_size > 10_000
+    assert declared(bundle.model)["dets"] == ["batch", "num_dets", 5]
+    assert len(read_h5(bundle.file("calib_data.h5"), "calib_data/end2end/input")) == 12
+    (model,) = json.loads(bundle.file("deploy.json").read_text())["models"]
+    assert (model["net"], model["backend"], model["precision"]) == (
+        "end2end.engine",
+        "tensorrt",
+        "INT8",
+    )

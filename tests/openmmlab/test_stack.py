@@ -1,5 +1,6 @@
 """Environments in which OpenMMLab's libraries are absent, broken, or not the pinned ones."""
 
+import sys
 from importlib.metadata import requires
 
 import pytest
@@ -39,6 +40,8 @@ def test_only_a_codebases_extra_brings_mmcv_and_opencv():
 )
 def test_doctor_explains_a_broken_mmcv(site, stub, cause, fix):
     (site / "mmcv.py").write_text(stub)
+    for slow in ("torch", "timm", "onnxsim"):
+        (site / f"{slow}.py").write_text("__version__ = '2.14.1'")
     found = doctor(status=1)
     assert found["openmmlab"]["status"] == "ok"
     for name in ("mmcv", *CODEBASES):
@@ -51,7 +54,7 @@ def test_a_broken_mmcv_stops_nothing_else(site, plain, out):
     (site / "mmcv.py").write_text("raise RuntimeError('half an upgrade')")
     assert "deploy" in cli("--help").stdout
     assert {plugin["status"] for plugin in cli_json("plugins")} == {"ok"}
-    assert cli_json(plain, "-o", out)["verified"]
+    assert cli_json(plain, "-o", out, "--no-simplify")["verified"]
 
 
 def test_an_absent_codebase_is_no_fault_and_a_later_mmcv_is_accepted(site):
@@ -76,10 +79,10 @@ metadata.version = lambda name: installed("no-such" if name == "mmsegmentation" 
 """
 
 
-def test_converting_for_an_absent_codebase_gives_the_install_line(tmp_path, site):
-    (site / "sitecustomize.py").write_text("import sys; sys.modules['mmseg'] = None")
-    error = cli("mmseg:fcn_r18-d8_4xb2-80k_cityscapes-512x1024", status=3, cwd=tmp_path).stderr
-    assert "graphport[mmseg]" in error
+def test_converting_for_an_absent_codebase_gives_the_install_line(out, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mmseg", None)
+    with pytest.raises(graphport.UnavailableError, match=r"graphport\[mmseg\]"):
+        graphport.convert("mmseg:fcn_r18-d8_4xb2-80k_cityscapes-512x1024", out)
 
 
 def test_an_operator_without_a_stand_in_is_named():

@@ -1,4 +1,4 @@
-"""A cheap cross-section of the support table. `nox -s zoo` runs all of it."""
+"""Rows of the support table whose heads no other test has. `nox -s zoo` runs all of it."""
 
 import pytest
 
@@ -11,8 +11,6 @@ from support import ROOT
     [
         "mmdet/yolo/yolov3_mobilenetv2_8xb24-320-300e_coco.py",
         "mmyolo/yolov8/yolov8_n_syncbn_fast_8xb16-500e_coco.py",
-        "mmpretrain/mobilenet_v3/mobilenet-v3-small_8xb128_in1k.py",
-        "mmseg/fastscnn/fast_scnn_8xb4-160k_cityscapes-512x1024.py",
     ],
 )
 def test_a_row_passes_with_a_free_batch_and_size(key, tmp_path):

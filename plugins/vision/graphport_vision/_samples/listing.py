@@ -14,10 +14,14 @@ from graphport_vision._samples.options import PhotoOptions
 
 T = TypeVar("T")
 
-_LISTS = frozenset({".txt", ".lst", ".list", ".csv", ".tsv"})
+_TABLES = frozenset({".csv", ".tsv"})
+_LISTS = frozenset({".txt", ".lst", ".list", *_TABLES})
 # A file's name ends with its suffix. What follows, such as a class, is another column.
-_NAME = re.compile(
-    r"""\s*["']?(.+?\.(?:jpe?g?|jfif|png|bmp|webp|tiff?|p[pg]m))["']?(?:$|[\s,;|])""", re.IGNORECASE
+_SUFFIX = r"\.(?:jpe?g?|jfif|png|bmp|webp|tiff?|p[pg]m)"
+_FIRST_NAME = re.compile(rf"""^\s*["']?(.+?{_SUFFIX})["']?(?:$|[\s,;|])""", re.IGNORECASE)
+_NAME_IN_ANY_COLUMN = re.compile(
+    rf"""(?:^|[\t,;|]) *(?:"([^"]+{_SUFFIX})"|([^\t,;|"]+{_SUFFIX})) *(?:$|[\t,;|])""",
+    re.IGNORECASE,
 )
 
 
@@ -100,19 +104,17 @@ def coco_names(path: Path) -> list[str]:
 
 def _line_names(path: Path) -> list[str]:
     names: list[str] = []
-    stray: list[tuple[int, str]] = []
+    pattern = _NAME_IN_ANY_COLUMN if path.suffix.lower() in _TABLES else _FIRST_NAME
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if not line.strip(" \t,;") or line.lstrip().startswith("#"):
             continue
-        if match := _NAME.match(line):
-            names.append(match[1])
+        if match := pattern.search(line):
+            names.append(next(filter(None, match.groups())))
         elif names:  # what stands above the first image is a heading
-            stray.append((number, line.strip()))
-    if stray:
-        raise RequestError(
-            f"{path}, line {stray[0][0]}: {stray[0][1][:80]!r} does not name an image.",
-            "Start each line with an image file, or with # for a comment.",
-        )
+            raise RequestError(
+                f"{path}, line {number}: {line.strip()[:80]!r} does not name an image.",
+                "Start each line with an image file, or with # for a comment.",
+            )
     return names
 
 
