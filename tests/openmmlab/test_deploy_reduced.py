@@ -166,7 +166,7 @@ def test_yolov3_is_cut_at_its_prediction_maps(detector, tmp_path):
     )
     values = vacc_config("mmdet", 64) | partition("detection")
     bundle = deploy(values, model, tmp_path, "--prepare-only", "--dump-info")
-    assert (statuses(bundle)["network"], statuses(bundle)["results"]) == ("passed", "passed")
+    assert statuses(bundle)["network"] == statuses(bundle)["selection"] == "passed"
     assert not operators(bundle.model) & {"Slice", "Reshape"}
 
     from mmengine import MODELS, Config, DefaultScope
