@@ -7,8 +7,9 @@ calls, shapes and buffers are right, and nothing of what NVIDIA's kernels comput
 import enum
 import json
 import math
-import types
 from contextlib import suppress
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from types import SimpleNamespace
 
 import numpy as np
@@ -46,7 +47,7 @@ class FakeTensorRT:
         self.on_step = lambda: None
         self.contexts = 0
         self._logger = None
-        trt = self.module = types.ModuleType("tensorrt")
+        trt = self.module = module_from_spec(ModuleSpec("tensorrt", None))
         trt.__version__ = VERSIONS[major]
         trt.ILogger = type("ILogger", (), {})
         trt.ILogger.Severity = _enum("INTERNAL_ERROR ERROR WARNING INFO VERBOSE")
