@@ -48,7 +48,7 @@ def test_a_compiler_that_quantizes_gets_the_fp32_graph_and_all_samples(chain, in
 
 def test_preparing_needs_no_compiler_and_gives_nothing_to_run(monkeypatch, chain, inputs, out):
     monkeypatch.setenv("LAB_LACKS", "compiler")
-    flags = ["--backend", "owncard", "--precision", "int8", "--images", inputs]
+    flags = ["--backend", "owncard", "--precision", "int8", "--images", inputs, "--no-simplify"]
     summary = " ".join(cli(chain, "-o", out, *flags, "--prepare-only").stdout.split())
     for part in ("Not verified", "prepared, and not compiled", "Compile it with owncard"):
         assert part in summary

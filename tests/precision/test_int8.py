@@ -59,7 +59,8 @@ def test_an_outlier_layer_alone_returns_to_float(inputs, tmp_path, out):
     options = {"precision": "int8", "images": inputs}
     assert loss(source, graphport.convert(source, out, verify=False, **options), SAMPLE) > 10
 
-    summary = cli(source, "-o", out, "--precision", "int8", "--images", inputs).stdout
+    flags = ["--precision", "int8", "--images", inputs, "--no-simplify"]
+    summary = cli(source, "-o", out, *flags).stdout
     bundle = graphport.Bundle(out)
     assert bundle.manifest.budget.float_layers == {"third": "costs accuracy"}
     assert loss(source, bundle, SAMPLE) < 1

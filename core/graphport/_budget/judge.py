@@ -46,9 +46,9 @@ class Judge:
         self._once = np.ones(len(items))
 
     @property
-    def can_measure(self) -> bool:
-        """Whether the FP32 model has any score to lose."""
-        return self._before[-1](self._once) > 0
+    def before(self) -> float:
+        """The FP32 model's score, which is 0 if there is nothing to score."""
+        return float(np.nan_to_num(self._before[-1](self._once)))
 
     def measure(self, session: Session, backend: str, emulated: bool = False) -> Measurement:
         meter, adapter, tallies = self._meter, self._adapter, []
@@ -57,7 +57,7 @@ class Judge:
             result = adapter.interpret(session.run([adapter.feed(sample)])[0], sample)
             tallies.append([meter.tally(truth, result) for truth in truths])
         scorers = [meter.scorer(column) for column in zip(*tallies, strict=True)]
-        before, after = self._before[-1](self._once), scorers[-1](self._once)
+        before, after = self.before, scorers[-1](self._once)
         estimate = self._before[0](self._once) - scorers[0](self._once)
 
         interval = None

@@ -24,6 +24,7 @@ from graphport._verify.evidence import Expectation
 from graphport._verify.rough import Allowance
 from graphport._verify.scorecard import raise_on_failure
 from graphport._verify.trial import Subject
+from graphport.graphs import all_nodes
 from graphport.plugin._data import Check, Interface
 from graphport.plugin._options import ConvertOptions
 from graphport.plugin._precision import BudgetOptions, Reducer, Reduction
@@ -54,6 +55,7 @@ class Reducing:
         self, build: GraphBuild, interface: Interface, kept: Sequence[Expectation], scratch: Path
     ) -> GraphBuild:
         reducer, adapter, samples = self._reducer, self._job.adapter, self._samples
+        self._refuse_selection(build)
         feeds = samples.calibration
         examples = Stream(lambda case: adapter.network_feed(case.sample), kept)
         sources = [feeds] if reducer.needs_samples else [feeds, examples]
@@ -155,10 +157,20 @@ class Reducing:
                 )
         return gather(registry, conversion, adapter, hold_out=self._verifying)
 
+    def _refuse_selection(self, build: GraphBuild) -> None:
+        """After NMS, one swap of two near scores moves whole rows, though nothing is lost."""
+        selects = any(node.op_type == "NonMaxSuppression" for node in all_nodes(build.network))
+        if selects and self._verifying and not self._meter.estimates:
+            raise RequestError(
+                f"This graph holds NMS, so the cost of {self._reducer.name} cannot be told from "
+                "its tensors, and nothing says how to read them as detections.",
+                "Convert the checkpoint or a graph that ends before NMS, or give --no-verify.",
+            )
+
     def _refuse_too_little(self, reduction: Reduction) -> None:
         share = share_of(reduction, ()) if reduction.layers else 0
         if not share or share < self._options.min_share:
-            reasons = "; ".join(dict.fromkeys(reduction.pinned.values()))
+            reasons = "; ".join(f"{n}: {why}" for n, why in list(reduction.pinned.items())[:3])
             raise VerificationError(
                 f"Only {share:.0f}% of this network can be taken to {self._reducer.name} "
                 f"({reasons or 'it has no layer that could be'}).",
@@ -174,15 +186,15 @@ class Reducing:
         with stage("budget", "fp32"), bench.open(build.network) as session:
             chosen = items[:_MOST_UNSEEN] or examples
             judge = Judge(self._meter, self._job.adapter, chosen, session, examples=not items)
-            if judge.can_measure:
+            if judge.before > min(self._options.max_drop, 1):  # or any model would pass
                 return judge
             if self._meter.labelled:
                 raise RequestError(
-                    f"The FP32 model's {self._meter.metric} on the unseen inputs is 0, "
-                    "so these labels cannot show a loss.",
+                    f"The FP32 model's {self._meter.metric} on the unseen inputs is "
+                    f"{judge.before:.1f}, so these labels cannot show a loss.",
                     "Give annotations that belong to the inputs and to the model, or none.",
                 )
-        self._why_not_run = f"the FP32 model finds nothing in the {len(chosen)} inputs"
+        self._why_not_run = f"the FP32 model finds next to nothing in the {len(chosen)} inputs"
         return None
 
     def _finished(self, build: GraphBuild) -> GraphBuild:

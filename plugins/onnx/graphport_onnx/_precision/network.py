@@ -71,7 +71,7 @@ class Network:
         return leading
 
     def kept_by_the_user(self, conversion: Conversion) -> dict[str, str]:
-        kept = {}
+        kept: dict[str, str] = {}
         for wanted in conversion.request.read(FloatOptions).keep_float:
             names = [name for name, node in self.nodes.items() if wanted in (name, node.op_type)]
             if not names and onnx.defs.has(wanted):

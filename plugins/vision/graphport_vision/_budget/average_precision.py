@@ -52,7 +52,7 @@ def overlaps(boxes: Array, others: Array, crowds: Array | None = None) -> Array:
     own, other = ((each[..., 2:] - each[..., :2]).clip(0).prod(-1) for each in (first, second))
     union = own + other - shared
     whole = union if crowds is None else np.where(crowds, own, union)
-    return np.nan_to_num(shared / np.maximum(whole, 1e-12))
+    return np.asarray(np.nan_to_num(shared / np.maximum(whole, 1e-12)))
 
 
 def tally(objects: Objects, found: Detections, limits: Array, most: int) -> Tally:

@@ -121,7 +121,7 @@ def _whole(feeds: Tensors) -> Tensors:
 
 def _on_grid(plane: Array) -> Array:
     rows, columns = (((np.arange(_GRID) + 0.5) * n / _GRID).astype(np.intp) for n in plane.shape)
-    return plane[rows[:, None], columns].ravel()
+    return np.ravel(plane[rows[:, None], columns])
 
 
 meter = SegmentationMeter

@@ -41,7 +41,7 @@ class TensorMeter:
 
     def tally(self, truth: _Truth, result: Tensors) -> Array:
         """For each output: how many values, their sum, their squares' sum, and the errors'."""
-        rows = []
+        rows: list[list[Any]] = []
         for name, (shape, values) in truth.items():
             given = _some(result[name]) if result[name].shape == shape else None
             if values.dtype.kind != "f":  # a whole number is right or wrong, as if it were 1 or -1
