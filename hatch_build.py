@@ -50,6 +50,8 @@ def _extras(config: dict[str, Any], sibling: Callable[[str], str]) -> dict[str, 
         for extra, libraries in flavours["extras"].items():
             extras[extra] = [*extras[base], *flavours["common"], *libraries]
     extras["all"] = list({each for requirements in extras.values() for each in requirements})
+    for base, rivals in config["rivals"].items():
+        extras |= {extra: [*extras[base], *libraries] for extra, libraries in rivals.items()}
     for extra, libraries in config["in-place"].items():
         extras[extra] = [*map(sibling, config["extras"][extra]), *libraries]
     return {extra: sorted(requirements) for extra, requirements in extras.items()}

@@ -13,10 +13,13 @@ nox.options.reuse_existing_virtualenvs = True
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 PLUGINS = sorted(str(path.parent) for path in Path("plugins").glob("*/pyproject.toml"))
+BENCHMARKS = sorted(path.stem for path in Path("tests/benchmarks").glob("*.py"))
 # Every distribution is named in one command, so the pins find each other and no index is asked.
 PINNED = {"GRAPHPORT_PIN_SIBLINGS": "1"}
 TORCH = ("torch==2.14.1", "torchvision==0.29.1")
-QUIET = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+# Libraries are installed without bytecode, as few of their files are ever imported. Python must
+# then be free to cache it, or each command that a test starts would compile them again.
+ENV = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""}
 CONDA_2023 = "python=3.11 mmcv=2.0.1=cpu* pytorch=2.0.*=cpu* torchvision=*=cpu* pip"
 PIP_2023 = (
     "mmdet==3.3.0 mmyolo==0.6.0 mmpretrain==1.2.0 mmsegmentation==1.2.2 mmengine==0.10.7 "
@@ -41,19 +44,21 @@ def shared_python(session: nox.Session, name: str, *requirements: str) -> str:
     if name not in _prepared:
         if not Path(python).exists():
             session.run_install(sys.executable, "-m", "venv", str(folder))
-        session.run_install(python, "-m", "pip", "install", *requirements, env=PINNED, silent=True)
+        install = (python, "-m", "pip", "install", "--no-compile")
+        session.run_install(*install, *requirements, env=PINNED, silent=True)
         _prepared.add(name)
     return python
 
 
 def development_python(session: nox.Session) -> str:
     tools = group("types", "test")
-    return shared_python(session, "development", *TORCH, *tools, *editable(".[all]", *PLUGINS))
+    ours = editable(".[all,tensorrt-rtx]", *PLUGINS)
+    return shared_python(session, "development", *TORCH, *tools, *ours)
 
 
 def pytest(session: nox.Session, python: str, *arguments: str, **env: str) -> None:
     # A thread for each test process: they would only fight over the cores.
-    env = {**QUIET, "OMP_NUM_THREADS": "1", **env}
+    env = {**ENV, "OMP_NUM_THREADS": "1", **env}
     session.run(python, "-m", "pytest", "-n", "auto", "--maxprocesses", "4", *arguments, env=env)
 
 
@@ -87,10 +92,25 @@ def matrix(session: nox.Session) -> None:
 
 
 @nox.session(python=False)
+def trained(session: nox.Session) -> None:
+    """Trained models and full-size golden cases. It needs the reference data."""
+    sweeps = ("tests/openmmlab/sweep_trained_detectors.py", "tests/yolo_world/sweep_golden.py")
+    pytest(session, development_python(session), *sweeps, *session.posargs)
+
+
+@nox.session(python=False)
+@nox.parametrize("name", [nox.param(name, id=name) for name in BENCHMARKS])
+def benchmark(session: nox.Session, name: str) -> None:
+    """A script of tests/benchmarks. Arguments after -- go to it."""
+    script = f"tests/benchmarks/{name}.py"
+    session.run(development_python(session), script, *session.posargs, env=ENV)
+
+
+@nox.session(python=False)
 def zoo(session: nox.Session) -> None:
     """Every OpenMMLab model of the support table. Arguments after -- replace --write-docs."""
     arguments = session.posargs or ["--write-docs"]
-    session.run(development_python(session), "tests/openmmlab/zoo.py", *arguments, env=QUIET)
+    session.run(development_python(session), "tests/openmmlab/zoo.py", *arguments, env=ENV)
 
 
 @nox.session(python=False)
@@ -119,7 +139,7 @@ def stack2023(session: nox.Session) -> None:
     session.log(f"unchanged: {' '.join(after)}")
     pip("install", *group("test"))
     checks = "tests/openmmlab/sweep_stack2023.py"
-    session.run(python, "-m", "pytest", checks, *session.posargs, env=QUIET)
+    session.run(python, "-m", "pytest", checks, *session.posargs, env=ENV)
 
 
 @nox.session(python="3.10")

@@ -118,7 +118,8 @@ def state_dict(*, v1=False, efficient=False, masks=False, tower=True, prompts=0)
         shapes["embeddings"] = (prompts, TEXT_WIDTH)
     elif tower:
         shapes |= _tower()
-    return from_shapes(shapes, logit_scale=2.0 if v1 else 0.0)
+    # These scales keep the scores well below 1, where they would tie.
+    return from_shapes(shapes, logit_scale=2.0 if v1 else -2.0)
 
 
 def reparameterized(weights, features):

@@ -16,6 +16,8 @@ _LONG_STAGES = (
     "export",
     "pass",
     "postprocess",
+    "calibrate",
+    "budget",
     "compile",
     "verify ",
     "run",

@@ -7,9 +7,8 @@ from graphport._errors import GraphportError, RequestError, UnavailableError, br
 from graphport._install import install_line
 from graphport._progress import note, track
 from graphport._text import read_json, read_text
-from graphport.plugin import _calibration, _precision
 from graphport.plugin._adapter import Adapter, Case, NetworkReference, Observation, Result
-from graphport.plugin._calibration import *  # noqa: F403
+from graphport.plugin._calibration import CalibrationFormat, store_samples
 from graphport.plugin._data import (
     Axis,
     Capabilities,
@@ -21,10 +20,11 @@ from graphport.plugin._data import (
     Source,
     Tensors,
     TensorSpec,
+    ValidationSet,
 )
 from graphport.plugin._hookspecs import API_VERSION, hookimpl
 from graphport.plugin._options import Extent, Options, Request, option
-from graphport.plugin._precision import *  # noqa: F403
+from graphport.plugin._precision import Meter, Reducer, Reduction
 from graphport.plugin._records import (
     Artifact,
     Availability,
@@ -52,6 +52,7 @@ __all__ = [
     "Availability",
     "Axis",
     "Backend",
+    "CalibrationFormat",
     "Capabilities",
     "Case",
     "Check",
@@ -65,6 +66,7 @@ __all__ = [
     "GraphportError",
     "Library",
     "Loader",
+    "Meter",
     "Model",
     "NetworkReference",
     "Observation",
@@ -73,6 +75,8 @@ __all__ = [
     "Pass",
     "Plan",
     "Postprocessor",
+    "Reducer",
+    "Reduction",
     "Request",
     "RequestError",
     "Result",
@@ -84,6 +88,7 @@ __all__ = [
     "TensorSpec",
     "Tensors",
     "UnavailableError",
+    "ValidationSet",
     "brief",
     "deferred",
     "find_record",
@@ -94,7 +99,6 @@ __all__ = [
     "option",
     "read_json",
     "read_text",
+    "store_samples",
     "track",
 ]
-__all__ += _calibration.__all__
-__all__ += _precision.__all__

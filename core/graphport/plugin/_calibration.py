@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphport.plugin._data import Conversion, Tensors, TensorSpec, ValidationSet
+from graphport.plugin._data import Conversion, Tensors, TensorSpec
 from graphport.plugin._options import ConvertOptions, Options, option
 from graphport.plugin._records import Record
-
-__all__ = ["CalibrationFormat", "ValidationSet", "store_samples"]
 
 
 class SampleOptions(Options):

@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from onnx import ModelProto
 
-__all__ = ["Meter", "Reducer", "Reduction"]
-
 
 class BudgetOptions(Options):
     """The core's own options for the accuracy budget."""

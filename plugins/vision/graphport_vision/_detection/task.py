@@ -64,7 +64,8 @@ class DetectionAdapter(ImageAdapter[Detector]):
     @property
     def taps(self) -> Sequence[str]:
         inner = [DECODED + name for name in self._decoded if self.model.outputs == "final"]
-        return (*super().taps, *self.model.decoding.maps, *inner)
+        maps = () if self.model.outputs == "raw" else self.model.decoding.maps
+        return (*super().taps, *maps, *inner)
 
     @property
     def probe_constants(self) -> Tensors:
@@ -96,8 +97,8 @@ class DetectionAdapter(ImageAdapter[Detector]):
     def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
         final = self.model.outputs == "final"
         tensors = self.observe_input(probed, sample)
-        if probed:
-            tensors["network"] = {name: probed[name] for name in self.model.decoding.maps}
+        if holder := outputs if self.model.outputs == "raw" else probed:
+            tensors["network"] = {name: holder[name] for name in self.model.decoding.maps}
         if not final:
             tensors["decode"] = self._decode(outputs, sample)
         elif probed:
