@@ -181,7 +181,7 @@ def test_a_network_with_nothing_to_quantize(plain, tmp_path, out):
         ({"max_drop": 2}, "--max-drop has no use at fp32"),
         ({"seed": 2, "count": 4}, "--seed, --count have no use at fp32"),
         ({"precision": "fp16", "count": 4}, "--count has no use at fp16"),
-        ({"precision": "fp16", "reduce_range": True}, "--reduce-range has no use at fp16"),
+        ({"precision": "fp16", "full_range": True}, "--full-range has no use at fp16"),
         ({"precision": "fp16", "verify": False, "max_drop": 2}, "no use with --no-verify"),
         ({"precision": "int8"}, "Calibration needs"),
         ({"precision": "int8", "max_drop": -1}, "--max-drop cannot be"),

@@ -193,6 +193,15 @@ def test_a_library_of_plugins(machine, tmp_path, out):
         graphport.load(bundle)
 
 
+@pytest.fixture
+def _ctrl_c_is_heard():
+    """A shell's background jobs ignore it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_ctrl_c_is_heard")
 @pytest.mark.parametrize("major", [10, 11])
 def test_ctrl_c_cancels_the_build(major, machine, plain, out):
     fake = machine(major)

@@ -17,6 +17,6 @@ class Int8Options(Options):
     calibration_method: Literal["mse", "equalized", "minmax", "percentile", "mean-max"] | None = (
         option(None, "How INT8 ranges are chosen. Default: the budget decides.")
     )
-    reduce_range: bool = option(
-        False, "Give weights seven bits, which x86 CPUs without VNNI cannot saturate."
+    full_range: bool = option(
+        False, "Give weights all eight bits. Only for CPUs that cannot saturate: Arm, or with VNNI."
     )

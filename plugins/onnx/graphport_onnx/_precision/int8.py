@@ -41,8 +41,10 @@ class Int8:
     ) -> None:
         self._network = network = Network(graph)
         options = conversion.request.read(Int8Options)
-        self._seven_bits = options.reduce_range
         self._symmetric = conversion.capabilities.symmetric_int8
+        # x86 without VNNI adds two uint8 x int8 products in 16 bits, which eight-bit weights
+        # overflow. A file that passed here would then be wrong there.
+        self._seven_bits = not (self._symmetric or options.full_range)
         # A compiler that adds the bias in float goes on in float up to the next layer's input.
         # Integer kernels need their output's range as well.
         self._inputs_only = conversion.capabilities.float_bias
