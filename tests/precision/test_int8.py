@@ -54,6 +54,17 @@ def test_a_tame_network_runs_in_integer_kernels_throughout(chain, inputs, tmp_pa
     assert not kernels(out / "source/network.onnx", tmp_path)["QLinearConv"]
 
 
+@pytest.mark.parametrize(
+    ("options", "peak"), [({}, 64), ({"full_range": True}, 127), ({"backend": "strictcard"}, 127)]
+)
+def test_weights_cannot_saturate_a_cpu_without_vnni(options, peak, lab, chain, inputs, out):
+    """There, two products with a uint8 must fit 16 bits."""
+    options = {"precision": "int8", "images": inputs, "verify": False, **options}
+    stored = onnx.load(graphport.convert(chain, out, **options).model).graph.initializer
+    weights = [numpy_helper.to_array(each) for each in stored if len(each.dims) == 4]
+    assert {(each.dtype.name, np.abs(each).max()) for each in weights} == {("int8", peak)}
+
+
 def test_an_outlier_layer_alone_returns_to_float(inputs, tmp_path, out):
     source = reduced.chain(tmp_path / "a.onnx", outlier=300)
     options = {"precision": "int8", "images": inputs}
