@@ -1,0 +1,1 @@
+GRAPHPORT_API = 1
