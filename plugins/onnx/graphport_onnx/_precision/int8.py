@@ -97,7 +97,8 @@ class Int8:
                 "WeightSymmetric": True,
                 "QuantizeBias": not self._inputs_only,
                 "OpTypesToExcludeOutputQuantization": kinds if self._inputs_only else [],
-                "TensorQuantOverrides": _whole_tensors(graph, {node.name for node in layers}),
+                "TensorQuantOverrides": _whole_tensors(graph, {node.name for node in layers})
+                | _eight_bits(graph, {node.name for node in layers if self._is_roomy(node)}),
             },
         )
         with _root_logger_left_alone():
@@ -105,6 +106,13 @@ class Int8:
         quantized.graph.ClearField("value_info")
         _keep_float(quantized, left, {node.name for node in layers}, self._inputs_only)
         return pruned(quantized)
+
+    def _is_roomy(self, layer: onnx.NodeProto) -> bool:
+        """Kernels for a filter on each channel widen their products, and so cannot saturate."""
+        network = self._network
+        return is_depthwise(network, layer) and (
+            network.constants[layer.input[1]].dims[0] == attribute(layer, "group", 1)
+        )
 
     def _tensors(self, layer: onnx.NodeProto) -> list[str]:
         """The tensors that are rounded for a layer's sake."""
@@ -152,14 +160,15 @@ class Int8:
         """The graph to quantize, and the range of each tensor that is rounded in it."""
         equalized = self._equalized if method == "equalized" else {}
         spans = {name: each for name, (each, _) in equalized.items()}
-        rewrite = Rewrite(self._network, spans, 64 if self._seven_bits else 127)
+        rewrite = Rewrite(self._network, spans)
         ranges = {scaled(name): ends for name, (_, ends) in equalized.items()}
         for node in layers:
             ranges |= {name: self._range(name, method) for name in self._tensors(node)}
             last = self._equalizable_end(node)
             last = last if last and last.output[0] in spans else None
             means = self._statistics[node.input[0]].means if node.op_type == "Conv" else None
-            rewrite.layer(node.name, means, last.name if last else None)
+            levels = 64 if self._seven_bits and not self._is_roomy(node) else 127
+            rewrite.layer(node.name, means, last.name if last else None, levels)
             if last:
                 ranges[node.output[0]] = ranges[scaled(last.output[0])]
         present = {
@@ -229,6 +238,11 @@ def _whole_tensors(graph: onnx.ModelProto, layers: Collection[str]) -> dict[str,
         for place, name in enumerate(node.input)
         if name in ranks and (place, ranks[name]) != (1, 2)
     }
+
+
+def _eight_bits(graph: onnx.ModelProto, layers: Collection[str]) -> dict[str, Any]:
+    weights = (node.input[1] for node in graph.graph.node if node.name in layers)
+    return {name: [{"axis": 0, "reduce_range": False}] for name in weights}
 
 
 def _keep_float(

@@ -26,20 +26,19 @@ def is_depthwise(network: Network, node: onnx.NodeProto) -> bool:
 class Rewrite:
     """A copy of the network that computes the same, but for the corrected biases."""
 
-    def __init__(self, network: Network, spans: Mapping[str, NDArray[Any]], levels: int) -> None:
+    def __init__(self, network: Network, spans: Mapping[str, NDArray[Any]]) -> None:
         self.graph = onnx.ModelProto()
         self.graph.CopyFrom(network.graph)
         self._network = network
         self._spans = spans
-        self._levels = levels
         self._nodes = {node.name: node for node in self.graph.graph.node}
         self._scaled: set[str] = set()
 
-    def layer(self, name: str, means: NDArray[Any] | None, last: str | None) -> None:
+    def layer(self, name: str, means: NDArray[Any] | None, last: str | None, levels: int) -> None:
         """Give a layer constants of its own. Call it in the network's order.
 
         ``means`` are those of a convolution's input channels. ``last`` names the node whose
-        output is equalized: the layer itself, or its ReLU.
+        output is equalized: the layer itself, or its ReLU. Weights round to at most ``levels``.
         """
         node, constants = self._nodes[name], self._network.constants
         own = {
@@ -58,7 +57,7 @@ class Rewrite:
                     self._multiply(source, 1 / spans.reshape(column[:-1]), scaled(source))
                     self._scaled.add(source)
             if 2 in own:
-                own[2] = own[2] - _shift(own[1], means, self._levels)
+                own[2] = own[2] - _shift(own[1], means, levels)
             if last:
                 result = self._nodes[last].output[0]
                 spans = self._spans[result]
