@@ -13,7 +13,7 @@ from graphport.graphs import (
     opset_of,
     output_specs,
 )
-from graphport.plugin import Conversion, Extent, RequestError, TensorSpec, brief
+from graphport.plugin import Conversion, Extent, NetworkReference, RequestError, TensorSpec, brief
 from graphport_onnx._runtime import SourceRunner
 
 
@@ -24,7 +24,8 @@ def export(conversion: Conversion) -> onnx.ModelProto:
     if model.reference is None and ("*" in known or model.custom_domains <= known):
         measured = output_specs(model.network)
     else:
-        run = model.reference.run if model.reference else SourceRunner(model.network)
+        shared = isinstance(model.reference, NetworkReference)
+        run = model.reference.run if shared else SourceRunner(model.network)
         run.open()
         measured = measure_outputs(run, plan)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphport.plugin import Conversion, Extent, RequestError, Tensors, TensorSpec, note
+from graphport_scrfd._description import CLIENT_LAYOUTS
 from graphport_vision import Decoding, Detector
 
 if TYPE_CHECKING:
@@ -18,8 +19,6 @@ _MEANINGS = {
     "bbox": "distances left, top, right, bottom from the cell's corner, in strides",
     "kps": "x, y offsets of five points from the cell's corner, in strides",
 }
-# insightface tells models apart by their number of outputs alone.
-_CLIENT_LAYOUTS = {((8, 16, 32), 2), ((8, 16, 32, 64, 128), 1)}
 
 
 def _anchors(decoding: Decoding) -> int:
@@ -86,7 +85,7 @@ def _check(detector: Detector) -> None:
             "Convert the checkpoint into a bundle instead, which decodes them.",
         )
     strides = tuple(level.stride for level in decoding.levels)
-    if decoding.classes > 1 or (strides, _anchors(decoding)) not in _CLIENT_LAYOUTS:
+    if decoding.classes > 1 or CLIENT_LAYOUTS.get(strides) != _anchors(decoding):
         note(
             "insightface cannot read this file: it knows no model with these classes, "
             "strides and anchors."

@@ -1,4 +1,4 @@
-"""From a checkpoint to a model, with the insightface client's defaults."""
+"""From a checkpoint to a model."""
 
 from __future__ import annotations
 
@@ -12,16 +12,13 @@ import torch
 from graphport.plugin import Check, Model, Request, RequestError, Source, ValidationSet, note
 from graphport_mmconfig import ConfigOptions, select_config
 from graphport_scrfd._architecture import Head, read_architecture
+from graphport_scrfd._description import describe, usual_labels
 from graphport_scrfd._infer import infer_config
-from graphport_scrfd._network import KEYPOINTS, Scrfd
-from graphport_scrfd._normalisation import Normalisation, read_normalisation
+from graphport_scrfd._network import Scrfd
+from graphport_scrfd._normalisation import read_normalisation
 from graphport_scrfd._reference import Reference
 from graphport_torch import Checkpoint, load_weights, read_checkpoint
-from graphport_vision import Decoding, Detector, Level, Preprocess, Selection
 
-_SIZE = (640, 640)
-# The client has no limit, but a graph needs one. The fullest WIDER FACE photos stay below it.
-_MAX_DETECTIONS = 1000
 _TRAINING_BASES = ("default_runtime.py", "schedule_")
 
 
@@ -47,7 +44,15 @@ def load(source: Source, request: Request) -> Model:
 
     normalisation = read_normalisation(config, origin)
     labels = _labels(checkpoint, head)
-    detector = _describe(head, normalisation, labels)
+    detector = describe(
+        head.anchor_generator.strides,
+        head.anchor_generator.per_cell,
+        labels,
+        normalisation,
+        keypoints=head.use_kps,
+        sigmoid=head.sigmoid,
+        bins=head.bins,
+    )
     return Model(
         name=checkpoint.path.stem,
         task="detection",
@@ -112,42 +117,4 @@ def _labels(checkpoint: Checkpoint, head: Head) -> tuple[str, ...]:
     if head.num_classes > 1:
         note("The checkpoint does not name its classes, so their numbers serve as names.")
         return tuple(map(str, range(head.num_classes)))
-    anchors = head.anchor_generator
-    return ("person",) if (len(anchors.strides), anchors.per_cell) == (5, 1) else ("face",)
-
-
-def _describe(head: Head, normalisation: Normalisation, labels: tuple[str, ...]) -> Detector:
-    levels = tuple(
-        Level(
-            stride=stride,
-            priors=((0, 0, stride, stride),) * head.anchor_generator.per_cell,
-            scores=f"class_map_{stride}",
-            boxes=f"box_map_{stride}",
-            keypoints=f"keypoint_map_{stride}" if head.use_kps else None,
-        )
-        for stride in head.anchor_generator.strides
-    )
-    return Detector(
-        preprocess=Preprocess(
-            size=_SIZE,
-            resize="fit-truncated",
-            color_order="RGB" if normalisation.to_rgb else "BGR",
-            mean=normalisation.mean,
-            std=normalisation.std,
-        ),
-        decoding=Decoding(
-            levels=levels,
-            classes=head.num_classes,
-            activation="sigmoid" if head.sigmoid else "softmax",
-            bins=head.bins,
-            keypoints=KEYPOINTS if head.use_kps else 0,
-        ),
-        selection=Selection(
-            score_threshold=0.5,
-            score_inclusive=True,
-            iou_threshold=0.4,
-            extent_offset=1,
-            max_detections=_MAX_DETECTIONS,
-        ),
-        metric="AP50" if labels == ("face",) else "AP",
-    )
+    return usual_labels(head.anchor_generator.strides, head.anchor_generator.per_cell)

@@ -10,9 +10,8 @@ from torch.nn import functional
 
 from graphport_scrfd._architecture import Architecture, Head, Neck
 from graphport_scrfd._backbones import build_backbone
+from graphport_scrfd._description import KEYPOINTS
 from graphport_scrfd._layers import conv, named, norm, norm_name
-
-KEYPOINTS = 5
 
 
 class PathAggregation(nn.Module):

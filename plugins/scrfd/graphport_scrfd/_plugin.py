@@ -1,16 +1,53 @@
-"""Declares the SCRFD loader, the upstream tensor contracts and the scrfd2onnx command."""
+"""Declares the SCRFD loaders, the upstream tensor contracts and the scrfd2onnx command."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 
-from graphport.plugin import Claim, Command, Contract, Loader, Source, deferred, hookimpl
+from graphport.plugin import (
+    Claim,
+    Command,
+    Contract,
+    Loader,
+    RequestError,
+    Source,
+    UnavailableError,
+    deferred,
+    hookimpl,
+    install_line,
+)
 from graphport_mmconfig import ConfigOptions
-from graphport_torch import is_checkpoint, read_checkpoint
 
 GRAPHPORT_API = 1
+# The largest official network takes 100 MB. Files far beyond that are not read to be told apart.
+_LARGEST_FILE = 2**28
+_ONNX_START = b"\x08"
 
 
-def _claim(source: Source) -> Claim:
-    if source.path is None or not is_checkpoint(source.path):
+def _claim_file(source: Source) -> Claim:
+    path = source.path
+    if path is None or not path.is_file() or path.stat().st_size > _LARGEST_FILE:
+        return Claim.NONE
+    with path.open("rb") as file:
+        if file.read(1) != _ONNX_START:
+            return Claim.NONE
+    from graphport_scrfd._files.structure import read, recognise
+
+    try:
+        recognise(read(path))
+    except RequestError:
+        return Claim.NONE
+    return Claim.SPECIFIC
+
+
+def _claim_checkpoint(source: Source) -> Claim:
+    if source.path is None:
+        return Claim.NONE
+    if find_spec("graphport_torch") is None:
+        fix = install_line("scrfd")
+        raise UnavailableError(f"Checkpoints need PyTorch: {fix}", fix)
+    from graphport_torch import is_checkpoint, read_checkpoint
+
+    if not is_checkpoint(source.path):
         return Claim.NONE
     keys = read_checkpoint(source.path).shapes
     return (
@@ -26,8 +63,14 @@ def graphport_loaders() -> Iterator[Loader]:
         name="scrfd",
         summary="checkpoints of SCRFD face and person detectors",
         options=(ConfigOptions,),
-        claim=_claim,
+        claim=_claim_checkpoint,
         load=deferred("graphport_scrfd._loader:load"),
+    )
+    yield Loader(
+        name="scrfd-onnx",
+        summary="SCRFD's published ONNX files, such as det_500m.onnx",
+        claim=_claim_file,
+        load=deferred("graphport_scrfd._files.loader:load"),
     )
 
 

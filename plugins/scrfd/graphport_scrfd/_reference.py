@@ -8,19 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from graphport_scrfd._architecture import Head
-from graphport_scrfd._network import KEYPOINTS, Scrfd
+from graphport_scrfd._client import prepare, select
+from graphport_scrfd._description import KEYPOINTS
+from graphport_scrfd._network import Scrfd
 from graphport_scrfd._normalisation import Normalisation
 from graphport_torch import reference_mode
-from graphport_vision import Canvas, Detections, DetectorTrace, Selection
+from graphport_vision import Canvas, DetectorTrace
 
 
 class Reference:
@@ -34,31 +34,15 @@ class Reference:
 
     @reference_mode()
     def __call__(self, image: NDArray[np.uint8], canvas: Canvas) -> DetectorTrace:
-        tensor, scale = self._prepare(image, canvas.size)
-        maps = self._network(tensor)
-        decoded = self._decode(maps)
+        tensor, scale = prepare(image, canvas.size, self._normalisation)
+        maps = self._network(torch.from_numpy(tensor))
+        decoded = {name: each.numpy() for name, each in self._decode(maps).items()}
         return DetectorTrace(
-            input=tensor.numpy(),
+            input=tensor,
             maps={name: each.numpy() for name, each in zip(self._names, maps, strict=True)},
-            decoded={name: each[None].numpy() for name, each in decoded.items()},
-            select=partial(_select, decoded, scale),
+            decoded={name: each[None] for name, each in decoded.items()},
+            select=partial(select, decoded, scale),
         )
-
-    def _prepare(self, image: NDArray[np.uint8], size: tuple[int, int]) -> tuple[Tensor, float]:
-        height, width = size
-        tallness = image.shape[0] / image.shape[1]
-        if tallness > height / width:
-            width = max(1, int(height / tallness))
-        else:
-            height = max(1, int(width * tallness))
-        canvas = torch.zeros(3, *size)
-        canvas[:, :height, :width] = torch.from_numpy(cv2.resize(image, (width, height))).permute(
-            2, 0, 1
-        )
-        rule = self._normalisation
-        canvas = canvas.flip(0) if rule.to_rgb else canvas
-        mean, std = (torch.tensor(values).view(3, 1, 1) for values in (rule.mean, rule.std))
-        return ((canvas - mean) / std)[None], height / image.shape[0]
 
     def _decode(self, maps: Sequence[Tensor]) -> dict[str, Tensor]:
         head = self._head
@@ -86,32 +70,3 @@ class Reference:
             for name, values in found.items():
                 parts.setdefault(name, []).append(values.flatten(0, 2))
         return {name: torch.cat(levels) for name, levels in parts.items()}
-
-
-def _select(decoded: dict[str, Tensor], scale: float, rule: Selection) -> Detections:
-    """Take the best box, strike out what it overlaps in its class, and repeat."""
-    x1, y1, x2, y2 = decoded["boxes"].unbind(1)
-    areas = (x2 - x1 + 1) * (y2 - y1 + 1)
-    open_scores = decoded["scores"].clone()
-    open_scores[open_scores < rule.score_threshold] = -torch.inf
-    rows: list[int] = []
-    labels: list[int] = []
-    while len(rows) < rule.max_detections and open_scores.max() > -torch.inf:
-        row, label = divmod(int(open_scores.argmax()), open_scores.shape[1])
-        rows.append(row)
-        labels.append(label)
-        wide = (x2.clamp(max=x2[row]) - x1.clamp(min=x1[row]) + 1).clamp(min=0)
-        tall = (y2.clamp(max=y2[row]) - y1.clamp(min=y1[row]) + 1).clamp(min=0)
-        shared = wide * tall
-        open_scores[shared / (areas + areas[row] - shared) > rule.iou_threshold, label] = -torch.inf
-        open_scores[row, label] = -torch.inf
-
-    def in_original(name: str) -> Any:
-        return (decoded[name][rows] / scale).numpy() if name in decoded else None
-
-    return Detections(
-        boxes=in_original("boxes"),
-        scores=decoded["scores"][rows, labels].numpy(),
-        labels=np.array(labels, np.int32),
-        keypoints=in_original("keypoints"),
-    )

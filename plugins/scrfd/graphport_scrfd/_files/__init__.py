@@ -1,0 +1,1 @@
+"""Published ONNX files as sources. Nothing here imports torch."""
