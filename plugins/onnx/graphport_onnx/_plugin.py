@@ -94,6 +94,16 @@ def graphport_reducers() -> Iterator[Reducer]:
         tolerance=0.05,
     )
     yield Reducer(
+        name="bf16",
+        summary="layers that read and write bfloat16",
+        options=(FloatOptions,),
+        calibrate=deferred("graphport_onnx._precision.bf16:Bf16"),
+        emulate=lambda graph: graph,  # its casts do the rounding
+        needs_samples=False,
+        tolerance=0.2,
+        min_opset=13,
+    )
+    yield Reducer(
         name="int8",
         summary="Q/DQ around convolutions and matrix products, with a scale for each channel",
         options=(FloatOptions, Int8Options),

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import TensorProto, helper, numpy_helper
 
 from graphport.graphs import opset_of
@@ -34,7 +35,7 @@ _SQUARING = frozenset(
 
 
 @dataclass(frozen=True)
-class _Halved:
+class Halved:
     """The places among a node's inputs and outputs that change their type."""
 
     inputs: Sequence[int]
@@ -43,17 +44,19 @@ class _Halved:
 
 class Fp16:
     methods = ("cast",)
+    #: The 16-bit type, and how the names of its tensors end.
+    element: int = TensorProto.FLOAT16
+    suffix = "fp16"
 
     def __init__(
         self, graph: onnx.ModelProto, conversion: Conversion, batches: Sequence[Tensors]
     ) -> None:
         self._network = network = Network(graph)
         able = _able(network)
-        peaks = _peaks(network, able, batches)
-        risks = {name: _risk(network.nodes[name], able[name], peaks) for name in able}
-        self.pinned = {name: risk for name, risk in risks.items() if risk}
+        self.pinned = self._out_of_range(able, batches)
         self.pinned |= network.kept_by_the_user(conversion)
-        self.pinned |= {name: "has no FP16 form" for name in network.heavy if name not in able}
+        formless = (name for name in network.heavy if name not in able)
+        self.pinned |= dict.fromkeys(formless, f"has no {self.suffix.upper()} form")
         leading = network.before_heavy()
         self._halved = {
             name: places
@@ -65,6 +68,13 @@ class Fp16:
         work = network.work(batches[0])
         self.layers = {name: work.get(name, 0) for name in (*self._halved, *self.pinned)}
 
+    def _out_of_range(
+        self, able: Mapping[str, Halved], batches: Sequence[Tensors]
+    ) -> dict[str, str]:
+        peaks = _peaks(self._network, able, batches)
+        risks = {name: _risk(self._network.nodes[name], able[name], peaks) for name in able}
+        return {name: risk for name, risk in risks.items() if risk}
+
     def build(self, method: str, floats: Collection[str]) -> onnx.ModelProto:
         graph = onnx.ModelProto()
         graph.CopyFrom(self._network.graph)
@@ -74,12 +84,14 @@ class Fp16:
 
         def half(name: str) -> str:
             if name not in halves:
-                halves[name] = f"{name}/fp16"
+                halves[name] = f"{name}/{self.suffix}"
                 if constant := self._network.constants.get(name):
-                    values = numpy_helper.to_array(constant).astype(np.float16)
-                    graph.graph.initializer.append(numpy_helper.from_array(values, halves[name]))
+                    values = numpy_helper.to_array(constant)
+                    values = values.astype(ir.DataType(self.element).numpy())
+                    tensor = ir.Tensor(values, name=halves[name])
+                    graph.graph.initializer.append(ir.to_proto(tensor))
                 else:
-                    casts.append(_cast(name, halves[name], TensorProto.FLOAT16))
+                    casts.append(cast(name, halves[name], self.element))
             return halves[name]
 
         for node in graph.graph.node:
@@ -91,8 +103,8 @@ class Fp16:
                 node.input[place] = half(node.input[place])
             for place in self._halved[node.name].outputs:
                 name = node.output[place]
-                node.output[place] = halves[name] = f"{name}/fp16"
-                casts.append(_cast(halves[name], name, TensorProto.FLOAT))
+                node.output[place] = halves[name] = f"{name}/{self.suffix}"
+                casts.append(cast(halves[name], name, TensorProto.FLOAT))
         graph.graph.node.extend(casts)
         return pruned(graph)
 
@@ -111,19 +123,19 @@ def emulate(source: onnx.ModelProto) -> onnx.ModelProto:
         for place, name in enumerate(node.output):
             if name.endswith("/fp16"):
                 node.output[place] = f"{name}/exact"
-                casts.append(_cast(node.output[place], f"{name}/rounded", TensorProto.FLOAT16))
-                casts.append(_cast(f"{name}/rounded", name, TensorProto.FLOAT))
+                casts.append(cast(node.output[place], f"{name}/rounded", TensorProto.FLOAT16))
+                casts.append(cast(f"{name}/rounded", name, TensorProto.FLOAT))
                 if node.op_type == "Cast":
                     node.CopyFrom(helper.make_node("Identity", node.input, node.output))
     graph.graph.node.extend(casts)
     return pruned(graph)
 
 
-def _cast(source: str, result: str, element: int) -> onnx.NodeProto:
+def cast(source: str, result: str, element: int) -> onnx.NodeProto:
     return helper.make_node("Cast", [source], [result], f"{result}/cast", to=element)
 
 
-def _able(network: Network) -> dict[str, _Halved]:
+def _able(network: Network) -> dict[str, Halved]:
     """The nodes that work on the input's values, not on its shape, and have an FP16 form."""
     live = {value.name for value in network.graph.graph.input}
     able = {}
@@ -136,7 +148,7 @@ def _able(network: Network) -> dict[str, _Halved]:
     return able
 
 
-def _halving(network: Network, node: onnx.NodeProto) -> _Halved | None:
+def _halving(network: Network, node: onnx.NodeProto) -> Halved | None:
     if node.domain or node.op_type in _EXACT or any(a.HasField("g") for a in node.attribute):
         return None
     schema = onnx.defs.get_schema(node.op_type, opset_of(network.graph))
@@ -164,15 +176,15 @@ def _halving(network: Network, node: onnx.NodeProto) -> _Halved | None:
     outputs = kinds(node.output, schema.outputs)
     if not outputs or not set(outputs.values()) <= set(inputs.values()):
         return None
-    return _Halved(list(inputs), list(outputs))
+    return Halved(list(inputs), list(outputs))
 
 
-def _tensors(node: onnx.NodeProto, places: _Halved) -> list[str]:
+def _tensors(node: onnx.NodeProto, places: Halved) -> list[str]:
     return [node.input[at] for at in places.inputs] + [node.output[at] for at in places.outputs]
 
 
 def _peaks(
-    network: Network, able: Mapping[str, _Halved], batches: Sequence[Tensors]
+    network: Network, able: Mapping[str, Halved], batches: Sequence[Tensors]
 ) -> dict[str, float]:
     names = dict.fromkeys(t for name in able for t in _tensors(network.nodes[name], able[name]))
     peaks: dict[str, float] = defaultdict(float)
@@ -193,7 +205,7 @@ def _peaks(
     return peaks
 
 
-def _risk(node: onnx.NodeProto, places: _Halved, peaks: Mapping[str, float]) -> str | None:
+def _risk(node: onnx.NodeProto, places: Halved, peaks: Mapping[str, float]) -> str | None:
     names = _tensors(node, places)
     largest = max(peaks[name] for name in names)
     if node.op_type in _SQUARING:

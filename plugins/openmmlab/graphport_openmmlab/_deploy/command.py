@@ -44,6 +44,8 @@ _COUNTERPARTS = {
     "--opset": "opset_version",
     "--size": "input_shape",
     "--provider": "--device",
+    "--openvino-device": "--device",
+    "--openvino-input-shape": "opt_shapes",
     "--config": "MODEL_CFG",
     "--dataset-config": "--calib-dataset-cfg",
     "--count": "calib_num",

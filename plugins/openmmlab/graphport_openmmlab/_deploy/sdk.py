@@ -83,7 +83,7 @@ def _backend_files(bundle: Bundle) -> tuple[str, str]:
     namesakes = [name for name in manifest.files if name.rpartition(".")[0] == bundle.model.stem]
     compiled = [] if manifest.backends[0].prepared_only else namesakes
     own = [name for name in compiled if name != manifest.model] or [manifest.model]
-    own.sort(key=lambda name: bundle.file(name).stat().st_size)
+    own.sort(key=lambda name: (name.endswith(".bin"), bundle.file(name).stat().st_size))
     return own[0], own[-1] if len(own) > 1 else ""
 
 
