@@ -40,7 +40,7 @@ def graphport_calibration_formats():
             "levels" + "".join(f" {s['images'].mean():.2f}" for s in samples)),
         recognises=lambda path: path.is_file() and path.read_bytes().startswith(b"levels"),
         read=lambda path, inputs: [
-            lambda level=level: {"images": np.full((1, 3, 64, 64), float(level))}
+            lambda level=level: {"images": np.full((1, 3, 64, 64), float(level) / 4)}
             for level in path.read_text().split()[1:]],
     )
 """

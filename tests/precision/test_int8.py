@@ -121,6 +121,29 @@ def test_the_form_follows_the_capabilities(lab, chain, inputs, out):
             assert constants[node.input[2]].dtype == np.float32
 
 
+def test_scores_that_share_an_output_with_pixels_are_not_lost(inputs, tmp_path, out):
+    text = """g (float[1, 8, 12, 12] x) => (float[1, 8, 12, 12] y) {
+        a = Conv (x, w0)  t = Tanh (a)  b = Conv (t, w1)  boxes = Add (b, grid)
+        u = Mul (t, spike)  v = Abs (u)  [scoring] s = Conv (v, w2)  scores = Sigmoid (s)
+        y = Concat <axis = 1> (boxes, scores)
+    }"""
+    spike = np.reshape([3000, *[1] * 7], (8, 1, 1))
+    weights = {"w0": reduced.noise(8, 8, 1, 1), "w1": reduced.noise(4, 8, 1, 1)}
+    weights |= {"w2": reduced.noise(4, 8, 1, 1, seed=1) * (spike == 1), "spike": spike}
+    source = reduced.write(tmp_path / "a.onnx", text, grid=np.arange(12) * 50, **weights)
+    bundle = graphport.convert(source, out, precision="int8", images=inputs)
+    assert "scoring" in bundle.manifest.budget.float_layers
+    scores = (run_onnx(path, SAMPLE)["y"][:, 4:] for path in (source, bundle.model))
+    assert reduced.lost_variance(*scores) < 1
+
+
+def test_a_budget_that_never_ran_is_not_forgotten(chain, inputs, tmp_path, out):
+    graphport.convert(chain, out, precision="int8", images=inputs, verify=False)
+    assert "Not verified" in cli("verify", out).stdout
+    again = graphport.convert(out, tmp_path / "again")
+    assert any("The source is int8" in note for note in again.manifest.notes)
+
+
 def test_two_live_operands_and_the_count_of_work(tmp_path, out):
     text = """g (float[1, 6, 16] x, float[1, 5, 16] texts) => (float[1, 6, 5] y, float[1, 6, 5] z) {
         a = MatMul (x, w)  t = Transpose <perm = [0, 2, 1]> (texts)  y = MatMul (a, t)

@@ -10,7 +10,7 @@ import pytest
 
 import graphport
 from graphport.plugin import FileLayout
-from support import reduced
+from support import reduced, yolo_world
 from support.running import cli_json, statuses
 
 
@@ -48,6 +48,24 @@ def test_a_detector_with_free_axes_keeps_decoding_in_float(detector, images, ann
     assert rounded
     assert not [name for name in rounded if name.startswith(("decode", "nms"))]
     assert cli_json("verify", out)["verified"]
+
+
+def test_masks_that_the_metric_does_not_see_are_checked(images, tmp_path, out):
+    weights, branch = yolo_world.state_dict(masks=True), "bbox_head.head_module.proto_pred."
+    weights[f"{branch}conv1.bn.weight"][0] *= 3000
+    weights[f"{branch}conv2.conv.weight"][:, 0] /= 3000
+    source = yolo_world.save(tmp_path / "a.pth", weights, yolo_world.config(masks=True))
+    fp32 = graphport.convert(source, tmp_path / "fp32", texts="cat,dog", runtime_texts=True)
+    with pytest.raises(graphport.VerificationError, match="int8 masks check failed"):
+        graphport.convert(fp32, out, precision="int8", images=images, max_drop=20)
+    stored = graphport.write_dataset(fp32, out, images=images, format="vacc-npz", count=1)
+    assert stored.shapes["text_features"] == (1, 2, yolo_world.TEXT_WIDTH)
+
+
+def test_stored_samples_that_are_not_normalised_are_refused(detector, tmp_path, out):
+    stored = reduced.arrays(tmp_path / "stored", gain=100, images=(1, 3, 96, 96))
+    with pytest.raises(graphport.RequestError, match="not normalised"):
+        graphport.convert(detector, out, precision="int8", calibration=stored)
 
 
 def test_a_contract_is_measured_through_its_file(checkpoint, images, tmp_path):

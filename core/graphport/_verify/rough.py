@@ -33,6 +33,8 @@ class Allowance:
     known: Gaps
     #: The limit for the median case of a step that is not known. None while the budget judges.
     tolerance: float | None
+    #: The budget. Each point above the first adds 1% to the limits of what the metric leaves out.
+    max_drop: float = 1
     #: Filled in: the largest gaps of the backends that were run.
     seen: dict[str, dict[str, float]] = field(default_factory=dict)
 
@@ -45,6 +47,7 @@ class RoughScorecard:
         self._faults: dict[str, str] = {}
         self._skipped: dict[str, str] = {}
         self._order: dict[str, None] = {}
+        self._unscored: dict[str, list[tuple[float, float]]] = defaultdict(list)
 
     def add(self, expected: Expectation, seen: Observation, check: str | None = None) -> None:
         """With a check named, ``expected`` is the same model's answer in another setting."""
@@ -58,7 +61,15 @@ class RoughScorecard:
         if _RESULTS in expected.results and _RESULTS in seen.results:
             self._order.setdefault(check or _RESULTS)
             meter = self._allowance.meter
-            gaps[_RESULTS] = meter.distance(expected.results[_RESULTS], seen.results[_RESULTS])
+            sides = expected.results[_RESULTS], seen.results[_RESULTS]
+            gaps[_RESULTS] = meter.distance(*sides)
+            for part, measured in ({} if check else meter.unscored(*sides)).items():
+                self._order.setdefault(part)
+                if not math.isnan(measured[0]):
+                    self._unscored[part].append(measured)
+                    self._skipped.pop(part, None)
+                elif part not in self._unscored:
+                    self._skipped[part] = "the two sides find nothing in common to compare"
         for step, gap in gaps.items():
             name = check or step
             known = self._gaps.get(step) if check else self._allowance.known.get(step)
@@ -93,6 +104,12 @@ class RoughScorecard:
         gaps, tolerance = self._gaps.get(name), self._allowance.tolerance
         if name in self._faults:
             return {"status": "failed", "detail": self._faults[name]}
+        if measured := self._unscored.get(name):
+            usual, limit = map(median, zip(*measured, strict=True))
+            limit += max(self._allowance.max_drop - 1, 0) / 100
+            detail = f"{len(measured)} inputs, off by {usual:.2%} in the median"
+            status = "passed" if usual <= limit else "failed"
+            return {"status": status, "detail": f"{detail}, and {limit:.0%} is allowed"}
         if name in self._skipped or not gaps:
             return {"status": "not run", "detail": self._skipped.get(name, why_not_run)}
         usual = median(gaps.values())

@@ -91,6 +91,8 @@ def verify_bundle(opened: OpenBundle) -> list[Check]:
     checks = run_checks(subject, track(expectations))
     if subject.allowance:
         checks = at_precision(bundle.manifest.precision, checks)
+        # These checks show that it is the model that was written, not that that one was good.
+        checks += [c for c in bundle.manifest.checks if (c.name, c.status) == ("budget", "not run")]
     # An edited manifest is run all the same, since the step that then fails says more.
     return [*checks, files]
 
@@ -103,4 +105,4 @@ def _allowance(opened: OpenBundle) -> Allowance | None:
     meter, budget = make_meter(opened.adapter, Request()), manifest.budget
     if budget is None:  # the backend's compiler has reduced it
         return Allowance(meter, {}, _COMPILED_TOLERANCE)
-    return Allowance(meter, budget.gaps, budget.tolerance)
+    return Allowance(meter, budget.gaps, budget.tolerance, budget.max_drop)

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from graphport.plugin import Conversion, Tensors
+from graphport.plugin import Conversion, Tensors, note
 from graphport_onnx._options import Int8Options
 from graphport_onnx._precision.network import Network, attribute, pruned
 from graphport_onnx._precision.ranges import Range, Statistics
@@ -54,6 +54,11 @@ class Int8:
         self.pinned = {name: obstacle for name, obstacle in obstacles.items() if obstacle}
         kept = network.kept_by_the_user(conversion)
         self.pinned |= {name: why for name, why in kept.items() if name in self.layers}
+        if others := sorted({network.nodes[name].op_type for name in kept.keys() - self.layers}):
+            note(
+                f"--keep-float changes nothing for {', '.join(others)}: INT8 is chosen for each "
+                "convolution and matrix product, so name those."
+            )
 
         free = [node for name, node in network.heavy.items() if name not in self.pinned]
         planar = {t for node in free if node.op_type == "Conv" for t in self._tensors(node)}

@@ -66,6 +66,9 @@ class ClassificationMeter:
         best = np.argsort(-logits)[: 2 * _RIVALS]
         return lambda others: float((others[LOGITS][0, best] - logits[best]).var())
 
+    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float]]:
+        return {}
+
     def distance(self, expected: Tensors, actual: Tensors) -> float:
         wanted, given = expected["scores"], actual["scores"]
         return float(np.abs(wanted - given).sum() / max(wanted.sum() + given.sum(), 1))

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from graphport.plugin import Request, Tensors
+from graphport.plugin import Request, Tensors, note
 from graphport_vision._budget import average_precision
 from graphport_vision._budget.average_precision import Objects, Tally, overlaps
+from graphport_vision._budget.extras import compare_extras
 from graphport_vision._detection.decode import decode
 from graphport_vision._detection.description import Selection
 from graphport_vision._detection.metrics import Annotated, detection_limit
@@ -49,6 +50,8 @@ class DetectionMeter:
         given = labelled_data(request)
         self._annotated = Annotated(adapter.labels, *given) if given else None
         self.labelled = bool(given)
+        if model.prompts and request.given:
+            note("The accuracy budget is measured with the default texts, and with no others.")
 
     def label(self, item: Any, sample: Tensors) -> Objects:
         assert self._annotated is not None
@@ -108,6 +111,9 @@ class DetectionMeter:
         found = shared.max(1, initial=0).sum() + shared.max(0, initial=0).sum()
         total = first.sum() + second.sum()
         return float((total - found) / (total + _ONE_WEAK_BOX))
+
+    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float]]:
+        return compare_extras(expected, actual)
 
     def _decode(self, outputs: Tensors, feeds: Tensors) -> Tensors:
         corner = np.array(feeds[INPUT].shape[:1:-1] * 2, np.float32)

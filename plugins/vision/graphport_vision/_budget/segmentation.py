@@ -101,6 +101,9 @@ class SegmentationMeter:
         before = chances(outputs)
         return lambda others: float(((chances(others) - before) ** 2).sum())
 
+    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float]]:
+        return {}
+
     def distance(self, expected: Tensors, actual: Tensors) -> float:
         wanted, given = expected[MASK], actual[MASK]
         return float((wanted != given).mean()) if wanted.shape == given.shape else 1

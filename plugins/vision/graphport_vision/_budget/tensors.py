@@ -1,7 +1,8 @@
 """What a graph with no known task has lost, in fidelity.
 
 That is the percentage of an output's variance that the reduced model reproduces, for the worst
-output. So one point is an RMS error of a tenth of the output's spread, or 20 dB.
+output. So one point is an RMS error of a tenth of the output's spread, or 20 dB. Scores that
+share an output with far larger values, such as boxes in pixels, count as an output of their own.
 """
 
 from __future__ import annotations
@@ -17,8 +18,12 @@ from graphport_vision._image_model import Array
 _KEPT_VALUES = 1 << 14
 # An output that never changes has no spread, so a hundredth of its size counts as that.
 _LEAST_SPREAD = 0.01
+_SMALLEST_SCORE_SPREAD = 1e-3
+# Scores are told from the rest by whole rows of this many values, beside a peak of this height.
+_SHORTEST_ROW, _FAR_LARGER = 16, 8
 
-_Truth = dict[str, tuple[tuple[int, ...], Array]]
+#: By output: its shape, some of its values, and the places and values of some of its scores.
+_Truth = dict[str, tuple[tuple[int, ...], Array, Array, Array]]
 
 
 class TensorMeter:
@@ -34,27 +39,18 @@ class TensorMeter:
         """There are no labels."""
 
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> _Truth:
-        return {name: (array.shape, _some(array)) for name, array in outputs.items()}
+        return {name: (each.shape, _some(each), *_scores(each)) for name, each in outputs.items()}
 
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Tensors:
         return outputs
 
     def tally(self, truth: _Truth, result: Tensors) -> Array:
-        """For each output: how many values, their sum, their squares' sum, and the errors'."""
-        rows: list[list[Any]] = []
-        for name, (shape, values) in truth.items():
-            given = _some(result[name]) if result[name].shape == shape else None
-            if values.dtype.kind != "f":  # a whole number is right or wrong, as if it were 1 or -1
-                wrong = values.size if given is None else np.count_nonzero(given != values)
-                rows.append([values.size, 0, values.size, wrong])
-                continue
-            finite = np.isfinite(values)
-            wanted = values[finite].astype(np.float64)
-            error = np.nan if given is None else np.square(given[finite] - wanted).sum()
-            power = wanted @ wanted
-            rows.append(
-                [wanted.size, wanted.sum(), power, error if np.isfinite(error) else power + 1]
-            )
+        rows = []
+        for name, (shape, values, places, scores) in truth.items():
+            given = result[name] if result[name].shape == shape else None
+            rows.append(_sums(values, None if given is None else _some(given), 0))
+            picked = None if given is None else np.ravel(given)[places]
+            rows.append(_sums(scores, picked, _SMALLEST_SCORE_SPREAD))
         return np.array(rows, np.float64)
 
     def scorer(self, tallies: Sequence[Array]) -> Callable[[Array], float]:
@@ -65,14 +61,46 @@ class TensorMeter:
         truth = self.guess(outputs, feeds, None)
         return lambda others: _worst_loss(self.tally(truth, others))
 
+    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float]]:
+        return {}
+
     def distance(self, expected: Tensors, actual: Tensors) -> float:
         return 0  # this task has tensors only, which the core compares
 
 
+def _sums(values: Array, given: Array | None, least_spread: float) -> list[Any]:
+    """How many values, their sum, their squares' sum, the errors', and a floor for the spread."""
+    if values.dtype.kind != "f":  # a whole number is right or wrong, as if it were 1 or -1
+        wrong = values.size if given is None else np.count_nonzero(given != values)
+        return [values.size, 0, values.size, wrong, 0]
+    finite = np.isfinite(values)
+    wanted = values[finite].astype(np.float64)
+    error = np.nan if given is None else np.square(given[finite] - wanted).sum()
+    power = wanted @ wanted
+    floor = max(_LEAST_SPREAD**2 * power, least_spread**2 * wanted.size)
+    return [wanted.size, wanted.sum(), power, error if np.isfinite(error) else power + 1, floor]
+
+
 def _worst_loss(sums: Array) -> float:
-    count, total, power, error = sums.T
-    spread = np.maximum(power - total**2 / np.maximum(count, 1), _LEAST_SPREAD**2 * power)
+    count, total, power, error, floor = sums.T
+    spread = np.maximum(power - total**2 / np.maximum(count, 1), floor)
     return float((error / np.maximum(spread, 1e-30)).max())
+
+
+def _scores(array: Array) -> tuple[Array, Array]:
+    """The places and values of rows that stay between 0 and 1: the highest, and others."""
+    marked = np.zeros(array.shape, bool)
+    if array.dtype.kind == "f" and np.abs(array).max(initial=0) > _FAR_LARGER:
+        inside = (array >= 0) & (array <= 1)
+        for axis, length in enumerate(array.shape):
+            if array.size >= _SHORTEST_ROW * length:
+                marked |= inside.all(tuple(set(range(array.ndim)) - {axis}), keepdims=True)
+    places, values = np.flatnonzero(marked), np.ravel(array)
+    if places.size > _KEPT_VALUES:  # most are near 0, and a random few would miss the objects
+        half = _KEPT_VALUES // 2
+        highest = places[np.argpartition(values[places], -half)[-half:]]
+        places = np.union1d(highest, _some(places)[:half])
+    return places, values[places]
 
 
 def _some(array: Array) -> Array:
