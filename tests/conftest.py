@@ -5,6 +5,7 @@ import shutil
 # Before anything imports the libraries that read them.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["GRAPHPORT_CACHE_MB"] = "0"  # each test does its own work, and leaves nothing behind
 
 import pytest
 from hypothesis import settings

@@ -94,9 +94,12 @@ def note(text: str) -> None:
 
 @contextmanager
 def collect_notes() -> Iterator[list[str]]:
+    """The notes that are made meanwhile. An outer collection gets them as well."""
     notes: list[str] = []
     token = _notes.set(notes)
     try:
         yield notes
     finally:
         _notes.reset(token)
+        if (outer := _notes.get()) is not None:
+            outer.extend(text for text in notes if text not in outer)

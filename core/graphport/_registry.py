@@ -112,8 +112,9 @@ class Registry:
         return {
             options: owner
             for options, owner in found.items()
-            if ("convert" if command == "dataset" and options in loading else command)
-            in options.commands
+            if options.offered_for(
+                "convert" if command == "dataset" and options in loading else command
+            )
         }
 
     def conflicts(self, plugin: Plugin) -> Iterator[str]:

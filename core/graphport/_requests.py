@@ -40,7 +40,7 @@ def make_request(registry: Registry, command: str, keywords: Mapping[str, Any]) 
 def option_classes(command: str, records: Iterable[Record]) -> list[type[Options]]:
     """The classes that the core and these records read for a command."""
     classes = [*CORE_OPTIONS, *(options for record in records for options in record.options)]
-    return [options for options in dict.fromkeys(classes) if command in options.commands]
+    return [options for options in dict.fromkeys(classes) if options.offered_for(command)]
 
 
 def refuse_unread(request: Request, command: str, records: Iterable[Record], subject: str) -> None:

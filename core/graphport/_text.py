@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphport._errors import RequestError
+from graphport._inputs import depends_on
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
@@ -19,6 +20,7 @@ _MARKS = (
 
 def read_text(path: Path) -> str:
     """The file's text with ``\\n`` line ends. Takes UTF-8, and UTF-16 or 32 with a mark."""
+    depends_on(path)
     try:
         data = path.read_bytes()
     except OSError as error:

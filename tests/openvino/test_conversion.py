@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 
 import graphport
@@ -42,4 +43,5 @@ def test_prompts_at_run_time_with_no_torch(tmp_path, out):
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
     (found,) = cli_json("run", out, PHOTOS[0], "--texts", "cat,dog", env=environment)
     assert [row["name"] for row in found["detections"]] == expected.names != []
-    assert recipe.error([row["box"] for row in found["detections"]], expected.boxes) < 1e-4
+    boxes = np.array([row["box"] for row in found["detections"]])
+    assert recipe.error(boxes, expected.boxes) < 1e-4

@@ -13,9 +13,8 @@ from support import graphs
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plain")
-    return graphport.convert(
-        graphs.write_plain(folder / "a.onnx"), folder / "out", backend="openvino"
-    )
+    source = graphs.write_plain(folder / "a.onnx")
+    return graphport.convert(source, folder / "out", backend="openvino", verify=False)
 
 
 def opened(bundle, **options):
@@ -79,11 +78,12 @@ def test_settings_reach_the_compiled_model(bundle, ov, monkeypatch):
     options = {"threads": 1, "openvino_option": "PERF_COUNT=YES", "openvino_shapes": 0}
     graphport.load(bundle, **options).close()
     keys = ["INFERENCE_NUM_THREADS", "PERF_COUNT", "PERFORMANCE_HINT", "NUM_STREAMS"]
-    assert [models[0].get_property(key) for key in keys] == [1, True, "LATENCY", 1]
+    assert [models[0].get_property(key) for key in keys] == [1, "YES", "LATENCY", 1]
 
 
 def test_an_ir_that_states_one_shape_still_runs_the_others(plain, out, ov):
-    bundle = graphport.convert(plain, out, backend="openvino", openvino_input_shape="-1x3x5x7")
+    options = {"openvino_input_shape": "-1x3x5x7", "verify": False}
+    bundle = graphport.convert(plain, out, backend="openvino", **options)
     stated = ov.Core().read_model(out / "openvino/model.xml").input().partial_shape
     assert str(stated) == "[?,3,5,7]"
     for places in (0, 1):

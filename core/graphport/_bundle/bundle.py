@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from pathlib import Path
 
 from graphport._bundle.manifest import BackendInfo, read_manifest
 from graphport._errors import RequestError
+from graphport._inputs import sha256
 from graphport.plugin._data import Check, Interface
 from graphport.plugin._records import Artifact
 
@@ -29,14 +29,6 @@ def artifact_of(model: Path, loose: bool, interface: Interface, backend: Backend
         built=backend.built,
         prepared_only=backend.prepared_only,
     )
-
-
-def sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 class Bundle:

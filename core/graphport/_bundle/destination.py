@@ -26,7 +26,8 @@ class Destination:
     """A bundle's folder, or a loose model file."""
 
     def __init__(self, output: str | os.PathLike[str] | FileLayout | None, source: Source) -> None:
-        self.loose = isinstance(output, FileLayout)
+        self.layout = output if isinstance(output, FileLayout) else None
+        self.loose = self.layout is not None
         if output is None:
             stem = _short_name(source)
             output = re.sub(r"[^\w.-]+", "-", stem) + "-bundle"

@@ -105,7 +105,8 @@ class Delivery:
             subject, unable = self._subject()
             rough = subject if subject.backends else self._stand_in(subject, scratch)
             checks = run_checks(replace(rough, allowance=reducing.allowance), track(kept))
-            checks = _passing(at_precision(self._interface.precision, checks))
+            checks = at_precision(self._interface.precision, checks)
+            raise_on_failure(checks, reducing.advice)
             return [*checks, *reducing.checks(subject), *unable]
 
     def _unverified(self, reason: str) -> list[Check]:

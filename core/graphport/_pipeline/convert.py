@@ -1,43 +1,27 @@
-"""The pipeline: load, export, postprocess, compile, verify, and only then publish."""
+"""The way in: from a call to a request, and from the cache or the pipeline to a bundle."""
 
 from __future__ import annotations
 
 import os
+import zipfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import onnx
-
-from graphport import __version__
-from graphport._bundle.bundle import Bundle, sha256
+from graphport._bundle.bundle import MANIFEST, Bundle, require_whole
 from graphport._bundle.destination import Destination
-from graphport._bundle.manifest import (
-    FORMAT_VERSION,
-    METADATA_KEY,
-    BackendInfo,
-    Manifest,
-    write_manifest,
-)
 from graphport._bundle.workspace import workspace
-from graphport._pipeline import provenance
-from graphport._pipeline.backends import Delivery
-from graphport._pipeline.graph import GraphBuild
-from graphport._pipeline.job import Job, settle
-from graphport._pipeline.reduce import Reducing
+from graphport._cache.cache import Cache, depend_on_options, given_values
+from graphport._inputs import depends_on, recording
 from graphport._progress import collect_notes, observer, stage
 from graphport._registry import Registry
 from graphport._requests import make_request
-from graphport._samples import gather
-from graphport._verify.evidence import write_evidence
-from graphport._verify.reference import Reference
-from graphport.graphs import input_specs, output_specs
-from graphport.plugin._data import Check, FileLayout, Interface, Source, Tensors
-from graphport.plugin._options import ConvertOptions
-from graphport.plugin._records import Contract
+from graphport.plugin._data import FileLayout, Source
+from graphport.plugin._options import Request
+from graphport.plugin._records import Backend, Contract
 
-_NETWORK = "source/network.onnx"
-_EVIDENCE = "source/results.npz"
+_INSIDE = "bundle"
 
 
 def convert(
@@ -53,150 +37,67 @@ def convert(
     ``batch="1..8"``, ``embed_preprocess=True``. ``contract`` names a plugin's tensor contract, or
     is a copy of one that attaches the same tensors under other names.
     """
-    with collect_notes() as notes:
-        with stage("request"):
-            registry = Registry()
-            request = make_request(registry, "convert", options)
-            given = Source(os.fspath(source))
-            destination = Destination(output, given)
-            destination.refuse_overwriting(filter(None, [given.path]))
-            destination.refuse_foreign_files()
-            if isinstance(contract, str):
-                contract = registry.get(Contract, contract)
-        job = settle(registry, given, request, contract)
-        with stage("request"):
-            destination.refuse_overwriting(job.conversion.model.files)
-            reference = Reference(job.conversion, job.task, job.adapter)
-            reducing = Reducing(job, job.reducer) if job.reducer else None
-            calibration = _for_the_compiler(job)
-        build = GraphBuild(job.recipe, job.conversion)
-        interface = _interface(job, build)
+    with stage("request"):
+        registry = Registry()
+        request = make_request(registry, "convert", options)
+        given = Source(os.fspath(source))
+        destination = Destination(output, given)
+        destination.refuse_overwriting(filter(None, [given.path]))
+        destination.refuse_foreign_files()
+        if isinstance(contract, str):
+            contract = registry.get(Contract, contract)
+        cache = Cache(given, request)
 
-        with stage("write"), workspace(destination.resolved) as scratch:
-            observer.get().made_scratch(str(scratch))
-            folder = scratch / "finished"
-            folder.mkdir()
-            delivered = folder / destination.model_name
-            compiled_only = isinstance(output, FileLayout) and output.compiled
-            model = delivered.with_suffix(".onnx") if compiled_only else delivered
-            if not destination.loose:
-                _write_extras(folder, interface, build.network)
-            _write_assets(job, build, folder)
-            checks = [*job.conversion.model.checks, *reference.checks, build.check]
-            if reducing:
-                draft = scratch / "fp32.onnx"
-                _write_model(draft, interface, build.graph)
-                checks += Delivery(job, build, interface, draft, True).verify_draft(
-                    reference, scratch
-                )
-                build = reducing.reduce(build, interface, reference.kept, scratch)
-            _write_model(model, interface, build.graph)
-            delivery = Delivery(job, build, interface, model, destination.loose, calibration)
-            delivery.compile()
-            if reducing:
-                checks += delivery.verify_reduced(reducing, reference.kept, scratch)
-            else:
-                checks += delivery.verify(reference, scratch)
-            delivery.prepare(reference.kept)
-            if compiled_only:
-                model.unlink()
-            if reference.kept and not destination.loose:
-                write_evidence(folder / _EVIDENCE, reference.kept)
-            manifest = _manifest(job, build, interface, delivered, delivery.infos, checks, notes)
-            if reducing:
-                manifest = manifest.model_copy(update={"budget": reducing.budget()})
-            write_manifest(folder / destination.manifest_name, manifest)
-            if isinstance(output, FileLayout) and output.add_files:
-                output.add_files(Bundle(delivered), build.conversion)
-            return destination.publish(folder)
+    with collect_notes() as notes, recording(cache.inputs):
+        classes = registry.options("convert")
+        depend_on_options(request, classes)
+        depends_on(Path(given.text))
+        # A name may stand for other weights tomorrow, and a script's layout is code.
+        whole = cache.inputs and given.path and not (contract or destination.loose)
+        key = cache.key("bundle", given_values(request, classes))
+        if whole and (bundle := _from_the_cache(cache, key, registry, request, destination)):
+            return bundle
+
+        from graphport._pipeline.make import make  # which imports much that a hit does not need
+
+        def keep(bundle: Bundle, sources: Sequence[Path]) -> None:
+            if whole and bundle.verified:
+                names = (MANIFEST, *bundle.manifest.files)
+                data = {
+                    "sources": [str(path.absolute()) for path in sources],
+                    "backends": _backend_states(registry, request, bundle),
+                }
+                cache.keep(key, data, {f"{_INSIDE}/{name}": bundle.file(name) for name in names})
+
+        return make(registry, given, request, contract, destination, cache, notes, keep)
 
 
-def _for_the_compiler(job: Job) -> Sequence[Tensors]:
-    conversion = job.conversion
-    if job.reducer or conversion.request.read(ConvertOptions).precision != "int8":
-        return ()
-    return gather(job.registry, conversion, job.adapter, hold_out=False).calibration
+def _from_the_cache(
+    cache: Cache, key: str, registry: Registry, request: Request, destination: Destination
+) -> Bundle | None:
+    def unpack(scratch: Path, data: Any, archive: zipfile.ZipFile) -> list[Path] | None:
+        archive.extractall(scratch)
+        bundle = Bundle(scratch / _INSIDE)
+        require_whole(bundle)
+        same = _backend_states(registry, request, bundle) == data["backends"]
+        return list(map(Path, data["sources"])) if same else None
+
+    with stage("write"), workspace(destination.resolved) as scratch:
+        observer.get().made_scratch(str(scratch))
+        sources = cache.fetch(key, partial(unpack, scratch))
+        if sources is None:
+            return None
+        destination.refuse_overwriting(sources)
+        bundle = destination.publish(scratch / _INSIDE)
+    reused = "Nothing has changed, so the bundle and its checks are the cache's (--no-cache)."
+    for text in (*bundle.manifest.notes, reused):
+        observer.get().noted(text)
+    return bundle
 
 
-def _interface(job: Job, build: GraphBuild) -> Interface:
-    model, plan = job.conversion.model, job.conversion.plan
-    return Interface(
-        format_version=FORMAT_VERSION,
-        name=model.name,
-        task=model.task,
-        description=dict(plan.description),
-        labels=model.labels,
-        contract=job.recipe.contract.name if job.recipe.contract else None,
-        inputs=input_specs(build.graph),
-        outputs=output_specs(build.graph),
-        axes=build.axes,
-        batch=plan.batch,
-        opset=build.conversion.opset,
-        precision=job.conversion.request.read(ConvertOptions).precision,
-    )
-
-
-def _write_extras(folder: Path, interface: Interface, network: onnx.ModelProto) -> None:
-    (folder / _NETWORK).parent.mkdir()
-    (folder / _NETWORK).write_bytes(network.SerializeToString())
-    lines = "".join(" ".join(label.splitlines()) + "\n" for label in interface.labels)
-    (folder / "labels.txt").write_text(lines, encoding="utf-8", newline="\n")
-
-
-def _write_model(path: Path, interface: Interface, graph: onnx.ModelProto) -> None:
-    entries = {entry.key: entry.value for entry in graph.metadata_props}
-    onnx.helper.set_model_props(graph, entries | {METADATA_KEY: interface.model_dump_json()})
-    graph.producer_name, graph.producer_version = "graphport", __version__
-    path.write_bytes(graph.SerializeToString())
-
-
-def _write_assets(job: Job, build: GraphBuild, folder: Path) -> None:
-    for name, write in job.conversion.model.assets.items():
-        with stage("write", name):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            write(folder / name, build.conversion)
-    job.adapter.use_assets(folder.joinpath)
-
-
-def _manifest(
-    job: Job,
-    build: GraphBuild,
-    interface: Interface,
-    model_file: Path,
-    backends: Sequence[BackendInfo],
-    checks: Sequence[Check],
-    notes: Sequence[str],
-) -> Manifest:
-    model, plan, request = job.conversion.model, job.conversion.plan, job.conversion.request
-    folder = model_file.parent
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    files = {path.relative_to(folder).as_posix(): sha256(path) for path in paths}
-    # The values of the options that were left open, by where they came from.
-    from_model: dict[str, Any] = {"loader": job.loader.name, **plan.settings}
-    defaults = {
-        "backend": [backend.name for backend in job.backends],
-        "exporter": job.recipe.exporter.name,
-        "batch": plan.batch and str(plan.batch),
-        "opset": interface.opset,
-    }
-    if model.batch:
-        from_model["batch"] = defaults["batch"]
-    if model.opset or interface.opset != job.conversion.opset:
-        from_model["opset"] = interface.opset
-    earlier = model.bundle and model.bundle.manifest
-    return Manifest(
-        **dict(interface),
-        source=provenance.source_info(job.source, job.loader, model),
-        original_source=(earlier.original_source or earlier.source) if earlier else None,
-        backends=tuple(backends),
-        options=provenance.effective_options(request, job.records, from_model, defaults),
-        steps=tuple(build.steps),
-        tools=provenance.tool_versions(job.registry, job.records),
-        model=model_file.name,
-        network=_NETWORK if _NETWORK in files else None,
-        evidence=_EVIDENCE if _EVIDENCE in files else None,
-        assets=tuple(model.assets),
-        files=files,
-        checks=tuple(checks),
-        notes=tuple(notes),
-    )
+def _backend_states(registry: Registry, request: Request, bundle: Bundle) -> list[str]:
+    """These name the devices, for one of which an engine was built and checked."""
+    return [
+        str(registry.get(Backend, info.name).availability(Request(request.given, info.options)))
+        for info in bundle.manifest.backends
+    ]

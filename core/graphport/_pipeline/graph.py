@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 
@@ -27,24 +27,35 @@ class Recipe:
     contract: Contract | None
 
 
+@dataclass(frozen=True)
+class Network:
+    """The raw FP32 network, with the steps that made it."""
+
+    graph: onnx.ModelProto
+    steps: Sequence[str]
+
+
+#: Gives the network that the function would make.
+NetworkSource = Callable[[Callable[[], Network]], Network]
+
+
 class GraphBuild:
     """Runs a recipe. ``network`` is the raw FP32 network, and ``graph`` the finished one.
 
     ``portable`` is the graph before a step added operators of ``added_domains``, if one did.
     """
 
-    def __init__(self, recipe: Recipe, conversion: Conversion) -> None:
+    def __init__(self, recipe: Recipe, conversion: Conversion, obtain: NetworkSource) -> None:
         self.conversion = conversion
         self._recipe = recipe
         self.steps: list[str] = []
         self.axes = dict(conversion.plan.axes)
         self.added_domains: frozenset[str] = frozenset()
         self.portable: onnx.ModelProto | None = None
-        self.graph = self._export(recipe.exporter)
-        for step in recipe.passes:
-            if step.scope == "network":
-                self._run("pass", step)
-        self.network = self.graph
+        network = obtain(self._make_network)
+        self.conversion = replace(conversion, opset=opset_of(network.graph))
+        self.network = self.graph = network.graph
+        self.steps = list(network.steps)
         self._at_network = (list(self.steps), self.added_domains, self.portable)
         self._complete()
 
@@ -59,6 +70,13 @@ class GraphBuild:
         build.graph = network
         build._complete()
         return build
+
+    def _make_network(self) -> Network:
+        self.graph = self._export(self._recipe.exporter)
+        for step in self._recipe.passes:
+            if step.scope == "network":
+                self._run("pass", step)
+        return Network(self.graph, self.steps)
 
     def _complete(self) -> None:
         recipe = self._recipe

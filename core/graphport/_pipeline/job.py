@@ -10,7 +10,7 @@ from graphport._errors import RequestError
 from graphport._pipeline import choose, precision
 from graphport._pipeline.graph import Recipe
 from graphport._predictor import bind
-from graphport._progress import stage
+from graphport._progress import note, stage
 from graphport._registry import Registry
 from graphport._requests import refuse_unread
 from graphport.plugin._adapter import Adapter
@@ -73,6 +73,12 @@ def settle(
             request = replace(
                 request, inherited={k: v for info in stored for k, v in info.options.items()}
             )
+            earlier = model.bundle.manifest.precision
+            if earlier != "fp32" and "precision" not in request.given and capabilities is None:
+                note(
+                    f"The source is {earlier}, and this starts again from its FP32 network. "
+                    f"For {earlier}, give --precision {earlier} and its inputs."
+                )
         backends: Sequence[Backend] = ()
         reducer = None
         if capabilities is None:
@@ -86,7 +92,7 @@ def settle(
             raise RequestError(
                 "The backend takes fixed shapes only, and these would vary: "
                 f"{', '.join(plan.axes)}.",
-                "Ask for one size and one batch.",
+                "Ask for one size and one batch, and leave out what makes another axis vary.",
             )
         usual_opset = min(
             capabilities.usual_opset or DEFAULT_OPSET, capabilities.max_opset or DEFAULT_OPSET

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from graphport._bundle.bundle import sha256
 from graphport._bundle.manifest import BackendInfo, Setting, SourceInfo
+from graphport._inputs import sha256
 from graphport._install import installed_versions
 from graphport._registry import Registry
 from graphport._requests import option_classes

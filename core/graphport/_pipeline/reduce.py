@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from graphport._budget.bench import Bench
 from graphport._budget.judge import Judge, as_check, describe
 from graphport._budget.search import Candidate, Search, share_of
 from graphport._bundle.manifest import Attempt, Budget, Measurement
+from graphport._cache.cache import Cache, given_values
 from graphport._errors import RequestError, VerificationError
 from graphport._pipeline.choose import stand_in_backend
 from graphport._pipeline.graph import GraphBuild
@@ -25,21 +27,24 @@ from graphport._verify.rough import Allowance
 from graphport._verify.scorecard import raise_on_failure
 from graphport._verify.trial import Subject
 from graphport.graphs import all_nodes
+from graphport.plugin._calibration import SampleOptions
 from graphport.plugin._data import Check, Interface
 from graphport.plugin._options import ConvertOptions
 from graphport.plugin._precision import BudgetOptions, Reducer, Reduction
 
 _FEWEST_TO_SPLIT = 8
+_FEWEST_FOR_AN_INTERVAL = 30
 _MOST_UNSEEN = 1000
 
 
 class Reducing:
     """Made before the export, so that wrong inputs are refused at once."""
 
-    def __init__(self, job: Job, reducer: Reducer) -> None:
+    def __init__(self, job: Job, reducer: Reducer, cache: Cache) -> None:
         assert job.task.meter is not None
         self._job = job
         self._reducer = reducer
+        self._cache = cache
         request = job.conversion.request
         self._options = request.read(BudgetOptions)
         self._verifying = request.read(ConvertOptions).verify
@@ -80,8 +85,10 @@ class Reducing:
             bench,
             self._options,
         )
+        key = self._key(build)
         tried = []
-        for self._chosen in search.candidates():
+        for candidate in self._candidates(search, key):
+            self._chosen = candidate
             finished = self._finished(build)
             measured = self._measure(self._judge, finished, bench)
             share = round(share_of(self._reduction, self._chosen.floats), 2)
@@ -91,12 +98,24 @@ class Reducing:
             )
             if measured.drop <= self._options.max_drop:
                 self._measurements.append(measured)
+                earlier = [attempt.model_dump() for attempt in self._attempts[:-1]]
+                self._cache.keep(key, [self._chosen.method, self._chosen.floats, earlier], {})
                 return finished
         raise self._missed(*min(tried, key=lambda each: each[0].drop))
 
     @cached_property
     def allowance(self) -> Allowance:
-        return Allowance(self._meter, {}, None if self._judge else self._reducer.tolerance)
+        tolerance = None if self._judge else self._reducer.tolerance
+        return Allowance(self._meter, {}, tolerance, self._options.max_drop)
+
+    @property
+    def advice(self) -> str:
+        """For a reduced model that fails a check beside the budget."""
+        skipped = "" if self._judge else f" The budget was not run: {self._why_not_run}."
+        return (
+            f"Nothing was written.{skipped} Give typical inputs to calibrate with, keep layers in "
+            "float, or use a higher precision."
+        )
 
     def checks(self, subject: Subject | None) -> list[Check]:
         """The budget, through the delivered file on each backend of the subject."""
@@ -124,6 +143,8 @@ class Reducing:
                 f"So few inputs cannot rule out a drop of {interval[1]:.1f}. "
                 "More of them make the figure surer."
             )
+        elif interval and self._measurements[-1].inputs < _FEWEST_FOR_AN_INTERVAL:
+            note(f"On fewer than {_FEWEST_FOR_AN_INTERVAL} unseen inputs, the interval is rough.")
         return checks
 
     def budget(self) -> Budget:
@@ -139,6 +160,24 @@ class Reducing:
             gaps=self.allowance.seen if self._judge else {},
             tolerance=self._reducer.tolerance,
         )
+
+    def _key(self, build: GraphBuild) -> str:
+        job, request = self._job, build.conversion.request
+        inputs = [options for options in job.task.options if options.names_inputs]
+        return self._cache.key(
+            self._reducer.name,
+            hashlib.sha256(build.network.SerializeToString()).hexdigest(),
+            given_values(request, [BudgetOptions, SampleOptions, *self._reducer.options, *inputs]),
+            [job.adapter.fingerprint(), vars(build.conversion.capabilities)],
+        )
+
+    def _candidates(self, search: Search, key: str) -> Iterator[Candidate]:
+        """The choice of an earlier search comes first. It is measured again like any other."""
+        if found := self._cache.fetch(key, lambda data, archive: data):
+            method, floats, earlier = found
+            self._attempts = [Attempt(**attempt) for attempt in earlier]
+            yield Candidate(method, tuple(floats))
+        yield from search.candidates()
 
     def _gather(self) -> Samples:
         registry, conversion, adapter = self._job.registry, self._job.conversion, self._job.adapter

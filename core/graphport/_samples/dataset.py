@@ -64,8 +64,10 @@ def _write(source: Source, path: Path, options: dict[str, Any]) -> Dataset:
     conversion, target = job.conversion, path.resolve()
     with stage("request"):
         stored = request.read(SampleOptions).calibration
-        if stored and request.given.get("images"):
-            raise RequestError("--calibration and --images each give the samples.", "Give one.")
+        if stored and (named := {"images", "annotations"} & request.given.keys()):
+            raise RequestError(
+                f"--calibration and --{max(named)} each give the samples.", "Give one."
+            )
         inputs = [stored] if stored else user_inputs(conversion, job.adapter)
         _refuse_overwriting(path, [*conversion.model.files, *inputs])
 

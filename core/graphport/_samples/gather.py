@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from graphport._bundle.bundle import sha256
 from graphport._errors import RequestError
+from graphport._inputs import sha256
 from graphport._progress import note, track
 from graphport._registry import Registry
 from graphport._samples.stored import read_stored
@@ -19,6 +19,7 @@ from graphport._samples.stream import Stream
 from graphport.plugin._adapter import Adapter
 from graphport.plugin._calibration import SampleOptions
 from graphport.plugin._data import Conversion, Tensors
+from graphport.plugin._options import Request
 
 T = TypeVar("T")
 
@@ -48,6 +49,11 @@ def user_inputs(conversion: Conversion, adapter: Adapter) -> Sequence[Path]:
     return adapter.user_inputs(conversion.request, conversion.model.validation_sets)
 
 
+def split(paths: Sequence[Path], request: Request, noun: str) -> tuple[list[Path], list[Path]]:
+    """The files to calibrate with, and the unseen ones."""
+    return _split(_distinct_files(paths), request.read(SampleOptions), noun)
+
+
 def gather(
     registry: Registry,
     conversion: Conversion,
@@ -69,10 +75,11 @@ def gather(
         if not hold_out:
             chosen = _choose(paths, options, most)
             return Samples(feeds(chosen), chosen)
-        chosen, unseen = _split(_distinct_files(paths), options, adapter.item_name)
+        chosen, unseen = split(paths, conversion.request, adapter.item_name)
         return Samples(feeds(chosen), chosen, unseen, unseen)
 
     stored = read_stored(registry, options.calibration, conversion.plan)
+    adapter.item_for(stored[0])  # which refuses values that no input could have led to
     if hold_out and not paths:
         enough = _shuffled(range(len(stored)), options.seed)[: (options.count or 0) + _MOST_READ]
         places = _distinct(enough, [_digest(stored[place]) for place in track(enough)])

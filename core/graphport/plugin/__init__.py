@@ -4,6 +4,7 @@ Importing this is cheap: it pulls in neither numpy nor onnx.
 """
 
 from graphport._errors import GraphportError, RequestError, UnavailableError, brief
+from graphport._inputs import depends_on
 from graphport._install import install_line
 from graphport._progress import note, track
 from graphport._text import read_json, read_text
@@ -91,6 +92,7 @@ __all__ = [
     "ValidationSet",
     "brief",
     "deferred",
+    "depends_on",
     "find_record",
     "hookimpl",
     "install_line",

@@ -28,7 +28,15 @@ class Options(BaseModel):
 
     #: Where the fields are offered: convert, dataset, run, verify, eval, and load (the Python
     #: function). A loader's options for convert are offered for dataset too.
+    #: tune takes those of convert, and bench those of load.
     commands: ClassVar[tuple[str, ...]] = ("convert",)
+    #: Whether these are the options that ``Adapter.user_inputs`` reads.
+    names_inputs: ClassVar[bool] = False
+
+    @classmethod
+    def offered_for(cls, command: str) -> bool:
+        alike = {"tune": "convert", "bench": "load"}.get(command)
+        return command in cls.commands or alike in cls.commands
 
     @model_validator(mode="before")
     @classmethod
@@ -126,6 +134,7 @@ class ConvertOptions(Options):
         False, "Write all that the backend's compiler needs, to compile on another machine."
     )
     verify: bool = option(True, "Check the result against the source.")
+    cache: bool = option(True, "Use and keep the results of earlier conversions.")
 
 
 class RuntimeOptions(Options):

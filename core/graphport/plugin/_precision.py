@@ -100,3 +100,9 @@ class Meter(Protocol):
 
     def distance(self, expected: Tensors, actual: Tensors) -> float:
         """From 0 to 1: how far apart the "results" of two observations are."""
+
+    def unscored(self, expected: Tensors, actual: Tensors) -> Mapping[str, tuple[float, float]]:
+        """For parts of the results that the metric leaves out: their gap, and the most allowed.
+
+        The gap is NaN where there is nothing to compare.
+        """

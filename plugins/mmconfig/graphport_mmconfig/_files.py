@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from graphport.plugin import RequestError, read_text
+from graphport.plugin import RequestError, depends_on, read_text
 from graphport_mmconfig._limits import require_size
 from graphport_mmconfig._refusal import RefusalError
 
@@ -19,6 +19,7 @@ def is_json(path: Path) -> bool:
 
 def is_file(path: Path) -> bool:
     """Unlike ``Path.is_file``, this is also false for a name that the system rejects."""
+    depends_on(path)
     return os.path.isfile(path)  # noqa: PTH113
 
 

@@ -7,7 +7,7 @@ import traceback
 from types import ModuleType
 from typing import Any
 
-from graphport.plugin import UnavailableError, brief, note
+from graphport.plugin import UnavailableError, brief, depends_on, note
 from graphport_mmconfig._inheritance import Inherited, rebuild
 from graphport_mmconfig._library import Symbol
 from graphport_mmconfig._limits import Budget
@@ -40,6 +40,7 @@ def _is_setting(key: str, value: object) -> bool:
 
 
 def _execute(statements: list[ast.stmt], names: dict[str, Any], name: str) -> None:
+    depends_on(None)
     try:
         exec(compile(ast.Module(statements, []), name, "exec", dont_inherit=True), names)
     except (Exception, SystemExit) as error:

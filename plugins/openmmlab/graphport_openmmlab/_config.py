@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from graphport.plugin import RequestError, UnavailableError, brief
+from graphport.plugin import RequestError, UnavailableError, brief, depends_on
 from graphport_openmmlab._stack import CODEBASES
 
 _SCOPES = {*CODEBASES, "mmengine", "mmcv"}
@@ -98,6 +98,7 @@ def import_custom(
                 f"{origin} asks to import {name} (custom_imports), which runs that module's code.",
                 "If you trust it, add --trust-config.",
             )
+        depends_on(None)
         places = [str(place) for place in (Path.cwd(), folder) if place]
         sys.path.extend(place for place in places if place not in sys.path)
         try:

@@ -14,7 +14,11 @@ def graphport_backends() -> Iterator[Backend]:
         name="openvino",
         summary="OpenVINO's IR files, for CPUs and Intel's GPUs",
         options=(DeviceOptions, FileOptions),
-        capabilities=Capabilities(precisions=frozenset({"fp32", "fp16", "bf16", "int8"})),
+        capabilities=Capabilities(
+            precisions=frozenset({"fp32", "fp16", "bf16", "int8"}),
+            # Its kernels go on in float through bias and activation. Q/DQ in between splits them.
+            float_bias=True,
+        ),
         availability=deferred("graphport_openvino._device:availability"),
         compile=deferred("graphport_openvino._build:write_ir"),
         open=deferred("graphport_openvino._runner:IrRunner"),

@@ -52,6 +52,7 @@ from graphport_vision._sizes import Side, batch_axis, check_size, other_sizes
 Described = TypeVar("Described", bound=ImageModel)
 
 _SHOWN_FROM = 0.3
+_ROUNDING, _STRAY_SHARE = 8, 0.01
 _PHOTOS_AT_OTHER_SIZES = 2
 
 
@@ -175,6 +176,12 @@ class ImageAdapter(Adapter, Generic[Described]):
     def item_for(self, feed: Tensors) -> Array:
         rule = self.model.preprocess
         levels = feed[INPUT][0].transpose(1, 2, 0) * np.array(rule.std) + np.array(rule.mean)
+        if np.mean((levels < -_ROUNDING) | (levels > 255 + _ROUNDING)) > _STRAY_SHARE:
+            raise RequestError(
+                "The stored samples are not normalised as this model's inputs are: they stand "
+                f"for pixels from {levels.min():.0f} to {levels.max():.0f}.",
+                "Make them with the `dataset` command, from this model.",
+            )
         pixels: Array = levels.round().clip(0, 255).astype(np.uint8)
         return pixels[..., ::-1] if rule.color_order == "RGB" else pixels
 

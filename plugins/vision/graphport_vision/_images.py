@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from graphport.plugin import RequestError, note
+from graphport.plugin import RequestError, depends_on, note
 from graphport_vision._image_model import Array
 
 _SUFFIXES = frozenset(
@@ -76,6 +76,7 @@ def read_picture(path: Path) -> Image.Image:
 
 
 def _read_file(path: Path) -> Array:
+    depends_on(path)
     try:
         data = np.frombuffer(path.read_bytes(), np.uint8)  # imread fails on some non-ASCII paths
     except OSError as error:

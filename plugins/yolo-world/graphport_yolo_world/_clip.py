@@ -62,8 +62,8 @@ class _Layer(nn.Module):
         shares = (query @ key.transpose(2, 3) / _HEAD_WIDTH**0.5 + mask).softmax(3)
         state = state + self.self_attn["out_proj"]((shares @ value).transpose(1, 2).flatten(2))
         hidden = self.mlp["fc1"](self.layer_norm2(state))
-        change: Tensor = self.mlp["fc2"](hidden * (1.702 * hidden).sigmoid())
-        return state + change
+        result: Tensor = state + self.mlp["fc2"](hidden * (1.702 * hidden).sigmoid())
+        return result
 
 
 class _Tower(nn.Module):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from graphport.plugin import RequestError, note
+from graphport.plugin import RequestError, depends_on, note
 from graphport_torch import Checkpoint
 from graphport_vision.prompts import (
     read_features,
@@ -55,6 +55,7 @@ def choose_vocabulary(
             "Give them with --texts.",
         )
     texts = None if options.texts is None else read_texts(options.texts)
+    listed_in = texts.file if texts else None
     padding = options.add_padding or bool(texts and texts.padded)
     if texts and texts.padded:
         note("The blank entry at the end of the texts serves as the padding prompt.")
@@ -72,7 +73,7 @@ def choose_vocabulary(
             "texts with",
             "Give their features with --text-embeddings, or a checkpoint that has its tower.",
         )
-        return Vocabulary(names, features, padding, (texts and texts.file,))
+        return Vocabulary(names, features, padding, (listed_in,))
 
     features = read_features(path, settings.architecture.text_width)
     if not settings.simple:  # a detector with no tower is trained on its embeddings as they are
@@ -87,7 +88,7 @@ def choose_vocabulary(
             "Add its features as the last row, and a blank entry at the end of a JSON --texts.",
         )
         features = np.concatenate([features, blank])
-    return Vocabulary(names, features, padding, (texts and texts.file, path))
+    return Vocabulary(names, features, padding, (listed_in, path))
 
 
 def _of_the_weights(
@@ -132,6 +133,7 @@ def _configured_embeddings(settings: Settings, config: Path | None) -> Path | No
         return None
     folders = [Path(), *(config.absolute().parents if config else ())]
     for path in (folder / settings.embedding_path for folder in folders):
+        depends_on(path)
         if path.is_file():
             note(f"The prompts are the config's embeddings, {path}. Texts only name them.")
             return path

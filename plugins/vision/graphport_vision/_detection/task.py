@@ -87,7 +87,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
         size = self.canvas(case.sample).size
         results = {
             step: _arrays(trace.select(rule), case.sample)
-            | cut_score(decoded, self.model.decoding, rule, size)
+            | dict(cut_score(decoded, self.model.decoding, rule, size))
             for step, rule in self._selections.items()
         }
         return Observation(

@@ -32,11 +32,6 @@ def plan(model: Model, request: Request, batch: Extent | None, capabilities: Cap
                 "Leave it out, or add --runtime-texts.",
             )
         return planned
-    if not capabilities.dynamic_shapes:
-        raise RequestError(
-            "The backend takes fixed shapes only, and the number of texts would vary.",
-            "Convert the checkpoint without --runtime-texts.",
-        )
     most, own = asked or prompts.most, len(model.labels)
     if most and most < own:
         raise RequestError(

@@ -8,7 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from graphport.plugin import Request, RequestError, ValidationSet, note, read_json, read_text
+from graphport.plugin import (
+    Request,
+    RequestError,
+    ValidationSet,
+    depends_on,
+    note,
+    read_json,
+    read_text,
+)
 from graphport_vision._images import find_images
 from graphport_vision._samples.options import PhotoOptions
 
@@ -39,6 +47,9 @@ def named_images(paths: Sequence[Path]) -> list[Path]:
 
 def validation_images(parts: Sequence[ValidationSet]) -> list[Path]:
     """Empty if the set is not on this machine, as with most published configs."""
+    for part in parts:
+        depends_on(part.folder)
+        depends_on(part.listing or part.folder)
     if not all(part.folder.is_dir() and (part.listing or part.folder).exists() for part in parts):
         return []
     found: list[Path] = []
@@ -125,6 +136,7 @@ def _folder_of(listing: Path, names: Sequence[str]) -> Path:
     folders = [base / sub for base in bases for sub in ("", split, f"images/{split}", "images")]
     for name in names[:20]:
         for folder in (*folders, Path()):
+            depends_on(_join(folder, name))
             if _join(folder, name).is_file():
                 return folder
     raise RequestError(
@@ -135,6 +147,8 @@ def _folder_of(listing: Path, names: Sequence[str]) -> Path:
 
 def _below(folder: Path, names: Sequence[str], listing: Path) -> list[Path]:
     paths = [_join(folder, name) for name in names]
+    for path in paths:
+        depends_on(path)
     if missing := [path for path in paths if not path.is_file()]:
         raise RequestError(
             f"{len(missing)} of the {len(paths)} images that {listing} names are missing, "

@@ -12,6 +12,7 @@ _VERIFIED_OF_A_CALIBRATION_SET = 4
 
 class PhotoOptions(Options):
     commands = ("convert", "dataset")
+    names_inputs = True
 
     images: tuple[Path, ...] = option(
         (),

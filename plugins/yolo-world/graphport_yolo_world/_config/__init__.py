@@ -151,8 +151,8 @@ def _reconciled(stated: Architecture, shown: Architecture, origin: str, name: st
     """The config must describe these weights. It adds only what their shapes cannot show."""
     stated = replace(stated, own_prompts=shown.own_prompts)
     if stated.pooling and shown.pooling:
-        hidden = {"heads": stated.pooling.heads, "cells": stated.pooling.cells}
-        shown = replace(shown, pooling=replace(shown.pooling, **hidden))
+        pooling = replace(shown.pooling, heads=stated.pooling.heads, cells=stated.pooling.cells)
+        shown = replace(shown, pooling=pooling)
     if stated.variant != shown.variant:
         raise RequestError(
             f"{origin} describes YOLO-World {stated.variant}, and {name} holds {shown.variant}.",

@@ -96,6 +96,7 @@ class _Logits(nn.Module):
             weight, shift = weight * gain[:, None], (shift - norm.running_mean) * gain + norm.bias
         self.known = None
         if contrast.kind == "folded":
+            assert contrast.conv.bias is not None
             rows = contrast.conv.weight.flatten(1).double()
             self.known = _pointwise(rows @ weight, rows @ shift + contrast.conv.bias)
             return

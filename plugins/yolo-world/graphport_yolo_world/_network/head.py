@@ -63,8 +63,8 @@ class Head(nn.Module):
         self.cls_preds = branches(architecture.class_hidden, architecture.text_width)
         self.reg_preds = branches(architecture.box_hidden, 4 * architecture.bins)
         self.cls_contrasts = nn.ModuleList(Contrast(architecture) for _ in levels)
-        self.seg_preds = masks and branches(masks.hidden, masks.coefficients)
-        self.proto_pred = masks and _Prototypes(levels[0], masks)
+        self.seg_preds = branches(masks.hidden, masks.coefficients) if masks else None
+        self.proto_pred = _Prototypes(levels[0], masks) if masks else None
 
     def forward(self, levels: Sequence[Tensor], texts: Tensor | None) -> tuple[Tensor, ...]:
         maps = []

@@ -41,13 +41,13 @@ class TextAttention(nn.Module):
         if self.folded:
             weights = [conv.get_parameter("weight").flatten(1) for conv in self.guide_convs]
             return torch.stack(weights, 1)[None]
-        guides: Tensor = self.guide_fc(texts)
-        return guides.unflatten(2, (self.heads, -1))
+        guides: Tensor = self.guide_fc(texts).unflatten(2, (self.heads, -1))
+        return guides
 
     def forward(self, x: Tensor, texts: Tensor | None) -> Tensor:
         pixels = self.embed_conv(x).unflatten(1, (self.heads, -1))
         fits = torch.einsum("bkhe,bheyx->bhkyx", self.guides(texts), pixels)
-        gate = (fits.amax(2) / self.head_width**0.5 + self.bias[:, None, None]).sigmoid()
+        gate: Tensor = (fits.amax(2) / self.head_width**0.5 + self.bias[:, None, None]).sigmoid()
         if self.scale is not None:
             gate = gate * self.scale
         projected: Tensor = self.project_conv(x)
@@ -117,8 +117,9 @@ class Neck(nn.Module):
         self.bottom_up_layers = nn.ModuleList(
             [block(made[0] + made[1], 1), block(made[1] + taken[2], 2)]
         )
-        self.text_enhancer = architecture.pooling and TextEnhancer(
-            architecture.pooling, (*made[:2], taken[2]), architecture.text_width
+        pooling, pooled = architecture.pooling, (*made[:2], taken[2])
+        self.text_enhancer = (
+            TextEnhancer(pooling, pooled, architecture.text_width) if pooling else None
         )
 
     def forward(self, maps: Sequence[Tensor], texts: Tensor | None) -> tuple[Tensor, ...]:

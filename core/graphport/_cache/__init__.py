@@ -1,0 +1,1 @@
+"""Results of stages, kept from one conversion to the next."""

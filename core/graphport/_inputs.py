@@ -1,0 +1,92 @@
+"""Keeping count of the files that a conversion reads, so that the cache can tell a change."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+#: Plugins are imported after this. A module that is newer may differ from the code that runs.
+IMPORTED_AT = time.time_ns()
+_ABSENT = "absent"
+
+
+@dataclass
+class Inputs:
+    #: By absolute path, as each was when it was first named.
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    #: False once the work has depended on something that no fingerprint shows.
+    complete: bool = True
+
+
+_inputs: ContextVar[Inputs | None] = ContextVar("inputs", default=None)
+
+
+@contextmanager
+def recording(inputs: Inputs | None) -> Iterator[None]:
+    token = _inputs.set(inputs)
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def depends_on(path: Path | None) -> None:
+    """Name a file or folder before reading or seeking it, so that no stale result is served.
+
+    The source, ``Model.files``, paths in options and what ``read_text`` reads are known already.
+    None stands for what no file shows, such as code that is executed: nothing is then cached.
+    """
+    inputs = _inputs.get()
+    if inputs is None or not inputs.complete:
+        return
+    if path is None:
+        inputs.complete = False
+    elif (name := str(path.absolute())) not in inputs.fingerprints:
+        found = fingerprint(Path(name))
+        if found is None:
+            inputs.complete = False
+        else:
+            inputs.fingerprints[name] = found
+
+
+def fingerprint(path: Path) -> str | None:
+    """Of a file's content, or of a folder's listing. None for what cannot be read twice."""
+    try:
+        mode = path.stat().st_mode
+    except (OSError, ValueError):
+        return _ABSENT
+    try:
+        if stat.S_ISDIR(mode):
+            return _listing(path)
+        return sha256(path) if stat.S_ISREG(mode) else None
+    except OSError:
+        return None
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def stamp(path: str) -> list[int]:
+    """Changes whenever the file is written, even if its date is then set back."""
+    try:
+        state = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return []
+    return [state.st_size, state.st_mtime_ns, state.st_ctime_ns]
+
+
+def _listing(folder: Path) -> str:
+    paths = sorted(str(Path(home, name)) for home, _, names in os.walk(folder) for name in names)
+    return hashlib.sha256(ascii([(path, stamp(path)) for path in paths]).encode()).hexdigest()
