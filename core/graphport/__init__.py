@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from graphport._pipeline.convert import convert
     from graphport._predictor import Predictor, load
     from graphport._samples.dataset import write_dataset
+    from graphport._speed.tune import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "VerificationError",
     "convert",
     "load",
+    "tune",
     "write_dataset",
 ]
 
@@ -32,6 +34,7 @@ _MODULES = {
     "Predictor": "graphport._predictor",
     "convert": "graphport._pipeline.convert",
     "load": "graphport._predictor",
+    "tune": "graphport._speed.tune",
     "write_dataset": "graphport._samples.dataset",
 }
 

@@ -18,7 +18,7 @@ from graphport._requests import make_request, refuse_unread
 from graphport._session import Session
 from graphport.plugin._adapter import Adapter
 from graphport.plugin._options import Request, RuntimeOptions
-from graphport.plugin._records import Artifact, Backend, Contract, Task
+from graphport.plugin._records import Artifact, Backend, Contract, Runner, Task
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class OpenBundle:
 
     registry: Registry
     bundle: Bundle
+    task: Task
     adapter: Adapter
     contract: Contract | None
     #: Each with the request that it reads: the user's options over those that were stored.
@@ -37,11 +38,23 @@ class OpenBundle:
         info = next(info for info in manifest.backends if info.name == backend.name)
         return artifact_of(self.bundle.model, self.bundle.loose, manifest, info)
 
+    def start(self, backend: Backend, request: Request) -> Runner:
+        with stage("open", backend.name):
+            availability = backend.availability(request)
+            if not availability.can_run:
+                raise UnavailableError(availability.detail, availability.fix)
+            return backend.open(self.artifact(backend), request)
+
 
 def open_bundle(
-    registry: Registry, path: str | os.PathLike[str], command: str, options: Mapping[str, Any]
+    registry: Registry,
+    path: str | os.PathLike[str],
+    command: str,
+    options: Mapping[str, Any],
+    *,
+    every_backend: bool = False,
 ) -> OpenBundle:
-    """``verify`` gets every backend unless one is named; the other commands get the first."""
+    """With the backend that is named, or else the first, or all of them."""
     request = make_request(registry, command, options)
     bundle = Bundle(path)
     manifest = bundle.manifest
@@ -53,16 +66,17 @@ def open_bundle(
             f"not {wanted}.",
             f"Convert the bundle itself with --backend {wanted}.",
         )
+    tuned = {"threads": manifest.tuning.threads} if manifest.tuning else {}
     backends = [
-        (registry.get(Backend, info.name), replace(request, inherited=info.options))
-        for info in (stored if command == "verify" else stored[:1])
+        (registry.get(Backend, info.name), replace(request, inherited=info.options | tuned))
+        for info in (stored if every_backend else stored[:1])
     ]
     task = registry.get(Task, manifest.task)
     subject = f"this bundle (task {task.name})"
     refuse_unread(request, command, [task, *(backend for backend, _ in backends)], subject)
     contract = registry.get(Contract, manifest.contract) if manifest.contract else None
     adapter = bind(task, bundle, request)
-    return OpenBundle(registry, bundle, adapter, contract, backends)
+    return OpenBundle(registry, bundle, task, adapter, contract, backends)
 
 
 def bind(task: Task, bundle: Bundle, request: Request) -> Adapter:
@@ -90,12 +104,7 @@ class Predictor:
         self._adapter = opened.adapter
         self._registry = opened.registry
         require_whole(self.bundle)
-        backend, request = opened.backends[0]
-        with stage("open", backend.name):
-            availability = backend.availability(request)
-            if not availability.can_run:
-                raise UnavailableError(availability.detail, availability.fix)
-            self._runner = backend.open(opened.artifact(backend), request)
+        self._runner = opened.start(*opened.backends[0])
         self._session = Session(self._runner, self.bundle.manifest, opened.contract)
 
     def __call__(self, inputs: Any, **options: Any) -> Any:

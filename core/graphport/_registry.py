@@ -12,6 +12,7 @@ import pluggy
 
 from graphport._errors import RequestError, UnavailableError, brief
 from graphport._install import extras, install_line
+from graphport._speed.options import BenchOptions, TuneOptions
 from graphport.plugin import _hookspecs, _records
 from graphport.plugin._calibration import CalibrationFormat, DatasetOptions, SampleOptions
 from graphport.plugin._options import ConvertOptions, Options, RuntimeOptions, flag
@@ -26,6 +27,8 @@ CORE_OPTIONS: tuple[type[Options], ...] = (
     SampleOptions,
     DatasetOptions,
     RuntimeOptions,
+    BenchOptions,
+    TuneOptions,
 )
 _HOOKS: dict[type[Record], str] = {
     _records.Loader: "graphport_loaders",

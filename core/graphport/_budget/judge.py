@@ -15,6 +15,7 @@ from graphport.plugin._adapter import Adapter
 from graphport.plugin._data import Check, Tensors
 from graphport.plugin._precision import Meter
 
+MOST_UNSEEN = 1000
 _RESAMPLES = 400
 _DIGITS = 3
 
@@ -33,7 +34,7 @@ class Judge:
         self._truths: list[list[Any]] = []
         tallies = []
         for item in track(items):
-            sample = self._sample(item)
+            sample = self._sample(item, adapter)
             feeds = adapter.network_feed(sample)
             (outputs,) = fp32.run([feeds])
             truths = [meter.guess(outputs, feeds, sample)]
@@ -50,10 +51,17 @@ class Judge:
         """The FP32 model's score, which is 0 if there is nothing to score."""
         return float(np.nan_to_num(self._before[-1](self._once)))
 
-    def measure(self, session: Session, backend: str, emulated: bool = False) -> Measurement:
-        meter, adapter, tallies = self._meter, self._adapter, []
+    def can_show(self, max_drop: float) -> bool:
+        """Whether there is enough to lose. If not, any model would pass."""
+        return self.before > min(max_drop, 1)
+
+    def measure(
+        self, session: Session, backend: str, emulated: bool = False, adapter: Adapter | None = None
+    ) -> Measurement:
+        """``adapter`` is the graph's, where it prepares the inputs in another way."""
+        meter, adapter, tallies = self._meter, adapter or self._adapter, []
         for item, truths in zip(track(self._items), self._truths, strict=True):
-            sample = self._sample(item)
+            sample = self._sample(item, adapter)
             result = adapter.interpret(session.run([adapter.feed(sample)])[0], sample)
             tallies.append([meter.tally(truth, result) for truth in truths])
         scorers = [meter.scorer(column) for column in zip(*tallies, strict=True)]
@@ -84,8 +92,8 @@ class Judge:
             else None,
         )
 
-    def _sample(self, item: Any) -> Tensors:
-        sample: Tensors = item if self._examples else self._adapter.prepare(item)
+    def _sample(self, item: Any, adapter: Adapter) -> Tensors:
+        sample: Tensors = item if self._examples else adapter.prepare(item)
         return sample
 
 

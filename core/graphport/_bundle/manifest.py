@@ -98,6 +98,31 @@ class Budget(Stored):
     tolerance: float
 
 
+class Candidate(Stored):
+    """A way to convert the source that tuning has tried."""
+
+    backend: str
+    precision: str
+    #: The task's options that it adds to the user's.
+    options: dict[str, Any]
+    outcome: Literal["chosen", "slower", "over budget", "not supported", "failed", "out of time"]
+    #: The median from a decoded input to its result.
+    milliseconds: float | None
+    detail: str
+    #: Against the plain FP32 conversion. None if it was only timed, or can lose nothing.
+    measured: Measurement | None
+
+
+class Tuning(Stored):
+    cpu: str
+    #: The bundle runs with these unless others are asked for.
+    threads: int | None
+    max_drop: float
+    seconds: int
+    #: The fastest first.
+    candidates: tuple[Candidate, ...]
+
+
 class Manifest(Interface):
     source: SourceInfo
     #: The source of the first conversion, if this bundle was made from another.
@@ -116,6 +141,8 @@ class Manifest(Interface):
     files: dict[InnerPath, str]
     #: None unless the graph itself is at a reduced precision.
     budget: Budget | None = None
+    #: None unless ``tune`` chose the bundle.
+    tuning: Tuning | None = None
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
 

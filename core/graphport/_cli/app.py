@@ -40,24 +40,22 @@ _BUNDLE = _argument("bundle", "A folder that a conversion wrote.")
 _SOURCE = _argument(
     "source", "A checkpoint, an ONNX file, a bundle, or a name that a loader knows."
 )
+_OUTPUT = parameter(
+    "output",
+    str | None,
+    typer.Option(
+        None,
+        "--output",
+        "-o",
+        help="Folder to write. Default: the source's name with -bundle.",
+        metavar="DIR",
+        show_default=False,
+    ),
+)
 _CONVERT = _Builtin(
     "Convert a trained model for a runtime, and check the result against the original.",
     deferred("graphport._cli.commands:convert"),
-    [
-        _SOURCE,
-        parameter(
-            "output",
-            str | None,
-            typer.Option(
-                None,
-                "--output",
-                "-o",
-                help="Folder to write. Default: the source's name with -bundle.",
-                metavar="DIR",
-                show_default=False,
-            ),
-        ),
-    ],
+    [_SOURCE, _OUTPUT],
 )
 _BUILTINS = {
     "run": _Builtin(
@@ -72,6 +70,27 @@ _BUILTINS = {
     ),
     "eval": _Builtin(
         "Score a bundle on labelled data.", deferred("graphport._cli.commands:evaluate"), [_BUNDLE]
+    ),
+    "bench": _Builtin(
+        "Time each backend of a bundle, or an ONNX file.",
+        deferred("graphport._cli.speed:bench"),
+        [
+            _argument("source", "A bundle, or a source to convert for the purpose."),
+            parameter(
+                "inputs",
+                list[str] | None,
+                typer.Argument(
+                    None,
+                    help="Files, or folders of them. Default: built-in examples.",
+                    show_default=False,
+                ),
+            ),
+        ],
+    ),
+    "tune": _Builtin(
+        "Write the bundle that is fastest on this machine and keeps the accuracy budget.",
+        deferred("graphport._cli.speed:tune"),
+        [_SOURCE, _OUTPUT],
     ),
     "dataset": _Builtin(
         "Write a calibration set: your images, prepared as the model would be fed them.",
@@ -89,6 +108,15 @@ _BUILTINS = {
         "Describe a bundle, an ONNX file or another source.",
         deferred("graphport._cli.inspection:inspect"),
         [_argument("source", "What to describe.")],
+    ),
+    "cache": _Builtin(
+        "Show or clear the results that are kept between conversions.",
+        deferred("graphport._cli.speed:cache"),
+        [
+            parameter(
+                "clear", bool, typer.Option(False, "--clear", help="Remove them all.", metavar=" ")
+            )
+        ],
     ),
     "plugins": _Builtin(
         "List the installed plugins.", deferred("graphport._cli.environment:plugins")

@@ -76,7 +76,7 @@ def verify(terminal: Terminal, registry: Registry, /, bundle: str, **options: An
     from graphport._verify.verify import verify_bundle
 
     with stage("verify"):
-        checks = verify_bundle(open_bundle(registry, bundle, "verify", options))
+        checks = verify_bundle(open_bundle(registry, bundle, "verify", options, every_backend=True))
     if terminal.as_json:
         terminal.json({"bundle": bundle, **checks_json(checks)})
     else:

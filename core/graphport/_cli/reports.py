@@ -11,15 +11,23 @@ from rich.table import Table
 from rich.text import Text
 
 from graphport._bundle.bundle import Bundle
-from graphport._bundle.manifest import Manifest
+from graphport._bundle.manifest import Manifest, Tuning
 from graphport._cli.terminal import Terminal
 from graphport._install import shell_line
+from graphport._speed.requests import as_flags
 from graphport.plugin._data import Check, TensorSpec
 
 Row = Sequence[str | Text]
 _FLOAT_LAYERS_SHOWN = 12
 _FILES_SHOWN = 6
-_COLOURS = {"passed": "green", "ok": "green", "failed": "bold red", "broken": "bold red"}
+_COLOURS = {
+    "chosen": "green",
+    "slower": "",
+    "passed": "green",
+    "ok": "green",
+    "failed": "bold red",
+    "broken": "bold red",
+}
 
 
 def status_text(status: str) -> Text:
@@ -111,6 +119,17 @@ def _budget_rows(manifest: Manifest) -> list[Row]:
     return [(manifest.precision, how), ("in float", "\n".join(layers) or "no layer")]
 
 
+def show_tuning(terminal: Terminal, tuning: Tuning) -> None:
+    rows: list[Row] = [("", "     ms", "candidate")]
+    for each in tuning.candidates:
+        name = " ".join([each.backend, each.precision, *as_flags(each.options)])
+        milliseconds = f"{each.milliseconds:7.2f}" if each.milliseconds else ""
+        detail = Text.assemble(name, (f"\n  {each.detail}" if each.detail else "", "dim"))
+        rows.append((status_text(each.outcome), milliseconds, detail))
+    threads = f", --threads {tuning.threads}" if tuning.threads else ""
+    show_rows(terminal, f"Tuned in {tuning.seconds} s on {tuning.cpu}{threads}", rows)
+
+
 def show_conversion(terminal: Terminal, bundle: Bundle) -> None:
     """The closing summary: what was written, what was checked, and how to run it."""
     terminal.progress.stop()
@@ -123,6 +142,8 @@ def show_conversion(terminal: Terminal, bundle: Bundle) -> None:
     beside = ", ".join([own, *others])
     show_rows(terminal, f"Wrote {bundle.path}", [*bundle_rows(bundle), ("beside it", beside)])
     show_checks(terminal, manifest.checks)
+    if manifest.tuning:
+        show_tuning(terminal, manifest.tuning)
     path = shell_line([str(bundle.path)])
     terminal.print(Text("Next", "bold"))
     first = manifest.backends[0]

@@ -18,12 +18,8 @@ from pathlib import Path
 from graphport._bundle.workspace import clear
 from graphport._cli.journal import error_json, read_journal
 from graphport._errors import GraphportError
+from graphport._lifeline import ending, python_command
 
-# The current folder is taken off the path: the user's files there must not be imported.
-_START = (
-    "import sys; sys.path[:] = filter(None, sys.path); "
-    "from graphport._cli.worker import main; main()"
-)
 _SECONDS_TO_CLEAN_UP = 3
 
 
@@ -37,7 +33,7 @@ def supervise(program: str, arguments: Sequence[str]) -> int:
     try:
         with os.fdopen(descriptor, "rb") as journal:
             # Nothing is written to the pipe. It closes when we die, and the worker sees that.
-            command = [sys.executable, "-c", _START, name, program, *arguments]
+            command = [*python_command("graphport._cli.worker"), name, program, *arguments]
             with subprocess.Popen(command, stdin=subprocess.PIPE) as worker:
                 stopped_by = _wait(worker)
             state, scratch = read_journal(journal)
@@ -86,9 +82,7 @@ def _wait(worker: subprocess.Popen[bytes]) -> int | None:
 
 
 def _crash(code: int) -> GraphportError:
-    how = f"exit status {code}"
-    with suppress(ValueError):
-        how = signal.Signals(-code).name if code < 0 else how
+    how = ending(code)
     fix = "A library crashed in this stage. Run again with --debug to see where."
     if how == "SIGKILL":
         fix = "The system does this when memory runs out. Try a smaller size or batch."

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import ctypes
 import faulthandler
 import os
 import signal
 import sys
-import threading
 import traceback
 from pathlib import Path
 from typing import TextIO
 
 from graphport._cli.journal import Journal
 from graphport._errors import GraphportError
+from graphport._lifeline import end_with_parent
 from graphport._progress import explain, observer
-
-_PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
     journal_path, program, *arguments = sys.argv[1:]
     journal = Journal(Path(journal_path))
-    _end_with_supervisor()
+    end_with_parent()
     signal.signal(signal.SIGTERM, _interrupt)
     try:
         status = _run(program, arguments, journal)
@@ -69,16 +66,3 @@ def _reserve_stdout() -> TextIO:
 
 def _interrupt(number: int, frame: object) -> None:
     raise KeyboardInterrupt
-
-
-def _end_with_supervisor() -> None:
-    if sys.platform == "linux":  # works even while native code holds the interpreter's lock
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    lifeline = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # so that nothing else waits on the pipe
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from graphport._budget.bench import Bench
-from graphport._budget.judge import Judge, as_check, describe
+from graphport._budget.judge import MOST_UNSEEN, Judge, as_check, describe
 from graphport._budget.search import Candidate, Search, share_of
 from graphport._bundle.manifest import Attempt, Budget, Measurement
 from graphport._cache.cache import Cache, given_values
@@ -34,7 +34,6 @@ from graphport.plugin._precision import BudgetOptions, Reducer, Reduction
 
 _FEWEST_TO_SPLIT = 8
 _FEWEST_FOR_AN_INTERVAL = 30
-_MOST_UNSEEN = 1000
 
 
 class Reducing:
@@ -220,12 +219,12 @@ class Reducing:
         self, build: GraphBuild, bench: Bench, examples: Sequence[object]
     ) -> Judge | None:
         items = self._samples.unseen_items
-        if len(items) > _MOST_UNSEEN:
-            note(f"The budget is measured on {_MOST_UNSEEN} of the {len(items)} unseen inputs.")
+        if len(items) > MOST_UNSEEN:
+            note(f"The budget is measured on {MOST_UNSEEN} of the {len(items)} unseen inputs.")
         with stage("budget", "fp32"), bench.open(build.network) as session:
-            chosen = items[:_MOST_UNSEEN] or examples
+            chosen = items[:MOST_UNSEEN] or examples
             judge = Judge(self._meter, self._job.adapter, chosen, session, examples=not items)
-            if judge.before > min(self._options.max_drop, 1):  # or any model would pass
+            if judge.can_show(self._options.max_drop):
                 return judge
             if self._meter.labelled:
                 raise RequestError(

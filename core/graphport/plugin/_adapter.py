@@ -64,6 +64,14 @@ class Adapter(ABC):
     #: What an input is called in ``run --json``.
     item_name = "input"
 
+    def read(self, path: Path) -> Any:
+        """A file's content, as ``prepare`` takes it. Timing starts after this."""
+        return path
+
+    def examples(self) -> Sequence[Any]:
+        """Typical inputs, in memory, for ``bench`` to time where the user names none."""
+        return ()
+
     @abstractmethod
     def prepare(self, item: Any) -> Tensors:
         """Make a sample: all that is needed to feed the model and to read its answer."""

@@ -176,4 +176,4 @@ class Request:
     @property
     def threads(self) -> int | None:
         """How many CPU threads a runner should use; None leaves it to the runtime."""
-        return RuntimeOptions(threads=self.given.get("threads")).threads
+        return RuntimeOptions(threads={**self.inherited, **self.given}.get("threads")).threads

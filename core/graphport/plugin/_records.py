@@ -120,6 +120,17 @@ class Contract(Record):
     options_for: Callable[[Model], Mapping[str, Any]] | None = None
 
 
+@dataclass(frozen=True)
+class Lever:
+    """Options of a task that may make its model faster. ``tune`` tries them."""
+
+    options: Mapping[str, Any]
+    #: Whether the results stay the same. If not, the accuracy budget applies.
+    exact: bool = True
+    #: Whether the network must be exported anew for it.
+    exports: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Task(Record):
     #: Applies the request to a model. The extent is ``--batch``, or the model's default.
@@ -128,6 +139,8 @@ class Task(Record):
     adapter: Callable[[Mapping[str, Any], Sequence[str], Request], Adapter]
     #: Measures the accuracy budget. None if the task has no metric.
     meter: Callable[..., Meter] | None = None
+    #: For a description, groups of levers. At most one of each group is kept.
+    levers: Callable[[Mapping[str, Any]], Sequence[Sequence[Lever]]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

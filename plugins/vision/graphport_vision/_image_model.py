@@ -98,3 +98,5 @@ class ImageModel(Data):
     size: SizeText | None = None
     outputs: Form = "final"
     embed_preprocess: bool = False
+    #: An image is scaled for ``preprocess.size``, and gets the smallest input that holds it.
+    pad_to_stride: bool = False

@@ -39,6 +39,7 @@ from graphport_vision._options import (
     Size,
     SizeOptions,
 )
+from graphport_vision._padding import padded_size
 from graphport_vision._preprocess import make_sample, normalise, own_size
 from graphport_vision._samples.listing import (
     coco_names,
@@ -157,6 +158,12 @@ class ImageAdapter(Adapter, Generic[Described]):
         self, predict: Callable[[Any], Any], images: Path, annotations: Path
     ) -> Mapping[str, float | int]: ...
 
+    def read(self, path: Path) -> Array:
+        return read_image(path)
+
+    def examples(self) -> Sequence[Array]:
+        return list(map(read_image, shipped_photos()))
+
     def prepare(self, item: Any) -> Tensors:
         return self._sample(read_image(item), self._asked_size)
 
@@ -259,6 +266,8 @@ class ImageAdapter(Adapter, Generic[Described]):
     def _sample(self, image: Array, size: tuple[int, int] | None) -> Tensors:
         """With no size given: the image's own if the graph takes that, and else the usual one."""
         rule = self.model.preprocess
+        if self.model.pad_to_stride:
+            return make_sample(image, rule, size or padded_size(self.model, image.shape))
         own = own_size(image, rule)
         fits = own and all(
             side.takes(length) for side, length in zip(_sides(self.model), own, strict=True)

@@ -6,6 +6,8 @@ NORMALISED = "normalised_images"
 #: Put before boxes, scores and keypoints where NMS follows and takes those names.
 DECODED = "decoded_"
 DECODED_BOXES, DECODED_SCORES = DECODED + "boxes", DECODED + "scores"
+#: Put before a map of scores that holds only the cells which can pass the threshold.
+SURVIVING = "surviving_"
 #: Initializers of the NMS, which verification replaces in its probe.
 SCORE_THRESHOLD = "nms_score_threshold"
 CLASS_LIMIT = "nms_class_limit"

@@ -11,6 +11,7 @@ from graphport.plugin import (
     deferred,
     hookimpl,
 )
+from graphport_vision import _levers
 from graphport_vision import _options as options
 from graphport_vision._detection.options import DETECTION_OPTIONS
 from graphport_vision._prompts.options import PromptLimitOptions, PromptOptions
@@ -44,6 +45,7 @@ def graphport_tasks() -> Iterator[Task]:
         plan=deferred("graphport_vision._prompts.plan:plan"),
         adapter=deferred("graphport_vision._prompts.task:adapter"),
         meter=deferred("graphport_vision._budget.detection:meter"),
+        levers=_levers.for_detectors,
     )
     yield Task(
         name="classification",
@@ -52,6 +54,7 @@ def graphport_tasks() -> Iterator[Task]:
         plan=deferred("graphport_vision._classification.task:plan"),
         adapter=deferred("graphport_vision._classification.task:ClassificationAdapter"),
         meter=deferred("graphport_vision._budget.classification:meter"),
+        levers=_levers.for_images,
     )
     yield Task(
         name="segmentation",
@@ -60,6 +63,7 @@ def graphport_tasks() -> Iterator[Task]:
         plan=deferred("graphport_vision._segmentation.task:plan"),
         adapter=deferred("graphport_vision._segmentation.task:SegmentationAdapter"),
         meter=deferred("graphport_vision._budget.segmentation:meter"),
+        levers=_levers.for_images,
     )
     yield Task(
         name="tensors",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,21 @@ def decoded_shapes(decoding: Decoding) -> dict[str, tuple[int | str, ...]]:
 
 
 def decode(
-    ops: ArrayOps, maps: Mapping[str, Any], decoding: Decoding, corner: Any
+    ops: ArrayOps,
+    maps: Mapping[str, Any],
+    decoding: Decoding,
+    corner: Any,
+    cells: Sequence[Any] = (),
 ) -> dict[str, Any]:
-    """``corner`` is the input's (width, height, width, height), as floats."""
-    levels = [_decode_level(ops, maps, decoding, level) for level in decoding.levels]
+    """``corner`` is the input's (width, height, width, height), as floats.
+
+    ``cells`` gives each level's (x, y), where its maps hold only some cells.
+    """
+    cells = cells or [ops.cells(ops.grid(maps[level.scores])) for level in decoding.levels]
+    levels = [
+        _decode_level(ops, maps, decoding, level, places)
+        for level, places in zip(decoding.levels, cells, strict=True)
+    ]
     decoded = {
         name: ops.join([each[name] for each in levels], axis=1) for name in decoded_shapes(decoding)
     }
@@ -39,10 +50,10 @@ def decode(
 
 
 def _decode_level(
-    ops: ArrayOps, maps: Mapping[str, Any], decoding: Decoding, level: Level
+    ops: ArrayOps, maps: Mapping[str, Any], decoding: Decoding, level: Level, cells: Any
 ) -> dict[str, Any]:
     priors = np.array(level.priors, np.float32)
-    centres = ops.cells(ops.grid(maps[level.scores])) * level.stride + priors[:, :2]
+    centres = cells * level.stride + priors[:, :2]
     sizes = priors[:, 2:]
 
     def rows(name: str, width: int) -> Any:

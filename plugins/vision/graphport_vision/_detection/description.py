@@ -116,6 +116,8 @@ class Selection(Data):
     #: Only this many of the best admitted pairs of box and class enter NMS. It is a limit of the
     #: graph's, which the source need not know: it only ever cuts the end off the detections.
     max_candidates: PositiveInt | None = None
+    #: The graph decodes only the cells at which a class score passes the threshold.
+    first: bool = False
     #: Boxes are finally clipped to the original image. Only the host knows it, and does this.
     clip_to_image: bool = False
 

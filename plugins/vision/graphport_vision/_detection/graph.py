@@ -12,8 +12,18 @@ from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
 from graphport_vision._detection.decode import decode, decoded_shapes
 from graphport_vision._detection.description import Detector
+from graphport_vision._detection.select import strict_threshold
+from graphport_vision._detection.survivors import Survivors
 from graphport_vision._graph_ops import GraphOps, Symbol
-from graphport_vision._names import INPUT, MASK_COEFFICIENTS, MASKS, NORMALISED, PROTOTYPES
+from graphport_vision._names import (
+    INPUT,
+    MASK_COEFFICIENTS,
+    MASKS,
+    NORMALISED,
+    PROTOTYPES,
+    SCORE_THRESHOLD,
+    SURVIVING,
+)
 
 _MEANINGS = {
     "boxes": "x1, y1, x2, y2 in the input's pixels",
@@ -38,11 +48,13 @@ def attach_decoding(graph: onnx.ModelProto, conversion: Conversion) -> onnx.Mode
     elif decoding.clip_margin is not None:
         shape = editor.op("Shape", editor[NORMALISED if detector.embed_preprocess else INPUT])
         corner = Symbol(editor, editor.cast(editor.op("Gather", shape, [3, 2, 3, 2]), "float32"))
-    decoded = decode(ops, maps, decoding, corner)
+    cells = _keep_survivors(editor, maps, detector) if detector.selection.first else ()
+    decoded = decode(ops, maps, decoding, corner, cells)
 
     specs = {spec.name: spec for spec in output_specs(graph)}
     counts = [(len(level.priors), *specs[level.scores].shape[2:]) for level in decoding.levels]
     fixed = all(isinstance(length, int) for lengths in counts for length in lengths)
+    fixed &= not detector.selection.first
     rows = (
         batch,
         sum(math.prod(map(int, lengths)) for lengths in counts) if fixed else "candidates",
@@ -58,6 +70,24 @@ def attach_decoding(graph: onnx.ModelProto, conversion: Conversion) -> onnx.Mode
         outputs.append((editor[PROTOTYPES], specs[PROTOTYPES]))
     editor.set_outputs(outputs)
     return editor.finish()
+
+
+def _keep_survivors(editor: GraphEditor, maps: dict[str, Symbol], detector: Detector) -> list[Any]:
+    """Narrow the maps to the cells that can pass, and give each level's (x, y) of those."""
+    ops, cells = GraphOps(editor), []
+    threshold = editor.constant(strict_threshold(detector.selection), name=SCORE_THRESHOLD)
+    for level in detector.decoding.levels:
+        survivors = Survivors(editor, detector.decoding, level, threshold)
+        every = ops.cells(ops.grid(maps[level.scores]))
+        table = every.value if isinstance(every, Symbol) else every
+        cells.append(Symbol(editor, editor.op("Gather", table, survivors.cells, axis=0)))
+        scores = survivors.gathered(maps[level.scores].value)
+        scores.name = SURVIVING + level.scores
+        maps[level.scores] = Symbol(editor, scores)
+        for name in (level.boxes, level.factors, level.keypoints, level.mask_coefficients):
+            if name:
+                maps[name] = Symbol(editor, survivors.computed(maps[name].value))
+    return cells
 
 
 def attach_masks(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:

@@ -15,7 +15,7 @@ from graphport_vision._detection.description import Admission, Detector, Selecti
 from graphport_vision._detection.plain_nms import plain_nms
 from graphport_vision._detection.select import strict_threshold
 from graphport_vision._graph_ops import GraphOps, Symbol
-from graphport_vision._names import CLASS_LIMIT, DECODED, SCORE_THRESHOLD
+from graphport_vision._names import CLASS_LIMIT, DECODED, SCORE_THRESHOLD, SURVIVING
 
 
 def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
@@ -31,10 +31,14 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
     ops = GraphOps(editor, always_sort=bool(max_top_k))  # such a TopK has no unsorted form either
     symbols = {name: Symbol(editor, value) for name, value in decoded.items()}
     admitted = symbols["scores"]
-    threshold = editor.constant(strict_threshold(selection), name=SCORE_THRESHOLD)
+    if selection.first:
+        prefix, threshold = SURVIVING, editor[SCORE_THRESHOLD]
+    else:
+        prefix, threshold = "", editor.constant(strict_threshold(selection), name=SCORE_THRESHOLD)
     if rules := _rules(selection, max_top_k):
         grids = [
-            ops.grid(Symbol(editor, editor[level.scores])) for level in detector.decoding.levels
+            ops.grid(Symbol(editor, editor[prefix + level.scores]))
+            for level in detector.decoding.levels
         ]
         admitted = admit(ops, symbols, detector.decoding, grids, rules, Symbol(editor, threshold))
         threshold = editor.constant([NOT_DROPPED])

@@ -34,4 +34,14 @@ class NmsOptions(Options):
     )
 
 
-DETECTION_OPTIONS: tuple[type[Options], ...] = (SelectionOptions, NmsOptions)
+class ShortcutOptions(Options):
+    # Optional, so that they have a --no- form for a source bundle that has them on.
+    pad_to_stride: bool | None = option(
+        False, "Pad an image only up to the network's stride, not to the whole --size."
+    )
+    select_first: bool | None = option(
+        False, "Compute and decode boxes only where a score passes the threshold."
+    )
+
+
+DETECTION_OPTIONS: tuple[type[Options], ...] = (SelectionOptions, NmsOptions, ShortcutOptions)

@@ -6,8 +6,9 @@ from typing import Any
 
 from graphport.plugin import Capabilities, Extent, Model, Plan, Request, RequestError, note
 from graphport_vision._detection.description import Detector
-from graphport_vision._detection.options import NmsOptions, SelectionOptions
+from graphport_vision._detection.options import NmsOptions, SelectionOptions, ShortcutOptions
 from graphport_vision._image_task import plan_images
+from graphport_vision._padding import with_padding
 
 # The plain form's time and memory grow with the square of its candidates.
 _USUAL_PLAIN, _MOST_PLAIN = 2000, 10_000
@@ -41,10 +42,35 @@ def plan(model: Model, request: Request, batch: Extent | None, capabilities: Cap
         )
     elif nms.max_candidates:
         given["max_candidates"] = nms.max_candidates
+    own |= {"pad_to_stride": detector.pad_to_stride, "select_first": detector.selection.first}
+    shortcuts = request.read(ShortcutOptions).model_dump(exclude_unset=True)
+    obstacle = _against_selecting_first(detector, final, capabilities)
+    if obstacle and shortcuts.get("select_first"):
+        raise RequestError(f"--select-first cannot be had: {obstacle}.", "Leave it out.")
+    given["first"] = shortcuts.get("select_first", detector.selection.first)
+    if obstacle and given["first"]:
+        note(f"The source's --select-first is left out: {obstacle}.")
+        given["first"] = own["select_first"] = False
     detector = detector.model_copy(
         update={"selection": detector.selection.model_copy(update=given)}
     )
+    padding = shortcuts.get("pad_to_stride", detector.pad_to_stride)
+    if padding or detector.pad_to_stride:
+        detector, request = with_padding(detector, request, capabilities, to_stride=padding)
     return plan_images(detector, request, batch, capabilities, **own)
+
+
+def _against_selecting_first(
+    detector: Detector, final: bool, capabilities: Capabilities
+) -> str | None:
+    rules = detector.selection.admission
+    if not final:
+        return "the graph stops before NMS"
+    if "NonZero" in capabilities.unsupported_operators or not capabilities.dynamic_shapes:
+        return "the backend takes no shapes that follow the data"
+    if detector.decoding.activation == "softmax" or (rules and rules.peak_window > 1):
+        return "this model's scores depend on other classes or cells"
+    return None
 
 
 def _forms(capabilities: Capabilities) -> list[str]:

@@ -51,6 +51,11 @@ class DetectionAdapter(ImageAdapter[Detector]):
         limit = min(_PROBED_DETECTIONS, selection.max_detections)
         lowered = selection.model_copy(update={"score_threshold": -1.0, "max_detections": limit})
         self._selections = {"selection": lowered, "results": selection}
+        decoding = self.model.decoding
+        # A graph that selects first has no other whole maps. Its decoded tensors stand for them.
+        scores = tuple(level.scores for level in decoding.levels)
+        whole = (*scores, *[PROTOTYPES] * bool(decoding.masks))
+        self._maps = whole if selection.first else decoding.maps
         self._decoded = tuple(decoded_shapes(self.model.decoding))
         self._per_detection = tuple(
             MASKS if name == MASK_COEFFICIENTS else name
@@ -64,7 +69,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
     @property
     def taps(self) -> Sequence[str]:
         inner = [DECODED + name for name in self._decoded if self.model.outputs == "final"]
-        maps = () if self.model.outputs == "raw" else self.model.decoding.maps
+        maps = () if self.model.outputs == "raw" else self._maps
         return (*super().taps, *maps, *inner)
 
     @property
@@ -90,15 +95,16 @@ class DetectionAdapter(ImageAdapter[Detector]):
             | dict(cut_score(decoded, self.model.decoding, rule, size))
             for step, rule in self._selections.items()
         }
+        maps = {name: trace.maps[name] for name in self._maps}
         return Observation(
-            {"preprocess": {INPUT: trace.input}, "network": trace.maps, "decode": decoded}, results
+            {"preprocess": {INPUT: trace.input}, "network": maps, "decode": decoded}, results
         )
 
     def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
         final = self.model.outputs == "final"
         tensors = self.observe_input(probed, sample)
         if holder := outputs if self.model.outputs == "raw" else probed:
-            tensors["network"] = {name: holder[name] for name in self.model.decoding.maps}
+            tensors["network"] = {name: holder[name] for name in self._maps}
         if not final:
             tensors["decode"] = self._decode(outputs, sample)
         elif probed:

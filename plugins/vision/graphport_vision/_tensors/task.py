@@ -62,6 +62,13 @@ class TensorAdapter(Adapter):
     ) -> None:
         self._model = TensorModel.model_validate(description)
 
+    def read(self, path: Path) -> Tensors:
+        return self.prepare(path)
+
+    def examples(self) -> Sequence[Tensors]:
+        traced = {name: axis.traced for name, axis in self._model.axes.items()}
+        return [self._case(1, traced).sample]
+
     def prepare(self, item: Any) -> Tensors:
         inputs = self._model.inputs
         if isinstance(item, str | os.PathLike):

@@ -1,0 +1,1 @@
+"""Timing bundles, and finding the fastest one that keeps the budget."""

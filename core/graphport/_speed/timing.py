@@ -1,0 +1,121 @@
+"""Timing one backend of a bundle, from a decoded input to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import cycle, islice
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from graphport._errors import RequestError
+from graphport._machine import peak_memory
+from graphport._predictor import open_bundle
+from graphport._progress import stage
+from graphport._registry import Registry
+from graphport._session import Session
+from graphport._speed.options import BenchOptions
+from graphport.plugin._adapter import Adapter
+from graphport.plugin._options import Extent
+
+PARTS = ("preprocess", "network", "postprocess", "total")
+_SECONDS, _FEWEST_RUNS = 3, 20
+
+
+@dataclass(frozen=True)
+class Latency:
+    """In milliseconds for each call."""
+
+    median: float
+    p90: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    backend: str
+    threads: int | None
+    batch: int
+    #: The shapes that the graph was fed, without repeats.
+    shapes: list[str]
+    runs: int
+    warmup: int
+    open_ms: float
+    first_call_ms: float
+    latency_ms: dict[str, Latency]
+    inputs_per_second: float
+    #: Of the whole process, Python and the decoded inputs too. None where the system does not tell.
+    peak_memory_mb: float | None
+
+
+def time_bundle(path: Path, files: Sequence[Path], options: Mapping[str, Any]) -> Timing:
+    """With no files, on the task's examples. Peak memory needs a process of its own."""
+    with stage("open"):
+        opened = open_bundle(Registry(), path, "bench", options)
+        backend, request = opened.backends[0]
+        adapter, asked = opened.adapter, request.read(BenchOptions)
+        batch = _batch(opened.bundle.manifest.batch, asked.batch)
+        items = [adapter.read(file) for file in files] or adapter.examples()
+        if not items:
+            raise RequestError("This kind of model has no examples.", "Name inputs to time it on.")
+    start = perf_counter()
+    runner = opened.start(backend, request)
+    open_seconds = perf_counter() - start
+    with stage("bench", backend.name), closing(runner):
+        session = Session(runner, opened.bundle.manifest, opened.contract)
+        stream, shapes = cycle(items), set[str]()
+
+        def call() -> list[float]:
+            return _timed_call(adapter, session, list(islice(stream, batch)), shapes)
+
+        a_round = -(-len(items) // batch)  # a runtime may prepare itself for each new shape
+        warm = [call() for _ in range(max(asked.warmup, a_round) if asked.warmup else 0)]
+        calls = [call() for _ in range(asked.runs or 0)]
+        end = perf_counter() + _SECONDS
+        while not asked.runs and (perf_counter() < end or len(calls) < _FEWEST_RUNS):
+            calls += [call() for _ in range(a_round)]
+    milliseconds, memory = 1000 * np.array(calls), peak_memory()
+    figures = np.percentile(milliseconds, [50, 90, 99], axis=0).round(4).T.tolist()
+    return Timing(
+        backend=backend.name,
+        threads=request.threads,
+        batch=batch,
+        shapes=sorted(shapes),
+        runs=len(calls),
+        warmup=len(warm),
+        open_ms=round(1000 * open_seconds, 1),
+        first_call_ms=round(1000 * (warm or calls)[0][-1], 1),
+        latency_ms={part: Latency(*each) for part, each in zip(PARTS, figures, strict=True)},
+        inputs_per_second=round(1000 * batch / float(milliseconds[:, -1].mean()), 2),
+        peak_memory_mb=round(memory / 1e6, 1) if memory else None,
+    )
+
+
+def _timed_call(
+    adapter: Adapter, session: Session, items: Sequence[Any], shapes: set[str]
+) -> list[float]:
+    start = perf_counter()
+    samples = [adapter.prepare(item) for item in items]
+    feeds = [adapter.feed(sample) for sample in samples]
+    prepared = perf_counter()
+    outputs = session.run(feeds)
+    ran = perf_counter()
+    for each, sample in zip(outputs, samples, strict=True):
+        adapter.interpret(each, sample)
+    end = perf_counter()
+    shapes.update(" and ".join("x".join(map(str, a.shape)) for a in f.values()) for f in feeds)
+    return [prepared - start, ran - prepared, end - ran, end - start]
+
+
+def _batch(taken: Extent | None, asked: int | None) -> int:
+    taken = taken or Extent(1, 1)
+    if asked and taken.clamp(asked) != asked:
+        raise RequestError(
+            f"This bundle takes a batch of {taken}, not {asked}.",
+            f"Leave --batch out, or convert the source again with --batch {asked}.",
+        )
+    return asked or taken.low

@@ -1,0 +1,153 @@
+"""Making, timing and judging one candidate. Whatever goes wrong becomes its row."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+from graphport._budget.judge import describe
+from graphport._bundle.bundle import Bundle
+from graphport._bundle.manifest import Candidate, Measurement
+from graphport._errors import GraphportError, RequestError, UnavailableError
+from graphport._pipeline.convert import convert
+from graphport._progress import stage
+from graphport._speed.compare import compare
+from graphport._speed.isolated import OutOfTimeError, isolated
+from graphport._speed.requests import Choice, Requests
+from graphport._speed.timing import time_bundle
+from graphport.plugin._options import Request
+from graphport.plugin._precision import BudgetOptions
+
+T = TypeVar("T")
+_TIMED_INPUTS = 16
+
+
+@dataclass
+class Trial:
+    choice: Choice
+    outcome: str = "slower"
+    milliseconds: float | None = None
+    detail: str = ""
+    measured: Measurement | None = None
+    #: Set once it is verified and within the budget.
+    bundle: Path | None = None
+
+    def row(self) -> Candidate:
+        return Candidate.model_validate(
+            {
+                "backend": self.choice.backend,
+                "precision": self.choice.precision,
+                "options": self.choice.form,
+                "outcome": self.outcome,
+                "milliseconds": self.milliseconds,
+                "detail": self.detail,
+                "measured": self.measured,
+            }
+        )
+
+    def failed(self, error: GraphportError) -> None:
+        self.detail = " ".join(error.cause.split())
+        if isinstance(error, OutOfTimeError):
+            self.outcome = "out of time"
+        elif isinstance(error, RequestError | UnavailableError):
+            self.outcome = "not supported"
+        else:
+            self.outcome = "over budget" if error.stage == "budget" else "failed"
+
+
+@dataclass
+class Trials:
+    source: str
+    request: Request
+    requests: Requests
+    scratch: Path
+    #: The verified FP32 bundle that the user's options give.
+    plain: Bundle
+    files: Sequence[Path]
+    unseen: Sequence[Path]
+    #: By ``time.monotonic``.
+    deadline: float
+
+    def __post_init__(self) -> None:
+        self._numbers = count()
+        self._networks: dict[str, Path] = {repr({}): self.plain.path}
+
+    def draft(self, choice: Choice) -> Trial:
+        """Timed, and not checked."""
+        trial = Trial(choice)
+        with stage("time", str(choice)):
+            try:
+                folder = self._convert(self._network(choice), self.requests.draft(choice))
+                trial.milliseconds = self._time(folder)
+                shutil.rmtree(folder)
+            except GraphportError as error:
+                trial.failed(error)
+        return trial
+
+    def baseline(self) -> Trial:
+        """It is what the others are measured against, so no limit holds for it."""
+        choice = Choice(self.plain.manifest.backends[0].name, "fp32")
+        with stage("time", str(choice)):
+            call = partial(time_bundle, self.plain.path, self._timed, self.requests.for_timing())
+            milliseconds = isolated(call, self.scratch)[0].latency_ms["total"].median
+        return Trial(choice, "slower", milliseconds, "the plain conversion", None, self.plain.path)
+
+    def finish(self, trial: Trial) -> None:
+        """Convert the source itself, with every check, and hold the result to the budget."""
+        choice = trial.choice
+        with stage("check", str(choice)):
+            try:
+                folder = self._convert(self.source, self.requests.final(choice))
+                if skipped := [c for c in Bundle(folder).manifest.checks if c.status != "passed"]:
+                    raise UnavailableError(f"{skipped[0].name} was not run: {skipped[0].detail}.")
+                trial.detail = "verified: the same results as the source"
+                if choice.precision != "fp32" or not all(each.exact for each in choice.levers):
+                    given = self.request.given
+                    call = partial(compare, self.plain.path, folder, self.unseen, given)
+                    trial.measured = measured = self._within_time(call)
+                    trial.detail = describe(measured)
+                    if not measured.drop <= self.request.read(BudgetOptions).max_drop:
+                        trial.outcome = "over budget"
+                        return
+                trial.milliseconds = self._time(folder)
+                trial.outcome, trial.bundle = "slower", folder
+            except GraphportError as error:
+                trial.failed(error)
+
+    @property
+    def _timed(self) -> Sequence[Path]:
+        return self.files[:_TIMED_INPUTS]
+
+    def _network(self, choice: Choice) -> Path:
+        """A bundle whose network suits the choice. Drafts start there, and need no framework."""
+        options = Choice("", "", [each for each in choice.levers if each.exports]).form
+        if repr(options) not in self._networks:
+            backend = self.requests.for_backend(self.plain.manifest.backends[0].name)
+            keywords = self.requests.common | backend | options | {"verify": False}
+            self._networks[repr(options)] = self._convert(self.source, keywords)
+        return self._networks[repr(options)]
+
+    def _convert(self, source: str | Path, options: Mapping[str, Any]) -> Path:
+        folder = self.scratch / f"candidate-{next(self._numbers)}"
+        self._within_time(partial(_convert, source, folder, options))
+        return folder
+
+    def _time(self, folder: Path) -> float:
+        call = partial(time_bundle, folder, self._timed, self.requests.for_timing())
+        return self._within_time(call).latency_ms["total"].median
+
+    def _within_time(self, call: Callable[[], T]) -> T:
+        left = self.deadline - time.monotonic()
+        if left <= 0:
+            raise OutOfTimeError("The time limit was reached.")
+        return isolated(call, self.scratch, left)[0]
+
+
+def _convert(source: str | Path, folder: Path, options: Mapping[str, Any]) -> None:
+    convert(source, folder, **options)
