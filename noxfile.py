@@ -17,6 +17,7 @@ BENCHMARKS = sorted(path.stem for path in Path("tests/benchmarks").glob("*.py"))
 # Every distribution is named in one command, so the pins find each other and no index is asked.
 PINNED = {"GRAPHPORT_PIN_SIBLINGS": "1"}
 TORCH = ("torch==2.14.1", "torchvision==0.29.1")
+INSIGHTFACE = ("insightface==2.1", "onnxruntime")
 # Libraries are installed without bytecode, as few of their files are ever imported. Python must
 # then be free to cache it, or each command that a test starts would compile them again.
 ENV = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""}
@@ -80,7 +81,7 @@ def types(session: nox.Session) -> None:
 @nox.session(python=False)
 def tests(session: nox.Session) -> None:
     """pytest. Arguments after -- go to it."""
-    insightface = shared_python(session, "insightface", "insightface==2.1", "onnxruntime")
+    insightface = shared_python(session, "insightface", *INSIGHTFACE)
     python = development_python(session)
     pytest(session, python, *session.posargs, GRAPHPORT_INSIGHTFACE_PYTHON=insightface)
 
@@ -113,16 +114,37 @@ def zoo(session: nox.Session) -> None:
     session.run(development_python(session), "tests/openmmlab/zoo.py", *arguments, env=ENV)
 
 
-@nox.session(python=False)
-def stack2023(session: nox.Session) -> None:
-    """The openmmlab extra in a training environment with torch 2.0, numpy 1 and compiled mmcv."""
+def python_of_2023(session: nox.Session, name: str) -> str:
+    """An environment with torch 2.0 and compiled mmcv."""
     if not shutil.which("micromamba"):
         session.skip("micromamba is not on the PATH; only conda-forge has that mmcv compiled")
-    folder = Path(".nox", "stack2023").resolve()
+    folder = Path(".nox", name).resolve()
     python = str(folder / "bin/python")
     if not Path(python).exists():
         channel = ("--override-channels", "-c", "conda-forge")
         session.run("micromamba", "create", "-qy", "-p", str(folder), *channel, *CONDA_2023.split())
+    return python
+
+
+@nox.session(python=False)
+def bench(session: nox.Session) -> None:
+    """graphport beside its peers. It writes docs/performance.md, and needs the reference data."""
+    mmdeploy = python_of_2023(session, "mmdeploy")
+    for more in (PIP_2023, "onnx==1.17.0 onnxruntime==1.26.0 numpy<2", "mmdeploy==1.3.1 numpy<2"):
+        session.run_install(mmdeploy, "-m", "pip", "install", *more.split(), silent=True)
+    exporters = ("ultralytics==8.4.*", "onnx", "onnxslim", "onnxscript", "onnxruntime")
+    peers = (
+        shared_python(session, "insightface", *INSIGHTFACE),
+        shared_python(session, "ultralytics", *TORCH, *exporters),
+        mmdeploy,
+    )
+    session.run(development_python(session), "tests/benchmarks/peers/measure.py", *peers, env=ENV)
+
+
+@nox.session(python=False)
+def stack2023(session: nox.Session) -> None:
+    """The openmmlab extra in a training environment with torch 2.0, numpy 1 and compiled mmcv."""
+    python = python_of_2023(session, "stack2023")
 
     def pip(*arguments: str) -> str:
         return session.run(python, "-m", "pip", *arguments, silent=True)

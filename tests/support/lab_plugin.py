@@ -76,9 +76,12 @@ class CardRunner:
                 f"It is yet to be built at {artifact.built['precision']}.", "Do."
             )
         self.session = onnxruntime.InferenceSession(str(artifact.folder / "model.card"))
+        delays = {"fp32": 0.1, "fp16": 0.05} if "LAB_CARD_SLOW" in os.environ else {}
+        self.delay = delays.get(artifact.precision, 0)
         self.gain = np.float32(os.environ.get("LAB_CARD_GAIN", 1))
 
     def run(self, feeds):
+        time.sleep(self.delay)
         feeds = {name: array * self.gain for name, array in feeds.items()}
         names = [output.name for output in self.session.get_outputs()]
         return dict(zip(names, self.session.run(None, feeds), strict=True))

@@ -131,11 +131,12 @@ class Reducing:
                 session = Session(runner, subject.interface, subject.contract)
                 self._measurements.append(self._judge.measure(session, backend.name))
         checks = [as_check(each, self._options.max_drop) for each in self._measurements]
-        raise_on_failure(
-            checks,
-            f"Nothing was written. It held on {self._stand_in.name}, which rounds otherwise. "
-            "Keep more layers in float, or allow a larger --max-drop.",
-        )
+        with stage("budget", "delivered file"):
+            raise_on_failure(
+                checks,
+                f"Nothing was written. It held on {self._stand_in.name}, which rounds otherwise. "
+                "Keep more layers in float, or allow a larger --max-drop.",
+            )
         interval = self._measurements[-1].interval
         if interval and interval[1] > self._options.max_drop:
             note(

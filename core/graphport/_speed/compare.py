@@ -9,7 +9,7 @@ from typing import Any
 
 from graphport._budget.judge import Judge
 from graphport._bundle.manifest import Measurement
-from graphport._errors import VerificationError
+from graphport._errors import RequestError
 from graphport._predictor import open_bundle
 from graphport._progress import stage
 from graphport._registry import Registry
@@ -34,7 +34,7 @@ def compare(
         with closing(backend.open(network, Request())) as runner:
             judge = Judge(meter, before.adapter, files, Session(runner, manifest, None), False)
         if not judge.can_show(request.read(BudgetOptions).max_drop):
-            raise VerificationError(
+            raise RequestError(
                 f"The FP32 model's {meter.metric} on these inputs is {judge.before:.1f}, "
                 "so they cannot show a loss."
             )

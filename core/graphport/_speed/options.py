@@ -9,7 +9,10 @@ class BenchOptions(Options):
     commands = ("bench",)
 
     runs: int | None = option(
-        None, "Calls to time. Default: as many as take 3 seconds, from 20 up.", metavar="N", ge=1
+        None,
+        "Calls to time. Default: as many as take 2 seconds, from 20 to 1000.",
+        metavar="N",
+        ge=1,
     )
     warmup: int = option(
         5, "Fewest calls before those. Each input is used once at least.", metavar="N", ge=0

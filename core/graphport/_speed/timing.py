@@ -23,7 +23,7 @@ from graphport.plugin._adapter import Adapter
 from graphport.plugin._options import Extent
 
 PARTS = ("preprocess", "network", "postprocess", "total")
-_SECONDS, _FEWEST_RUNS = 3, 20
+_SECONDS, _FEWEST_RUNS, _MOST_RUNS = 2, 20, 1000
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ def time_bundle(path: Path, files: Sequence[Path], options: Mapping[str, Any]) -
         warm = [call() for _ in range(max(asked.warmup, a_round) if asked.warmup else 0)]
         calls = [call() for _ in range(asked.runs or 0)]
         end = perf_counter() + _SECONDS
-        while not asked.runs and (perf_counter() < end or len(calls) < _FEWEST_RUNS):
+        while not asked.runs and len(calls) < (
+            _MOST_RUNS if perf_counter() < end else _FEWEST_RUNS
+        ):
             calls += [call() for _ in range(a_round)]
     milliseconds, memory = 1000 * np.array(calls), peak_memory()
     figures = np.percentile(milliseconds, [50, 90, 99], axis=0).round(4).T.tolist()

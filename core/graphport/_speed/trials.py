@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from graphport._budget.judge import describe
 from graphport._bundle.bundle import Bundle
 from graphport._bundle.manifest import Candidate, Measurement
-from graphport._errors import GraphportError, RequestError, UnavailableError
+from graphport._errors import GraphportError, RequestError, UnavailableError, VerificationError
 from graphport._pipeline.convert import convert
 from graphport._progress import stage
 from graphport._speed.compare import compare
@@ -26,6 +26,8 @@ from graphport.plugin._precision import BudgetOptions
 
 T = TypeVar("T")
 _TIMED_INPUTS = 16
+#: The stage of the error that says that the whole search has failed.
+_NO_REDUCTION = "budget"
 
 
 @dataclass
@@ -58,7 +60,8 @@ class Trial:
         elif isinstance(error, RequestError | UnavailableError):
             self.outcome = "not supported"
         else:
-            self.outcome = "over budget" if error.stage == "budget" else "failed"
+            missed = isinstance(error, VerificationError) and str(error.stage).startswith("budget")
+            self.outcome = "over budget" if missed else "failed"
 
 
 @dataclass
@@ -99,26 +102,44 @@ class Trials:
         return Trial(choice, "slower", milliseconds, "the plain conversion", None, self.plain.path)
 
     def finish(self, trial: Trial) -> None:
-        """Convert the source itself, with every check, and hold the result to the budget."""
-        choice = trial.choice
-        with stage("check", str(choice)):
-            try:
-                folder = self._convert(self.source, self.requests.final(choice))
-                if skipped := [c for c in Bundle(folder).manifest.checks if c.status != "passed"]:
-                    raise UnavailableError(f"{skipped[0].name} was not run: {skipped[0].detail}.")
-                trial.detail = "verified: the same results as the source"
-                if choice.precision != "fp32" or not all(each.exact for each in choice.levers):
-                    given = self.request.given
-                    call = partial(compare, self.plain.path, folder, self.unseen, given)
-                    trial.measured = measured = self._within_time(call)
-                    trial.detail = describe(measured)
-                    if not measured.drop <= self.request.read(BudgetOptions).max_drop:
-                        trial.outcome = "over budget"
+        """Convert the source itself, with every check, and hold the result to the budget.
+
+        A reduction aims at a budget of its own, on the stand-in backend. Where the form or the
+        real backend takes it over the limit, it gets another try with half as much.
+        """
+        budget = self.request.read(BudgetOptions).max_drop
+        reduced = trial.choice.precision != "fp32"
+        for aim in (budget, budget / 2) if reduced else (None,):
+            with stage("check", str(trial.choice)):
+                try:
+                    self._check(trial, aim, budget)
+                except GraphportError as error:
+                    trial.failed(error)
+                    if error.stage == _NO_REDUCTION:
                         return
-                trial.milliseconds = self._time(folder)
-                trial.outcome, trial.bundle = "slower", folder
-            except GraphportError as error:
-                trial.failed(error)
+            if trial.outcome != "over budget":
+                return
+
+    def drift(self, baseline: Trial) -> float:
+        """The plain bundle's time now, as a multiple of its time at the start."""
+        now, then = self.baseline().milliseconds, baseline.milliseconds
+        return now / then if now and then else 1
+
+    def _check(self, trial: Trial, aim: float | None, budget: float) -> None:
+        choice = trial.choice
+        folder = self._convert(self.source, self.requests.final(choice) | {"max_drop": aim})
+        if skipped := [c for c in Bundle(folder).manifest.checks if c.status != "passed"]:
+            raise UnavailableError(f"{skipped[0].name} was not run: {skipped[0].detail}.")
+        trial.detail = "verified: the same results as the source"
+        if choice.precision != "fp32" or not all(each.exact for each in choice.levers):
+            call = partial(compare, self.plain.path, folder, self.unseen, self.request.given)
+            trial.measured = measured = self._within_time(call)
+            trial.detail = describe(measured)
+            if not measured.drop <= budget:
+                trial.outcome = "over budget"
+                return
+        trial.milliseconds = self._time(folder)
+        trial.outcome, trial.bundle = "slower", folder
 
     @property
     def _timed(self) -> Sequence[Path]:

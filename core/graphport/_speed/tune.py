@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,8 @@ from graphport._speed.trials import Trial, Trials
 from graphport.plugin._data import Source
 from graphport.plugin._options import Request
 from graphport.plugin._precision import BudgetOptions
+
+_STEADY = 1.2
 
 
 def tune(
@@ -69,10 +71,7 @@ def tune(
         if winner is None:
             raise _none_passed(search.tried[1:])
         winner.outcome = "chosen"
-        notes = []
-        if any(trial.outcome == "out of time" for trial in search.tried):
-            notes.append("Time ran out for some candidates. A longer --time-limit may find more.")
-            note(notes[0])
+        notes = list(_doubts(trials, search.tried))
         tuning = Tuning(
             cpu=cpu_name(),
             threads=asked.threads,
@@ -91,7 +90,7 @@ def tune(
             checks.append(check.model_copy(update={"name": "against the plain conversion"}))
         changes = {"tuning": tuning, "checks": tuple(checks), "notes": (*manifest.notes, *notes)}
         write_manifest(winner.bundle / MANIFEST, manifest.model_copy(update=changes))
-        for text in manifest.notes:
+        for text in (*manifest.notes, *notes):
             if text not in plain.manifest.notes:
                 note(text)
         return destination.publish(winner.bundle)
@@ -117,6 +116,16 @@ def _inputs(plain: OpenBundle, request: Request) -> tuple[Sequence[Path], Sequen
     for path in (*seen, *unseen[:MOST_UNSEEN]):  # or every candidate would fail on a broken one
         plain.adapter.read(path)
     return [*seen, *unseen], unseen[:MOST_UNSEEN]
+
+
+def _doubts(trials: Trials, tried: Sequence[Trial]) -> Iterator[str]:
+    if any(trial.outcome == "out of time" for trial in tried):
+        yield "Time ran out for some candidates. A longer --time-limit may find a faster one."
+    if not 1 / _STEADY < (drift := trials.drift(tried[0])) < _STEADY:
+        yield (
+            f"The plain conversion took {drift:.1f} times as long at the end as at the start, so "
+            "the order of the candidates is not sure. Tune on a machine that is otherwise idle."
+        )
 
 
 def _no_inputs() -> RequestError:

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from graphport.graphs import declare, input_specs, output_specs
+from graphport.graphs import declare, input_specs, opset_of, output_specs
 from graphport.plugin import Conversion, GraphportError, brief
 from graphport_onnx._options import SimplifyOptions
 from graphport_onnx._runtime import import_runtime
@@ -23,6 +23,10 @@ def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
     # With no reference, nothing would show a fault of onnxsim's.
     if not conversion.request.read(SimplifyOptions).simplify or conversion.model.reference is None:
         return graph
+    if (bundle := conversion.model.bundle) and "pass: simplify" in bundle.manifest.steps:
+        stored = conversion.model.network
+        if (input_specs(stored), opset_of(stored)) == (input_specs(graph), opset_of(graph)):
+            return graph  # nothing has been narrowed since
     onnxsim = import_onnxsim()
     specs = (*input_specs(graph), *output_specs(graph))
     try:

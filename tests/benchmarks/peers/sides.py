@@ -1,0 +1,99 @@
+"""One side of a comparison, in its own environment: KIND MODEL IMAGE...
+
+It answers each line of standard input with a line of JSON: for "time" the milliseconds that each
+image took, and for "detect" each image's rows of x1, y1, x2, y2 and score.
+"""
+
+import json
+import os
+import sys
+import time
+
+import cv2
+import numpy as np
+
+
+def session(model):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def padded(image, side):
+    scale = side / max(image.shape[:2])
+    resized = cv2.resize(image, [int(length * scale + 0.5) for length in image.shape[1::-1]])
+    bottom, right = (side - length for length in resized.shape[:2])
+    return cv2.copyMakeBorder(
+        resized, 0, bottom, 0, right, cv2.BORDER_CONSTANT, value=[114] * 3
+    ), scale
+
+
+def graphport(model):
+    from graphport import load
+
+    predictor = load(model, threads=1)
+
+    def detect(image):
+        found = predictor(image)
+        return np.column_stack([found.boxes, found.scores])
+
+    return detect
+
+
+def insightface(model):
+    from insightface.model_zoo.scrfd import SCRFD
+
+    detector = SCRFD(model_file=model, session=session(model))
+    return lambda image: detector.detect(image, input_size=(640, 640))[0]
+
+
+def mmdeploy(model):
+    network = session(model)
+    mean, std = np.float32([[103.53, 116.28, 123.675], [57.375, 57.12, 58.395]])[..., None, None]
+
+    def detect(image):
+        pixels, scale = padded(image, 320)
+        planes = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
+        rows = network.run(["dets"], {"input": ((planes - mean) / std)[None]})[0][0]
+        return rows[rows[:, 4] > 0.05] / [scale, scale, scale, scale, 1]
+
+    return detect
+
+
+def ultralytics(model):
+    network = session(model)
+
+    def detect(image):
+        pixels, scale = padded(image, 640)
+        blob = cv2.dnn.blobFromImage(pixels, 1 / 255, swapRB=True)
+        columns = network.run(None, {"images": blob})[0][0]
+        rows = columns[:, columns[4:].max(0) > 0.25].T
+        boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]]) / scale
+        scores, labels = rows[:, 4:].max(1), rows[:, 4:].argmax(1)
+        kept = list(cv2.dnn.NMSBoxesBatched(boxes, scores, labels, 0.25, 0.7)) if len(rows) else []
+        return np.column_stack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:], scores])[kept]
+
+    return detect
+
+
+def main(kind, model, *paths):
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    cv2.setNumThreads(1)
+    detect = {f.__name__: f for f in (graphport, insightface, mmdeploy, ultralytics)}[kind](model)
+    images = [cv2.imread(path) for path in paths]
+
+    def timed(image):
+        start = time.perf_counter()
+        detect(image)
+        return 1000 * (time.perf_counter() - start)
+
+    for line in sys.stdin:
+        answer = [timed(i) if line.strip() == "time" else detect(i).tolist() for i in images]
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
