@@ -87,6 +87,14 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(python=False)
+def long(session: nox.Session) -> None:
+    """The tests that `tests` leaves out for their time."""
+    insightface = shared_python(session, "insightface", *INSIGHTFACE)
+    python, arguments = development_python(session), ("-m", "long", *session.posargs)
+    pytest(session, python, *arguments, GRAPHPORT_INSIGHTFACE_PYTHON=insightface)
+
+
+@nox.session(python=False)
 def matrix(session: nox.Session) -> None:
     """Combinations of size, batch, outputs, embedded pre-processing and opset."""
     pytest(session, development_python(session), "tests/vision/sweep_matrix.py", *session.posargs)

@@ -69,4 +69,4 @@ class Session:
         outputs = self._runner.run(under_file_names(feeds, self._interface))
         delivered = {spec.name: outputs[spec.name] for spec in self._interface.outputs}
         read = self._contract.read(delivered, feeds, self._interface.description)
-        return {**read, **{tap: outputs[tap] for tap in self._taps}}
+        return {**read, **{tap: outputs[tap] for tap in self._taps if tap in outputs}}

@@ -81,7 +81,7 @@ def test_on_the_command_line(line, status, cause, step, files, out):
         ("toy:plain", {"backend": "card", "provider": "cpu"}, "--provider does not apply"),
         (None, {"outputs": "raw"}, "--outputs does not apply"),
         (None, {"embed_preprocess": True}, "--embed-preprocess does not apply"),
-        (None, {"images": "photos"}, "--images does not apply"),
+        (None, {"images": "photos"}, "takes tensors and not images"),
     ],
 )
 def test_an_option_is_never_ignored(lab, source, options, message, plain, out):

@@ -87,6 +87,7 @@ def test_from_a_checkout_the_backends_extra_runs_a_moved_bundle(
     assert f"graphport[scrfd] @ {checkout.as_uri()}" in cli("doctor", program=program).stdout
 
 
+@pytest.mark.long
 def test_naming_the_plugins_leaves_the_runtimes_to_the_user(checkout, scripts, plain, out):
     assert not install(scripts, ".", "./plugins/onnxruntime", cwd=checkout)
     assert plugin_names(scripts) == ["onnx", "onnxruntime", "vision"]
@@ -114,6 +115,7 @@ def test_from_a_git_url_even_once_it_is_cached(checkout, scripts, tmp_path):
     )
 
 
+@pytest.mark.long
 def test_built_wheels_pin_their_siblings_and_can_be_moved(checkout, scripts, tmp_path):
     wheels, folders = tmp_path / "wheels", [checkout, *(checkout / "plugins").iterdir()]
     pinned = {**os.environ, "GRAPHPORT_PIN_SIBLINGS": "1"}

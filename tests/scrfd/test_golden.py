@@ -17,6 +17,12 @@ CONFIGS = sorted(path.name.removesuffix(".config.json") for path in GOLDEN.glob(
 RAW = {"class_map": "raw_cls", "box_map": "raw_reg", "keypoint_map": "raw_kps"}
 
 
+def by_size(names):
+    large = ("_10g", "_34g")
+    marks = {name: [pytest.mark.long] * any(size in name for size in large) for name in names}
+    return [pytest.param(name, marks=marks[name]) for name in names] or ["absent"]
+
+
 def shared_weights(keys, gains):
     shapes = {key: entry["shape"] for key, entry in json.loads((GOLDEN / keys).read_text()).items()}
     return scrfd.state_dict(shapes, gains)
@@ -55,7 +61,7 @@ def test_a_bare_state_dict(name, tmp_path):
 
 
 @needs_shared
-@pytest.mark.parametrize("name", CASES or ["absent"])
+@pytest.mark.parametrize("name", by_size(CASES))
 def test_every_golden_case(name, tmp_path):
     case = CASES[name]
     torch.save(shared_weights(case["keys"], case["gains"]), tmp_path / "bare.pth")
@@ -66,7 +72,7 @@ def test_every_golden_case(name, tmp_path):
 
 
 @needs_shared
-@pytest.mark.parametrize("name", [name for name in CONFIGS if "custom" not in name] or ["absent"])
+@pytest.mark.parametrize("name", by_size([name for name in CONFIGS if "custom" not in name]))
 def test_the_shapes_alone_give_every_official_network(name, tmp_path):
     gains = CASES.get(name, {}).get("gains", {"backbone": 1.0, "neck": 0.8, "bbox_head": 1.4})
     torch.save(shared_weights(f"{name}.keys.json", gains), tmp_path / "bare.pth")

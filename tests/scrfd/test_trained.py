@@ -46,7 +46,10 @@ def share_found(wanted, among):
 
 @pytest.mark.parametrize(
     ("checkpoint", "published"),
-    [("scrfd_500m_bnkps.pth", "det_500m.onnx"), ("scrfd_2.5g_bnkps.pth", "scrfd_2.5g_bnkps.onnx")],
+    [
+        ("scrfd_500m_bnkps.pth", "det_500m.onnx"),
+        pytest.param("scrfd_2.5g_bnkps.pth", "scrfd_2.5g_bnkps.onnx", marks=pytest.mark.long),
+    ],
 )
 def test_the_default_bundle_finds_insightfaces_faces(checkpoint, published, out):
     assert "Verified against the source" in cli(WEIGHTS / checkpoint, "-o", out).stdout

@@ -115,7 +115,9 @@ def graphport_backends():
     }
     yield Backend(name="card", summary="a compiling backend", **card)
     limits = Capabilities(
-        dynamic_shapes=False, max_opset=13, unsupported_operators=frozenset({"NonMaxSuppression"})
+        dynamic_shapes=False,
+        max_opset=13,
+        unsupported_operators=frozenset({"NonMaxSuppression", "Loop"}),
     )
     yield Backend(name="oldcard", summary="a limited one", capabilities=limits, **card)
     precisions = frozenset({"fp32", "fp16", "int8"})

@@ -21,7 +21,7 @@ from graphport._bundle.manifest import (
 from graphport._bundle.workspace import workspace
 from graphport._cache.cache import Cache
 from graphport._cache.network import network_of
-from graphport._inputs import depends_on, sha256
+from graphport._inputs import depends_on, recording, sha256
 from graphport._pipeline import provenance
 from graphport._pipeline.backends import Delivery
 from graphport._pipeline.graph import GraphBuild
@@ -99,7 +99,8 @@ def make(
         if layout and layout.add_files:
             layout.add_files(Bundle(delivered), build.conversion)
         if not layout:
-            keep(Bundle(folder), job.conversion.model.files)
+            with recording(None):  # its manifest is no input
+                keep(Bundle(folder), job.conversion.model.files)
         return destination.publish(folder)
 
 

@@ -10,16 +10,18 @@ from graphport._errors import VerificationError
 from graphport.plugin._adapter import Adapter
 
 
-def write_probe(model: Path, adapter: Adapter, folder: Path) -> Path | None:
+def write_probe(model: Path, adapter: Adapter, folder: Path, contract: bool) -> Path | None:
     """Expose the adapter's taps and set its constants. None if the model can serve as it is."""
     graph = onnx.load(model, load_external_data=False)
     outputs = {value.name for value in graph.graph.output}
+    computed = {name for node in graph.graph.node for name in node.output}
     taps = [name for name in adapter.taps if name not in outputs]
+    if contract:  # what it has renamed, it gives back when it is read
+        taps = [name for name in taps if name in computed]
     if not taps and not adapter.probe_constants:
         return None
 
     constants = {tensor.name: tensor for tensor in graph.graph.initializer}
-    computed = {name for node in graph.graph.node for name in node.output}
     lost = (set(taps) - computed) | (set(adapter.probe_constants) - set(constants))
     if lost:
         raise VerificationError(

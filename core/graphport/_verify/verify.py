@@ -28,7 +28,7 @@ def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> list[Ch
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="graphport-"))
         observer.get().made_scratch(scratch)
-        probe = write_probe(subject.model, subject.adapter, Path(scratch))
+        probe = write_probe(subject.model, subject.adapter, Path(scratch), bool(subject.contract))
         trials = {}
         for backend, request, artifact in subject.backends:
             with stage("verify", backend.name):

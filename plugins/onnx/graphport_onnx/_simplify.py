@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import onnx
@@ -14,8 +15,16 @@ from graphport_onnx._runtime import import_runtime
 
 def import_onnxsim() -> Any:
     import_runtime()  # onnxsim would start it with telemetry on
-    import onnxsim
-
+    # Its bridge to PPQ imports torch if it can, which takes seconds and is of no use here.
+    modules: dict[str, Any] = sys.modules
+    hidden = "torch" not in modules and "onnxsim" not in modules
+    if hidden:
+        modules["torch"] = None
+    try:
+        import onnxsim
+    finally:
+        if hidden:
+            del modules["torch"]
     return onnxsim
 
 

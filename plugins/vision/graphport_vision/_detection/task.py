@@ -69,8 +69,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
     @property
     def taps(self) -> Sequence[str]:
         inner = [DECODED + name for name in self._decoded if self.model.outputs == "final"]
-        maps = () if self.model.outputs == "raw" else self._maps
-        return (*super().taps, *maps, *inner)
+        return (*super().taps, *self._maps, *inner)
 
     @property
     def probe_constants(self) -> Tensors:
@@ -103,7 +102,8 @@ class DetectionAdapter(ImageAdapter[Detector]):
     def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
         final = self.model.outputs == "final"
         tensors = self.observe_input(probed, sample)
-        if holder := outputs if self.model.outputs == "raw" else probed:
+        # The probe's first: a contract's outputs may give the maps back only roughly.
+        if holder := probed or (outputs if self.model.outputs == "raw" else None):
             tensors["network"] = {name: holder[name] for name in self._maps}
         if not final:
             tensors["decode"] = self._decode(outputs, sample)
