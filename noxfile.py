@@ -130,7 +130,8 @@ def python_of_2023(session: nox.Session, name: str) -> str:
     python = str(folder / "bin/python")
     if not Path(python).exists():
         channel = ("--override-channels", "-c", "conda-forge")
-        session.run("micromamba", "create", "-qy", "-p", str(folder), *channel, *CONDA_2023.split())
+        create = ("micromamba", "create", "-qy", "-p", str(folder))
+        session.run_install(*create, *channel, *CONDA_2023.split())
     return python
 
 

@@ -10,6 +10,8 @@ from graphport_vision._detection.description import Admission, Decoding, Selecti
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
 
+_BLOCK = 128
+
 
 def strict_threshold(selection: Selection) -> Array:
     """The float32 value that a score must exceed."""
@@ -21,14 +23,16 @@ def strict_threshold(selection: Selection) -> Array:
 
 
 def overlaps(box: Array, others: Array, extent_offset: float) -> Array:
-    """IoU of one box with others. A box with crossed corners overlaps nothing."""
+    """IoU of a box [4], or of boxes [M, 1, 4], with others. Crossed corners overlap nothing."""
 
-    def area(low: Array, high: Array) -> Array:
-        sides = np.maximum(high - low + extent_offset, 0)
-        return np.asarray(sides[..., 0] * sides[..., 1])
+    def area(x1: Array, y1: Array, x2: Array, y2: Array) -> Array:
+        width, height = x2 - x1 + extent_offset, y2 - y1 + extent_offset
+        return np.asarray(np.maximum(width, 0) * np.maximum(height, 0))
 
-    shared = area(np.maximum(box[:2], others[:, :2]), np.minimum(box[2:], others[:, 2:]))
-    union = area(box[:2], box[2:]) + area(others[:, :2], others[:, 2:]) - shared
+    ours, theirs = (np.ascontiguousarray(np.moveaxis(each, -1, 0)) for each in (box, others))
+    lows, highs = map(np.maximum, ours[:2], theirs[:2]), map(np.minimum, ours[2:], theirs[2:])
+    shared = area(*lows, *highs)
+    union = area(*ours) + area(*theirs) - shared
     return np.asarray(shared / np.maximum(union, np.finfo(np.float32).tiny))
 
 
@@ -73,13 +77,32 @@ def select(
     boxes, scores = decoded["boxes"][0], decoded["scores"][0]
     rows, labels = np.nonzero(admitted(decoded, decoding, selection, size))
     waiting = np.argsort(-scores[rows, labels], kind="stable")[: selection.max_candidates]
-    kept: list[int] = []
-    while waiting.size and len(kept) < selection.max_detections:
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        rivals = np.flatnonzero(labels[waiting] == labels[best])
-        iou = overlaps(boxes[rows[best]], boxes[rows[waiting[rivals]]], selection.extent_offset)
-        waiting = np.delete(waiting, rivals[iou > np.float32(selection.iou_threshold)])
+    kept = waiting[_greedy(boxes[rows[waiting]], labels[waiting], selection)]
     rows, labels = rows[kept], labels[kept]
     found = {name: array[0, rows] for name, array in decoded.items() if name != "factors"}
     return found | {"scores": scores[rows, labels], "labels": labels.astype(np.int32)}
+
+
+def _greedy(boxes: Array, labels: Array, selection: Selection) -> list[int]:
+    """The places of the boxes that NMS keeps, which come best first.
+
+    Block by block, so that those past the last detection are never looked at.
+    """
+
+    def clash(first: Array, second: Array) -> Array:
+        iou = overlaps(boxes[first, None], boxes[second], selection.extent_offset)
+        rivals = labels[first, None] == labels[second]
+        return np.asarray(rivals & (iou > np.float32(selection.iou_threshold)))
+
+    kept: list[int] = []
+    for start in range(0, len(boxes), _BLOCK):
+        block = np.arange(start, min(start + _BLOCK, len(boxes)))
+        block = block[~clash(np.array(kept, np.intp), block).any(0)]
+        clashes, beaten = clash(block, block), np.zeros(len(block), bool)
+        for row, place in enumerate(block.tolist()):
+            if not beaten[row]:
+                kept.append(place)
+                if len(kept) == selection.max_detections:
+                    return kept
+                beaten |= clashes[row]
+    return kept
