@@ -3,8 +3,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from graphport_vision._image_model import Array
 
 
@@ -19,6 +17,8 @@ class Segmentation:
 
     def areas(self) -> dict[int, int]:
         """The number of pixels of each label that occurs, largest first."""
+        import numpy as np  # not at the top, since every command imports this package
+
         counts = np.bincount(self.mask.ravel())
         order = np.argsort(-counts, kind="stable").tolist()
         return {label: int(counts[label]) for label in order if counts[label]}
@@ -28,6 +28,8 @@ class Segmentation:
 
     def to_json(self) -> dict[str, Any]:
         """The mask is given as runs of one label, row by row."""
+        import numpy as np
+
         pixels = self.mask.ravel()
         starts = np.flatnonzero(np.diff(pixels, prepend=-1))
         return {
