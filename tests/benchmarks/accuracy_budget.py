@@ -43,13 +43,17 @@ def measure(name, folder):
 
     def convert(title, **options):
         start = time.process_time()
-        budget = graphport.convert(base, folder / "out", images=images, **options).manifest.budget
+        manifest = graphport.convert(base, folder / "out", images=images, **options).manifest
+        budget = manifest.budget
+        keypoints = "".join(
+            f"; {c.name}: {c.detail}" for c in manifest.checks if "keypoints" in c.name
+        )
         each = max(budget.measurements, key=lambda each: each.drop)
         print(
             f"{name}, {title}: {each.metric} {each.before:.2f} to {each.after:.2f}, "
             f"drop {each.drop:.2f} {each.interval} on {each.inputs}, estimate {each.estimate}; "
             f"{budget.share:.1f}%, {budget.method}, {len(budget.float_layers)} float layers, "
-            f"{len(budget.attempts)} looks, {time.process_time() - start:.0f} CPU seconds",
+            f"{len(budget.attempts)} looks, {time.process_time() - start:.0f} CPU seconds{keypoints}",
             flush=True,
         )
 

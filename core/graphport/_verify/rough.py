@@ -6,9 +6,11 @@ The budget shows once that the model's error is harmless. Elsewhere it must not 
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 from statistics import median
 
 from graphport._verify.evidence import Expectation
@@ -47,7 +49,7 @@ class RoughScorecard:
         self._faults: dict[str, str] = {}
         self._skipped: dict[str, str] = {}
         self._order: dict[str, None] = {}
-        self._unscored: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        self._unscored: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
 
     def add(self, expected: Expectation, seen: Observation, check: str | None = None) -> None:
         """With a check named, ``expected`` is the same model's answer in another setting."""
@@ -105,7 +107,7 @@ class RoughScorecard:
         if name in self._faults:
             return {"status": "failed", "detail": self._faults[name]}
         if measured := self._unscored.get(name):
-            usual, limit = map(median, zip(*measured, strict=True))
+            usual, limit, _ = _weighted_median(measured)
             limit += max(self._allowance.max_drop - 1, 0) / 100
             detail = f"{len(measured)} inputs, off by {usual:.2%} in the median"
             status = "passed" if usual <= limit else "failed"
@@ -123,6 +125,12 @@ class RoughScorecard:
         limit = _UNLIKE_RESULTS if name == _RESULTS else tolerance
         status = "passed" if usual <= limit else "failed"
         return {"status": status, "detail": f"{detail}, and {limit:.0%} is allowed"}
+
+
+def _weighted_median(measured: list[tuple[float, float, float]]) -> tuple[float, float, float]:
+    ordered = sorted(measured)
+    totals = list(accumulate(weight for _, _, weight in ordered))
+    return ordered[bisect_left(totals, totals[-1] / 2)]
 
 
 def _limit(step: str, known: Mapping[str, float], case: str) -> float:

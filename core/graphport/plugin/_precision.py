@@ -101,8 +101,11 @@ class Meter(Protocol):
     def distance(self, expected: Tensors, actual: Tensors) -> float:
         """From 0 to 1: how far apart the "results" of two observations are."""
 
-    def unscored(self, expected: Tensors, actual: Tensors) -> Mapping[str, tuple[float, float]]:
-        """For parts of the results that the metric leaves out: their gap, and the most allowed.
+    def unscored(
+        self, expected: Tensors, actual: Tensors
+    ) -> Mapping[str, tuple[float, float, float]]:
+        """For parts of the results that the metric leaves out: gap, limit and this input's weight.
 
-        The gap is NaN where there is nothing to compare.
+        The gap is NaN where there is nothing to compare. An input in which the source is sure of
+        nothing weighs little.
         """

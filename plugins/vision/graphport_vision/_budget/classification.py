@@ -66,7 +66,7 @@ class ClassificationMeter:
         best = np.argsort(-logits)[: 2 * _RIVALS]
         return lambda others: float((others[LOGITS][0, best] - logits[best]).var())
 
-    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float]]:
+    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
         return {}
 
     def distance(self, expected: Tensors, actual: Tensors) -> float:

@@ -112,7 +112,7 @@ class DetectionMeter:
         total = first.sum() + second.sum()
         return float((total - found) / (total + _ONE_WEAK_BOX))
 
-    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float]]:
+    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
         return compare_extras(expected, actual)
 
     def _decode(self, outputs: Tensors, feeds: Tensors) -> Tensors:

@@ -13,7 +13,7 @@ _SAME_OBJECT = 0.7
 _LIMITS = {"keypoints": 0.05, MASKS: 0.25}
 
 
-def compare_extras(expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float]]:
+def compare_extras(expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
     found = {}
     for name in _LIMITS.keys() & expected.keys():
         # Only the best detections' masks are kept.
@@ -22,7 +22,7 @@ def compare_extras(expected: Tensors, actual: Tensors) -> dict[str, tuple[float,
         alike *= expected["labels"][:ours, None] == actual["labels"][:theirs]
         rows = np.flatnonzero(alike.max(1, initial=0) >= _SAME_OBJECT)
         if not rows.size:
-            found[name] = np.nan, _LIMITS[name]
+            found[name] = np.nan, _LIMITS[name], 0.0
             continue
         wanted, given = expected[name][rows], actual[name][alike[rows].argmax(1)]
         if name == MASKS:
@@ -31,5 +31,5 @@ def compare_extras(expected: Tensors, actual: Tensors) -> dict[str, tuple[float,
             sides = expected["boxes"][rows, 2:] - expected["boxes"][rows, :2]
             gaps = np.linalg.norm(given - wanted, axis=2).mean(1) / np.maximum(sides.max(1), 1)
         weights = expected["scores"][rows].astype(np.float64) ** 2 + 1e-12
-        found[name] = float(np.average(gaps, weights=weights)), _LIMITS[name]
+        found[name] = float(np.average(gaps, weights=weights)), _LIMITS[name], float(weights.max())
     return found

@@ -101,7 +101,7 @@ class SegmentationMeter:
         before = chances(outputs)
         return lambda others: float(((chances(others) - before) ** 2).sum())
 
-    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float]]:
+    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
         return {}
 
     def distance(self, expected: Tensors, actual: Tensors) -> float:

@@ -61,7 +61,7 @@ class TensorMeter:
         truth = self.guess(outputs, feeds, None)
         return lambda others: _worst_loss(self.tally(truth, others))
 
-    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float]]:
+    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
         return {}
 
     def distance(self, expected: Tensors, actual: Tensors) -> float:
