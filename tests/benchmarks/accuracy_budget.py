@@ -53,7 +53,8 @@ def measure(name, folder):
             f"{name}, {title}: {each.metric} {each.before:.2f} to {each.after:.2f}, "
             f"drop {each.drop:.2f} {each.interval} on {each.inputs}, estimate {each.estimate}; "
             f"{budget.share:.1f}%, {budget.method}, {len(budget.float_layers)} float layers, "
-            f"{len(budget.attempts)} looks, {time.process_time() - start:.0f} CPU seconds{keypoints}",
+            f"{len(budget.attempts)} looks, {time.process_time() - start:.0f} CPU seconds",
+            keypoints,
             flush=True,
         )
 
