@@ -234,3 +234,8 @@ def test_centernet_pads_each_image_to_its_own_size(tmp_path, out, odd_images):
     config = "centernet/centernet_r18_8xb16-crop512-140e_coco.py"
     source = seeded_checkpoint(tmp_path / "model.pth", "mmdet", config, small)
     assert graphport.convert(source, out, size="32..224", images=odd_images).verified
+
+
+def test_the_shortcuts_keep_a_limit_for_each_level_and_nine_anchors(convert):
+    steps = (SQUARE, {"type": "Pad", "size": [96, 96]})
+    assert convert(steps, select_first=True, pad_to_stride=True, batch="1..3").verified

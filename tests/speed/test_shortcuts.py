@@ -7,7 +7,7 @@ import pytest
 
 import graphport
 from graphport import RequestError
-from support import PHOTOS, reduced
+from support import PHOTOS, reduced, yolo_world
 from support.running import run_onnx
 
 
@@ -79,3 +79,10 @@ def test_padding_to_the_stride_keeps_the_scale(detector, tmp_path):
 def test_refusals(detector, out, lab, options, message):
     with pytest.raises(RequestError, match=message):
         graphport.convert(detector, out, **options)
+
+
+def test_both_with_masks_and_prompts_at_run_time(tmp_path, out):
+    weights, config = yolo_world.state_dict(masks=True), yolo_world.config(masks=True)
+    source = yolo_world.save(tmp_path / "world.pth", weights, config)
+    options = {"texts": "cat,dog", "runtime_texts": True, "opset": 11}
+    assert graphport.convert(source, out, select_first=True, pad_to_stride=True, **options).verified

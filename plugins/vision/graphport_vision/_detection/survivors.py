@@ -57,7 +57,7 @@ class Survivors:
                 tail.append((node.op_type, operands))
             assert node.inputs[0]
             value = node.inputs[0]
-        result = node and self._convolved(node)
+        result = None if node is None else self._convolved(node)
         if result is None:
             return self.gathered(feature_map)
         for operator, operands in reversed(tail):
