@@ -8,6 +8,9 @@ from mmengine import Config
 config, checkpoint, image, folder = sys.argv[1:]
 model = Config.fromfile(config)
 model.default_scope = "mmdet"
+for step in model.test_pipeline:  # JSON has no tuples, and mmcv wants them
+    for part in (step, step.get("pad_val", {})):
+        part.update({key: tuple(value) for key, value in part.items() if isinstance(value, list)})
 model.test_dataloader = {"dataset": {"type": "CocoDataset", "pipeline": model.test_pipeline}}
 selection = {
     "score_threshold": 0.05,
