@@ -1,4 +1,4 @@
-"""Choosing a method and the float layers. It sees calibration samples only, and no labels."""
+"""Choosing a method and the float layers, from calibration samples and each look's verdict."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _SECOND_CHANCES = 3
 _MOST_LOOKS = 4
 # Calibration samples flatter a candidate, since its ranges were fitted to them.
 _FIRST_GOAL = 0.75
+#: After a miss, the share of the budget that the next candidate aims at.
+_NEXT_GOAL = 0.6
 
 
 @dataclass(frozen=True)
@@ -60,45 +62,48 @@ class Search:
         self._bench = bench
         self._options = options
         self._drops: dict[Candidate, float] = {}
+        self._harms: dict[Candidate, float] = {}
 
-    def candidates(self) -> Iterator[Candidate]:
-        """Each leaves more in float than the one before, and the last as much as is allowed."""
+    def candidates(self, measured: Callable[[], float]) -> Iterator[Candidate]:
+        """Each does less harm than the one before, and the last leaves all it may in float.
+
+        ``measured`` gives the drop on unseen inputs of the last one that was yielded.
+        """
         goal = _FIRST_GOAL * self._options.max_drop
-        first = Candidate(self._reduction.methods[0])
-        least, looks = 0, _MOST_LOOKS
-        if self._drop(first) <= goal:
-            yield first
-            goal, looks = self._drop(first) / 2, looks - 1
-            least = int(self._method == first.method)
-        for left in reversed(range(looks)):
+        candidate = Candidate(self._reduction.methods[0])
+        if self._drop(candidate) > goal:
+            candidate = self._trimmed(self._fewest(self._drop, goal, 0), goal)
+        yield candidate
+        for left in reversed(range(_MOST_LOOKS - 1)):
+            least = len(candidate.floats) + (candidate.method == self._method)
             if least and least > len(self._order):
                 return
-            count = self._fewest(goal, least) if left else len(self._order)
-            candidate = self._with_floats(count)
-            if left and not least:
-                candidate = self._trimmed(candidate, goal)
+            # The estimate has just been wrong, and may be zero by luck. Harm falls smoothly.
+            share = _NEXT_GOAL * self._options.max_drop / measured()
+            if left and share > 0:
+                candidate = self._fewest(self._harm, share * self._harm(candidate), least)
+            else:
+                candidate = Candidate(self._method, self._order)
             yield candidate
-            goal = min(goal, self._drop(candidate)) / 2
-            least = count + 1
 
     def _with_floats(self, count: int) -> Candidate:
         return Candidate(self._method, self._order[:count] if count else ())
 
-    def _fewest(self, goal: float, least: int) -> int:
-        """The number of float layers that meets the goal, by doubling and then halving."""
+    def _fewest(self, loss: Callable[[Candidate], float], goal: float, least: int) -> Candidate:
+        """With as many float layers as meet the goal, found by doubling and then halving."""
 
         def meets(count: int) -> bool:
-            return self._drop(self._with_floats(count)) <= goal
+            return loss(self._with_floats(count)) <= goal
 
         missed, count, step = least - 1, least, 1
         while not meets(count):
             if count == len(self._order):
-                return count
+                return self._with_floats(count)
             missed, count, step = count, min(count + step, len(self._order)), 2 * step
         while count - missed > 1:
             middle = (missed + count) // 2
             missed, count = (missed, middle) if meets(middle) else (middle, count)
-        return count
+        return self._with_floats(count)
 
     def _trimmed(self, candidate: Candidate, goal: float) -> Candidate:
         """Without those of its largest float layers that the goal does not need."""
@@ -111,7 +116,7 @@ class Search:
 
     @cached_property
     def _method(self) -> str:
-        return min(self._reduction.methods, key=lambda method: self._drop(Candidate(method)))
+        return min(self._reduction.methods, key=lambda method: self._harm(Candidate(method)))
 
     @cached_property
     def _order(self) -> tuple[str, ...]:
@@ -121,16 +126,11 @@ class Search:
         allowed = [name for name in free if self._leaves_enough([name])]
         if not allowed:
             return ()
-        harm = {}
         with stage("budget", "ranking layers"):
-            feeds = list(self._feeds[:_RANKED_ON])
-            with self._bench.open(self._network) as session:
-                sensors = [self._meter.sensor(session.run([feed])[0], feed) for feed in feeds]
-            for name in track(allowed):
-                alone = Candidate(self._method, tuple(other for other in free if other != name))
-                readings = zip(sensors, self._outputs(alone, feeds), strict=True)
-                total = sum(sense(outputs) for sense, outputs in readings)
-                harm[name] = math.inf if math.isnan(total) else total
+            harm = {
+                name: self._harm(Candidate(self._method, tuple(n for n in free if n != name)))
+                for name in track(allowed)
+            }
         # A float layer costs its own work, and a little for leaving the format.
         toll = max(sum(reduction.layers.values()) / len(reduction.layers) / 4, 1)
         order: list[str] = []
@@ -142,6 +142,21 @@ class Search:
     def _leaves_enough(self, floats: Sequence[str]) -> bool:
         share = share_of(self._reduction, floats)
         return share > 0 and share >= self._options.min_share
+
+    @cached_property
+    def _sensors(self) -> list[tuple[Tensors, Callable[[Tensors], float]]]:
+        with self._bench.open(self._network) as session:
+            feeds = self._feeds[:_RANKED_ON]
+            return [(feed, self._meter.sensor(session.run([feed])[0], feed)) for feed in feeds]
+
+    def _harm(self, candidate: Candidate) -> float:
+        """How far the outputs move, as the task weighs it. It has no unit, and little noise."""
+        if candidate not in self._harms:
+            sensors = self._sensors
+            with self._bench.open(self._graph(candidate)) as session:
+                total = sum(sense(session.run([feed])[0]) for feed, sense in sensors)
+            self._harms[candidate] = math.inf if math.isnan(total) else total
+        return self._harms[candidate]
 
     @cached_property
     def _baseline(self) -> tuple[list[Any], float]:
@@ -169,8 +184,3 @@ class Search:
 
     def _graph(self, candidate: Candidate) -> onnx.ModelProto:
         return self._emulate(self._reduction.build(candidate.method, candidate.floats))
-
-    def _outputs(self, candidate: Candidate, feeds: Sequence[Tensors]) -> Iterator[Tensors]:
-        with self._bench.open(self._graph(candidate)) as session:
-            for feed in feeds:
-                yield session.run([feed])[0]

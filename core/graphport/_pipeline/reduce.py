@@ -177,7 +177,7 @@ class Reducing:
             method, floats, earlier = found
             self._attempts = [Attempt(**attempt) for attempt in earlier]
             yield Candidate(method, tuple(floats))
-        yield from search.candidates()
+        yield from search.candidates(lambda: self._attempts[-1].drop)
 
     def _gather(self) -> Samples:
         registry, conversion, adapter = self._job.registry, self._job.conversion, self._job.adapter
