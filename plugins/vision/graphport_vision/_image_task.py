@@ -261,7 +261,8 @@ class ImageAdapter(Adapter, Generic[Described]):
         """The first step of an observation: what the network itself was given."""
         if not self.model.embed_preprocess:
             return {"preprocess": {INPUT: self.network_input(sample)}}
-        return {"preprocess": {INPUT: probed[NORMALISED]}} if probed else {}
+        order = -1 if self.model.preprocess.color_order == "RGB" else 1
+        return {"preprocess": {INPUT: probed[NORMALISED][:, ::order]}} if probed else {}
 
     def _sample(self, image: Array, size: tuple[int, int] | None) -> Tensors:
         """With no size given: the image's own if the graph takes that, and else the usual one."""

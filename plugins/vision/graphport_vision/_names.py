@@ -2,6 +2,7 @@
 
 INPUT = "images"
 #: The network's input, where the graph itself normalises.
+#: With embedded pre-processing. Its planes are in the pixels' order, BGR.
 NORMALISED = "normalised_images"
 #: Put before boxes, scores and keypoints where NMS follows and takes those names.
 DECODED = "decoded_"
