@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from graphport._cli.supervisor import supervise
-from graphport._install import shell_line
+from graphport._shell import shell_line
 
 
 def main() -> None:

@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
-import shlex
-import subprocess
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-
-def shell_line(words: Sequence[str]) -> str:
-    """A command, quoted for the user's shell."""
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+from graphport._shell import shell_line
 
 
 def pip_line(*words: str) -> str:

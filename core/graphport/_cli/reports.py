@@ -13,7 +13,7 @@ from rich.text import Text
 from graphport._bundle.bundle import Bundle
 from graphport._bundle.manifest import Manifest, Tuning
 from graphport._cli.terminal import Terminal
-from graphport._install import shell_line
+from graphport._shell import shell_line
 from graphport._speed.requests import as_flags
 from graphport.plugin._data import Check, TensorSpec
 
