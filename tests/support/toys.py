@@ -37,8 +37,14 @@ class Toy(torch.nn.Module):
         return self.layer(self.conv(images)).mean((2, 3))
 
 
+class WithShortcut(Toy):
+    def forward(self, images):
+        return super().forward(images) + images[:, :1].mean((2, 3))
+
+
 def load(source, request):
-    network = Toy(LAYERS[source.text.removeprefix("toy:")]).eval()
+    name = source.text.removeprefix("toy:")
+    network = (WithShortcut(LAYERS["plain"]) if name == "shortcut" else Toy(LAYERS[name])).eval()
 
     @torch.no_grad()
     def reference(image, canvas):

@@ -89,11 +89,11 @@ def test_the_same_image_gives_the_same_result_every_time(detector):
         assert len({json.dumps(predictor(PHOTOS[1]).to_json()) for _ in range(50)}) == 1
 
 
-def test_embedded_preprocessing_equals_the_plain_form(lab, tmp_path):
-    plain, embedded = (
-        graphport.convert("toy:plain", tmp_path / str(on), embed_preprocess=on)
-        for on in (False, True)
-    )
+@pytest.mark.parametrize(("toy", "folded"), [("toy:plain", True), ("toy:shortcut", False)])
+def test_embedded_preprocessing_equals_the_plain_form(toy, folded, lab, tmp_path):
+    embedded = graphport.convert(toy, tmp_path / "embedded", embed_preprocess=True)
+    plain = graphport.convert(embedded.path, tmp_path / "plain", embed_preprocess=False)
+    assert ("Gather" not in operators(embedded.model)) == folded
     pixels = np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3), np.uint8)
     normalised = (
         ((pixels[..., ::-1] - np.array(MEAN)) / STD).transpose(0, 3, 1, 2).astype(np.float32)

@@ -106,7 +106,7 @@ class Candidate(Stored):
     #: The task's options that it adds to the user's.
     options: dict[str, Any]
     outcome: Literal["chosen", "slower", "over budget", "not supported", "failed", "out of time"]
-    #: The median from a decoded input to its result.
+    #: From a decoded input to its result, while the machine is quiet.
     milliseconds: float | None
     detail: str
     #: Against the plain FP32 conversion. None if it was only timed, or can lose nothing.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
@@ -24,6 +24,7 @@ from graphport.plugin._options import Extent
 
 PARTS = ("preprocess", "network", "postprocess", "total")
 _SECONDS, _FEWEST_RUNS, _MOST_RUNS = 2, 20, 1000
+_RACE_SECONDS, _FEWEST_LAPS = 4, 3
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,33 @@ def time_bundle(path: Path, files: Sequence[Path], options: Mapping[str, Any]) -
         inputs_per_second=round(1000 * batch / float(milliseconds[:, -1].mean()), 2),
         peak_memory_mb=round(memory / 1e6, 1) if memory else None,
     )
+
+
+def race(paths: Sequence[Path], files: Sequence[Path], options: Mapping[str, Any]) -> list[float]:
+    """Each bundle's milliseconds for a call: the mean over the inputs of the best of some laps.
+
+    The bundles take turns, so that a busy spell of the machine does not pass for a slow model.
+    Not from call to call, since a runtime's threads keep the cores busy for a while after one.
+    """
+    with stage("bench"), ExitStack() as stack:
+        sides = []
+        for path in paths:
+            opened = open_bundle(Registry(), path, "bench", options)
+            runner = stack.enter_context(closing(opened.start(*opened.backends[0])))
+            manifest = opened.bundle.manifest
+            sides.append((opened.adapter, Session(runner, manifest, opened.contract)))
+        items, batch = list(map(opened.adapter.read, files)), _batch(manifest.batch, None)
+        stream = cycle(items)
+        calls = [list(islice(stream, batch)) for _ in items[::batch]]
+
+        def lap() -> list[list[float]]:
+            return [[_timed_call(*side, call, set())[-1] for call in calls] for side in sides]
+
+        laps = [lap()]  # it may hold a runtime's preparations for each shape
+        end = perf_counter() + _RACE_SECONDS
+        while len(laps) < (_MOST_RUNS / len(calls) if perf_counter() < end else _FEWEST_LAPS):
+            laps.append(lap())
+    return list((1000 * np.min(laps, axis=0).mean(axis=1)).tolist())
 
 
 def _timed_call(

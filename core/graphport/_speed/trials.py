@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +21,7 @@ from graphport._progress import stage
 from graphport._speed.compare import compare
 from graphport._speed.isolated import OutOfTimeError, isolated
 from graphport._speed.requests import Choice, Requests
-from graphport._speed.timing import time_bundle
+from graphport._speed.timing import race
 from graphport.plugin._options import Request
 from graphport.plugin._precision import BudgetOptions
 
@@ -80,6 +81,8 @@ class Trials:
     def __post_init__(self) -> None:
         self._numbers = count()
         self._networks: dict[str, Path] = {repr({}): self.plain.path}
+        #: The fastest bundle so far, and its time. Every other one is timed beside it.
+        self._pacer = (self.plain.path, math.nan)
 
     def draft(self, choice: Choice) -> Trial:
         """Timed, and not checked."""
@@ -88,7 +91,8 @@ class Trials:
             try:
                 folder = self._convert(self._network(choice), self.requests.draft(choice))
                 trial.milliseconds = self._time(folder)
-                shutil.rmtree(folder)
+                if folder != self._pacer[0]:
+                    shutil.rmtree(folder)
             except GraphportError as error:
                 trial.failed(error)
         return trial
@@ -97,8 +101,8 @@ class Trials:
         """It is what the others are measured against, so no limit holds for it."""
         choice = Choice(self.plain.manifest.backends[0].name, "fp32")
         with stage("time", str(choice)):
-            call = partial(time_bundle, self.plain.path, self._timed, self.requests.for_timing())
-            milliseconds = isolated(call, self.scratch)[0].latency_ms["total"].median
+            (milliseconds,) = isolated(self._race(self.plain.path), self.scratch)[0]
+        self._pacer = (self.plain.path, milliseconds)
         return Trial(choice, "slower", milliseconds, "the plain conversion", None, self.plain.path)
 
     def finish(self, trial: Trial) -> None:
@@ -120,11 +124,6 @@ class Trials:
             if trial.outcome != "over budget":
                 return
 
-    def drift(self, baseline: Trial) -> float:
-        """The plain bundle's time now, as a multiple of its time at the start."""
-        now, then = self.baseline().milliseconds, baseline.milliseconds
-        return now / then if now and then else 1
-
     def _check(self, trial: Trial, aim: float | None, budget: float) -> None:
         choice = trial.choice
         folder = self._convert(self.source, self.requests.final(choice) | {"max_drop": aim})
@@ -141,10 +140,6 @@ class Trials:
         trial.milliseconds = self._time(folder)
         trial.outcome, trial.bundle = "slower", folder
 
-    @property
-    def _timed(self) -> Sequence[Path]:
-        return self.files[:_TIMED_INPUTS]
-
     def _network(self, choice: Choice) -> Path:
         """A bundle whose network suits the choice. Drafts start there, and need no framework."""
         options = Choice("", "", [each for each in choice.levers if each.exports]).form
@@ -160,8 +155,15 @@ class Trials:
         return folder
 
     def _time(self, folder: Path) -> float:
-        call = partial(time_bundle, folder, self._timed, self.requests.for_timing())
-        return self._within_time(call).latency_ms["total"].median
+        pacer, pace = self._pacer
+        theirs, own = self._within_time(self._race(pacer, folder))
+        milliseconds = round(pace * own / theirs, 4)
+        if milliseconds < pace:
+            self._pacer = (folder, milliseconds)
+        return milliseconds
+
+    def _race(self, *folders: Path) -> Callable[[], list[float]]:
+        return partial(race, folders, self.files[:_TIMED_INPUTS], self.requests.for_timing())
 
     def _within_time(self, call: Callable[[], T]) -> T:
         left = self.deadline - time.monotonic()

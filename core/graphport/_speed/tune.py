@@ -31,8 +31,6 @@ from graphport.plugin._data import Source
 from graphport.plugin._options import Request
 from graphport.plugin._precision import BudgetOptions
 
-_STEADY = 1.2
-
 
 def tune(
     source: str | os.PathLike[str], output: str | os.PathLike[str] | None = None, **options: Any
@@ -71,7 +69,7 @@ def tune(
         if winner is None:
             raise _none_passed(search.tried[1:])
         winner.outcome = "chosen"
-        notes = list(_doubts(trials, search.tried))
+        notes = list(_doubts(search.tried))
         tuning = Tuning(
             cpu=cpu_name(),
             threads=asked.threads,
@@ -118,14 +116,9 @@ def _inputs(plain: OpenBundle, request: Request) -> tuple[Sequence[Path], Sequen
     return [*seen, *unseen], unseen[:MOST_UNSEEN]
 
 
-def _doubts(trials: Trials, tried: Sequence[Trial]) -> Iterator[str]:
+def _doubts(tried: Sequence[Trial]) -> Iterator[str]:
     if any(trial.outcome == "out of time" for trial in tried):
         yield "Time ran out for some candidates. A longer --time-limit may find a faster one."
-    if not 1 / _STEADY < (drift := trials.drift(tried[0])) < _STEADY:
-        yield (
-            f"The plain conversion took {drift:.1f} times as long at the end as at the start, so "
-            "the order of the candidates is not sure. Tune on a machine that is otherwise idle."
-        )
 
 
 def _no_inputs() -> RequestError:

@@ -64,8 +64,9 @@ def race(sides, images):
             return json.loads(worker.stdout.readline())
 
         found = [ask(worker, "detect") for worker in workers]  # which also warms them up
-        rounds = [[ask(worker, "time") for worker in workers] for _ in range(ROUNDS)]
-    return np.median(rounds, axis=(0, 2)).tolist(), found
+        numbers = ROUNDS * [*range(len(images))]
+        times = [[ask(worker, number) for worker in workers] for number in numbers]
+    return np.median(times, axis=0).tolist(), found
 
 
 def average_precision(found, images, annotations):
@@ -117,9 +118,9 @@ def detector(name, source, peer, data, goals, scratch):
 def world(python, scratch):
     shapes = json.loads((DATA / "yolo_world/v2_s.shapes.json").read_text())
     weights = yolo_world.from_shapes(shapes, {"backbone": 1.5, "neck": 1.41, "bbox_head": 1.5})
-    for key in weights:  # next to nothing is found, as with ultralytics' initial weights
+    for key in weights:  # nothing is found, as with ultralytics' initial weights
         if key.endswith(".logit_scale"):
-            weights[key.replace("logit_scale", "bias")] = torch.tensor(-10.0)
+            weights[key.replace("logit_scale", "bias")] = torch.tensor(-100.0)
     torch.save({"state_dict": weights}, scratch / "world.pth")
     np.save(scratch / "texts.npy", recipe.text_features(80, 512))
     options = {"text_embeddings": scratch / "texts.npy", "score_threshold": 0.25, "size": 640}
@@ -130,7 +131,8 @@ def world(python, scratch):
         (python, "ultralytics", scratch / "world.onnx"),
         (sys.executable, "graphport", bundle.path),
     ]
-    times, _ = race(sides, sorted(PEOPLE[0].glob("*.jpg"))[:12])
+    times, found = race(sides, sorted(PEOPLE[0].glob("*.jpg"))[:12])
+    assert not any(map(any, found)), "the sides must have the same work to do"
     yield Row("YOLO-World v2-S, 80 texts, FP32", "ultralytics", times, (1, 1))
 
 
@@ -155,7 +157,7 @@ def commands(mmdeploy, scratch):
         ]
 
     one_round()  # for the disk's cache, and Python's bytecode
-    theirs, first, again, torch_import, usage = np.median([one_round() for _ in range(ROUNDS)], 0)
+    theirs, first, again, torch_import, usage = np.median([one_round() for _ in range(5)], 0)
     yield Row("Converting RTMDet-nano, verified", "`torch2onnx`", (theirs, first), (1, 1))
     yield Row("The same again", "the first time", (first, again), (5, 5))
     yield Row("`convert --help`", "`import torch`", (torch_import, usage), (4, 4))

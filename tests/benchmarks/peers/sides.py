@@ -1,7 +1,7 @@
 """One side of a comparison, in its own environment: KIND MODEL IMAGE...
 
-It answers each line of standard input with a line of JSON: for "time" the milliseconds that each
-image took, and for "detect" each image's rows of x1, y1, x2, y2 and score.
+It answers each line of standard input with a line of JSON: for an image's number the milliseconds
+that it took, and for "detect" each image's rows of x1, y1, x2, y2 and score.
 """
 
 import json
@@ -86,12 +86,16 @@ def main(kind, model, *paths):
     images = [cv2.imread(path) for path in paths]
 
     def timed(image):
+        detect(image)  # the other side has just had the processor's caches
         start = time.perf_counter()
         detect(image)
         return 1000 * (time.perf_counter() - start)
 
     for line in sys.stdin:
-        answer = [timed(i) if line.strip() == "time" else detect(i).tolist() for i in images]
+        if line.strip() == "detect":
+            answer = [detect(image).tolist() for image in images]
+        else:
+            answer = timed(images[int(line)])
         print(json.dumps(answer), file=answers, flush=True)
 
 
