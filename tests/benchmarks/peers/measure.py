@@ -117,10 +117,11 @@ def detector(name, source, peer, data, goals, scratch):
 
 def world(python, scratch):
     shapes = json.loads((DATA / "yolo_world/v2_s.shapes.json").read_text())
-    weights = yolo_world.from_shapes(shapes, {"backbone": 1.5, "neck": 1.41, "bbox_head": 1.5})
+    gains = {"backbone": 1.5, "neck": 1.41, "bbox_head": 1.5}
+    weights = yolo_world.from_shapes(shapes, gains, logit_scale=-10.0)
     for key in weights:  # nothing is found, as with ultralytics' initial weights
         if key.endswith(".logit_scale"):
-            weights[key.replace("logit_scale", "bias")] = torch.tensor(-100.0)
+            weights[key.replace("logit_scale", "bias")] = torch.tensor(-10.0)
     torch.save({"state_dict": weights}, scratch / "world.pth")
     np.save(scratch / "texts.npy", recipe.text_features(80, 512))
     options = {"text_embeddings": scratch / "texts.npy", "score_threshold": 0.25, "size": 640}
