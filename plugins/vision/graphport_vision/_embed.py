@@ -24,7 +24,8 @@ def embed_preprocess(graph: onnx.ModelProto, conversion: Conversion) -> onnx.Mod
     def per_channel(values: tuple[float, float, float]) -> ir.Value:
         if len(set(values)) == 1:  # runtimes can then keep the pixels' layout
             return editor.constant(values[0], "float32")
-        return editor.constant(np.float32(values[:: -1 if swapped else 1]).reshape(1, 3, 1, 1))
+        as_given = values[::-1] if swapped else values
+        return editor.constant(np.array(as_given, np.float32).reshape(1, 3, 1, 1))
 
     def normalise(pixels: ir.Value) -> ir.Value:
         # The cast comes first: some runtimes can do nothing else with uint8.
