@@ -181,8 +181,22 @@ def test_untypical_calibration_fails_and_leaves_the_earlier_bundle(chain, inputs
 
 def test_the_budget_is_held_on_the_backend_itself(lab, monkeypatch, chain, inputs, out):
     monkeypatch.setenv("LAB_CARD_GAIN", "1.3")
-    with pytest.raises(graphport.VerificationError, match="budget check failed on strictcard"):
+    with pytest.raises(graphport.VerificationError, match="budget of 1 on strictcard"):
         graphport.convert(chain, out, precision="int8", images=inputs, backend="strictcard")
+    assert not out.exists()
+
+
+def test_after_a_miss_on_the_backend_the_search_goes_on(lab, monkeypatch, chain, inputs, out):
+    options = {"precision": "int8", "images": inputs, "backend": "strictcard", "max_drop": 0.18}
+    assert graphport.convert(chain, out, **options).manifest.budget.share == 100
+    monkeypatch.setenv("LAB_CARD_GAIN", "1.03")  # which costs about 0.1
+    bundle = graphport.convert(chain, out, **options)
+    budget = bundle.manifest.budget
+    assert bundle.verified
+    assert budget.attempts[0].drop > 0.18 >= budget.measurements[-1].drop
+    assert budget.attempts[0].share == 100 > budget.share
+    assert [each.backend for each in budget.measurements] == ["onnxruntime", "strictcard"]
+    assert (out / "strictcard/model.card").read_bytes() == bundle.model.read_bytes()
 
 
 @pytest.mark.parametrize(("precision", "wrong"), [("int8", "1.5"), ("fp16", "1.05")])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -75,18 +76,26 @@ def make(
             _write_extras(folder, interface, build.network)
         _write_assets(job, build, folder)
         checks = [*job.conversion.model.checks, *reference.checks, build.check]
+        common = set(folder.iterdir())
+
+        def deliver(build: GraphBuild) -> tuple[GraphBuild, Delivery, list[Check]]:
+            _remove(set(folder.iterdir()) - common)  # those of a build that missed the budget
+            _write_model(model, interface, build.graph)
+            delivery = Delivery(job, build, interface, model, destination.loose, calibration)
+            delivery.compile()
+            if reducing:
+                return build, delivery, delivery.verify_reduced(reducing, reference.kept, scratch)
+            return build, delivery, delivery.verify(reference, scratch)
+
         if reducing:
             draft = scratch / "fp32.onnx"
             _write_model(draft, interface, build.graph)
             checks += Delivery(job, build, interface, draft, True).verify_draft(reference, scratch)
-            build = reducing.reduce(build, interface, reference.kept, scratch)
-        _write_model(model, interface, build.graph)
-        delivery = Delivery(job, build, interface, model, destination.loose, calibration)
-        delivery.compile()
-        if reducing:
-            checks += delivery.verify_reduced(reducing, reference.kept, scratch)
+            outcome = reducing.reduce(build, interface, reference.kept, scratch, deliver)
         else:
-            checks += delivery.verify(reference, scratch)
+            outcome = deliver(build)
+        build, delivery, delivery_checks = outcome
+        checks += delivery_checks
         delivery.prepare(reference.kept)
         if compiled_only:
             model.unlink()
@@ -102,6 +111,14 @@ def make(
             with recording(None):  # its manifest is no input
                 keep(Bundle(folder), job.conversion.model.files)
         return destination.publish(folder)
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def _for_the_compiler(job: Job) -> Sequence[Tensors]:

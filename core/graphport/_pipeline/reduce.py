@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from graphport._budget.bench import Bench
 from graphport._budget.judge import MOST_UNSEEN, Judge, as_check, describe
@@ -24,7 +25,6 @@ from graphport._samples.stream import Stream
 from graphport._session import Session, stacked
 from graphport._verify.evidence import Expectation
 from graphport._verify.rough import Allowance
-from graphport._verify.scorecard import raise_on_failure
 from graphport._verify.trial import Subject
 from graphport.graphs import all_nodes
 from graphport.plugin._calibration import SampleOptions
@@ -32,8 +32,13 @@ from graphport.plugin._data import Check, Interface
 from graphport.plugin._options import ConvertOptions
 from graphport.plugin._precision import BudgetOptions, Reducer, Reduction
 
+T = TypeVar("T")
 _FEWEST_TO_SPLIT = 8
 _FEWEST_FOR_AN_INTERVAL = 30
+
+
+class _MissedOnBackendError(VerificationError):
+    """The budget held on the stand-in, and not on a backend that rounds otherwise."""
 
 
 class Reducing:
@@ -56,8 +61,14 @@ class Reducing:
         self._why_not_run = "--no-verify was given"
 
     def reduce(
-        self, build: GraphBuild, interface: Interface, kept: Sequence[Expectation], scratch: Path
-    ) -> GraphBuild:
+        self,
+        build: GraphBuild,
+        interface: Interface,
+        kept: Sequence[Expectation],
+        scratch: Path,
+        deliver: Callable[[GraphBuild], T],
+    ) -> T:
+        """``deliver`` compiles a build and calls ``checks``. After a miss there it gets another."""
         reducer, adapter, samples = self._reducer, self._job.adapter, self._samples
         self._refuse_selection(build)
         feeds = samples.calibration
@@ -73,7 +84,7 @@ class Reducing:
         if self._verifying:
             self._judge = self._make_judge(build, bench, [case.sample for case in kept])
         if self._judge is None:
-            return self._finished(build)
+            return deliver(self._finished(build))
 
         search = Search(
             build.network,
@@ -90,16 +101,21 @@ class Reducing:
             self._chosen = candidate
             finished = self._finished(build)
             measured = self._measure(self._judge, finished, bench)
-            share = round(share_of(self._reduction, self._chosen.floats), 2)
-            tried.append((measured, share, self._chosen))
-            self._attempts.append(
-                Attempt(method=self._chosen.method, share=share, drop=measured.drop)
-            )
+            share = round(share_of(self._reduction, candidate.floats), 2)
             if measured.drop <= self._options.max_drop:
-                self._measurements.append(measured)
-                earlier = [attempt.model_dump() for attempt in self._attempts[:-1]]
-                self._cache.keep(key, [self._chosen.method, self._chosen.floats, earlier], {})
-                return finished
+                self._measurements = [measured]
+                try:
+                    delivered = deliver(finished)
+                except _MissedOnBackendError:
+                    measured = self._measurements[-1]
+                    self.allowance.seen.clear()
+                else:
+                    earlier = [attempt.model_dump() for attempt in self._attempts]
+                    self._cache.keep(key, [candidate.method, candidate.floats, earlier], {})
+                    self._attempted(candidate, share, measured)
+                    return delivered
+            self._attempted(candidate, share, measured)
+            tried.append((measured, share, candidate))
         raise self._missed(*min(tried, key=lambda each: each[0].drop))
 
     @cached_property
@@ -130,13 +146,8 @@ class Reducing:
             with stage("budget", backend.name), closing(backend.open(artifact, request)) as runner:
                 session = Session(runner, subject.interface, subject.contract)
                 self._measurements.append(self._judge.measure(session, backend.name))
-        checks = [as_check(each, self._options.max_drop) for each in self._measurements]
-        with stage("budget", "delivered file"):
-            raise_on_failure(
-                checks,
-                f"Nothing was written. It held on {self._stand_in.name}, which rounds otherwise. "
-                "Keep more layers in float, or allow a larger --max-drop.",
-            )
+            if not self._measurements[-1].drop <= self._options.max_drop:
+                raise _MissedOnBackendError(describe(self._measurements[-1]), "")
         interval = self._measurements[-1].interval
         if interval and interval[1] > self._options.max_drop:
             note(
@@ -145,7 +156,7 @@ class Reducing:
             )
         elif interval and self._measurements[-1].inputs < _FEWEST_FOR_AN_INTERVAL:
             note(f"On fewer than {_FEWEST_FOR_AN_INTERVAL} unseen inputs, the interval is rough.")
-        return checks
+        return [as_check(each, self._options.max_drop) for each in self._measurements]
 
     def budget(self) -> Budget:
         harmful = dict.fromkeys(self._chosen.floats, "costs accuracy")
@@ -160,6 +171,9 @@ class Reducing:
             gaps=self.allowance.seen if self._judge else {},
             tolerance=self._reducer.tolerance,
         )
+
+    def _attempted(self, candidate: Candidate, share: float, measured: Measurement) -> None:
+        self._attempts.append(Attempt(method=candidate.method, share=share, drop=measured.drop))
 
     def _key(self, build: GraphBuild) -> str:
         job, request = self._job, build.conversion.request
@@ -252,8 +266,9 @@ class Reducing:
             return judge.measure(session, self._stand_in.name, emulated=bool(emulate))
 
     def _missed(self, best: Measurement, share: float, candidate: Candidate) -> VerificationError:
+        where = "" if best.backend == self._stand_in.name else f" on {best.backend}"
         error = VerificationError(
-            f"No {self._reducer.name} model keeps the budget of {self._options.max_drop:g}. "
+            f"No {self._reducer.name} model keeps the budget of {self._options.max_drop:g}{where}. "
             f"The best of {len(self._attempts)} had {share:.0f}% of the multiply-accumulates "
             f"reduced and {len(candidate.floats)} layers returned to float: {describe(best)}.",
             "Nothing was written. Check that the calibration samples are typical and give more, "

@@ -108,8 +108,8 @@ class Trials:
     def finish(self, trial: Trial) -> None:
         """Convert the source itself, with every check, and hold the result to the budget.
 
-        A reduction aims at a budget of its own, on the stand-in backend. Where the form or the
-        real backend takes it over the limit, it gets another try with half as much.
+        A reduction keeps a budget of its own, against FP32 in the same form. Where the form takes
+        it over the limit, it gets another try with half as much.
         """
         budget = self.request.read(BudgetOptions).max_drop
         reduced = trial.choice.precision != "fp32"
