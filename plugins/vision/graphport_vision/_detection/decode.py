@@ -86,12 +86,10 @@ def _decode_level(
         scores = scores * decoded["factors"]
     if level.keypoints:
         count = decoding.keypoints
-        offsets = by_prior(ops.channels_last(maps[level.keypoints]), 2 * count) * np.tile(
-            sizes, count
-        )
-        decoded["keypoints"] = ops.reshape(offsets, [0, -1, count, 2]) + ops.reshape(
-            centres, [-1, 1, 2]
-        )
+        offsets = by_prior(ops.channels_last(maps[level.keypoints]), 2 * count)
+        # The centres are repeated, as broadcasting over an axis of two is slow.
+        points = offsets * np.tile(sizes, count) + ops.join([centres] * count)
+        decoded["keypoints"] = ops.reshape(points, [0, -1, count, 2])
     if decoding.masks and level.mask_coefficients:
         decoded[MASK_COEFFICIENTS] = rows(level.mask_coefficients, decoding.masks.coefficients)
     return decoded | {"scores": scores}
