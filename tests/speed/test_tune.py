@@ -40,6 +40,14 @@ def test_the_fastest_within_the_budget_wins(chain, arrays, out, lab, monkeypatch
     assert [path.name for path in out.parent.iterdir() if path.name.startswith(".")] == []
 
 
+def test_a_precision_that_gains_nothing_is_left_out(chain, arrays, out, lab, monkeypatch):
+    monkeypatch.setenv("LAB_CARD_SLOW", "reduced")
+    bundle = graphport.tune(chain, out, images=arrays, backend="strictcard")
+    rows = [row for row in bundle.manifest.tuning.candidates if row.precision != "fp32"]
+    assert bundle.manifest.precision == "fp32"
+    assert [row.detail for row in rows] == ["not 5% faster than its fp32"] * 2
+
+
 def test_a_crash_is_a_row_and_the_threads_are_kept(chain, arrays, out, lab):
     backends = ("--backend", "card", "--backend", "vacc", "--backend", "onnxruntime")
     options = ("--card-mood", "segfault", "--precision", "fp32", "--threads", 1)

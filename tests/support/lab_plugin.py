@@ -76,7 +76,10 @@ class CardRunner:
                 f"It is yet to be built at {artifact.built['precision']}.", "Do."
             )
         self.session = onnxruntime.InferenceSession(str(artifact.folder / "model.card"))
-        delays = {"fp32": 0.1, "fp16": 0.05} if "LAB_CARD_SLOW" in os.environ else {}
+        delays = {
+            "1": {"fp32": 0.1, "fp16": 0.05},
+            "reduced": {"fp16": 0.02, "int8": 0.02},
+        }.get(os.environ.get("LAB_CARD_SLOW"), {})
         self.delay = delays.get(artifact.precision, 0)
         self.gain = np.float32(os.environ.get("LAB_CARD_GAIN", 1))
 

@@ -5,6 +5,7 @@ Timing is quick and checking is slow. So drafts are timed first, and only the fa
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,6 +20,8 @@ from graphport.plugin._records import Backend, Lever
 
 #: A smaller gain is within the noise of a timing.
 _WORTH_IT = 0.98
+#: A lower precision costs accuracy, and may even be computed in FP32.
+_WORTH_REDUCING = 0.95
 #: The share of the time that drafts may take.
 _FOR_DRAFTS = 0.5
 _PRECISIONS: tuple[str, ...] = get_args(ConvertOptions.model_fields["precision"].annotation)
@@ -43,7 +46,7 @@ class Search:
         runtimes = [baseline] if self._allowed(baseline.choice) else []
         best = next(iter(runtimes), None)
         runtimes += [self._draft(each) for each in self._runtimes() if each != baseline.choice]
-        runtimes = sorted((each for each in runtimes if each.milliseconds), key=_time)
+        runtimes = sorted(_worthwhile([each for each in runtimes if each.milliseconds]), key=_time)
         forms = self._forms(runtimes[0]) if runtimes else []
         trials.deadline = end
 
@@ -113,6 +116,16 @@ class Search:
     def _draft(self, choice: Choice) -> Trial:
         self.tried.append(self._trials.draft(choice))
         return self.tried[-1]
+
+
+def _worthwhile(timed: Sequence[Trial]) -> Iterator[Trial]:
+    full = {each.choice.backend: _time(each) for each in timed if each.choice.precision == "fp32"}
+    for trial in timed:
+        limit = _WORTH_REDUCING * full.get(trial.choice.backend, math.inf)
+        if trial.choice.precision == "fp32" or _time(trial) < limit:
+            yield trial
+        else:
+            trial.detail = f"not {1 - _WORTH_REDUCING:.0%} faster than its fp32"
 
 
 def _time(trial: Trial) -> float:
