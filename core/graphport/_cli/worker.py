@@ -51,9 +51,12 @@ def _work() -> int:
 
 
 def _run(program: str, arguments: list[str], journal: Journal) -> int:
+    gc.disable()  # modules are no garbage, and searching them takes a twentieth of a short command
     from graphport._cli.app import dispatch
     from graphport._cli.terminal import Terminal
 
+    gc.freeze()
+    gc.enable()
     debug = "--debug" in arguments
     if debug:
         faulthandler.enable()
