@@ -1,8 +1,7 @@
 """Tensor names that postprocessors write and adapters read. Stored bundles depend on them."""
 
 INPUT = "images"
-#: The network's input, where the graph itself normalises.
-#: With embedded pre-processing. Its planes are in the pixels' order, BGR.
+#: The normalised pixels, with embedded pre-processing. The planes are in the pixels' order, BGR.
 NORMALISED = "normalised_images"
 #: Put before boxes, scores and keypoints where NMS follows and takes those names.
 DECODED = "decoded_"
