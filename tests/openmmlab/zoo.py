@@ -28,9 +28,6 @@ from support import PHOTOS, ROOT  # noqa: E402
 with (HERE / "zoo.tsv").open(encoding="utf-8") as table:
     ROWS = {f"{r['codebase']}/{r['config']}": r for r in csv.DictReader(table, delimiter="\t")}
 
-#: Each is tried if the model refuses the one before. None is the model's own size.
-#: Classifiers are cheap, and start with the second.
-SIZES = ("96..160", "128..256", "320..384", "128x192", "512x512", None)
 #: On a small input PointRend refines every point, which hides how it chooses among them.
 OWN_SIZES = {"PointRend": ("320x640",)}
 REMARKS = {"PointRend": "[Rounding changes which points it refines](segmentation.md#mmseg-models)."}
@@ -58,10 +55,13 @@ A single size means that the model refused a free one.
 def check(row, folder):
     """Raises unless the row passes. Returns the sizes that its bundle takes."""
     # Only the workers pay for importing torch.
+    from support import seeding
     from support.openmmlab import seeded_checkpoint
 
-    checkpoint = seeded_checkpoint(folder / "model.pth", row["codebase"], row["config"])
-    for size in OWN_SIZES.get(row["model"]) or SIZES[row["codebase"] == "mmpretrain" :]:
+    seeder = seeding.of_task(row["task"])
+    file = folder / "model.pth"
+    checkpoint = seeded_checkpoint(file, row["codebase"], row["config"], task=row["task"])
+    for size in OWN_SIZES.get(row["model"]) or seeder.SIZES:
         try:
             bundle = graphport.convert(checkpoint, folder / "out", batch="dynamic", size=size)
             break
@@ -72,16 +72,11 @@ def check(row, folder):
     # Of one size, or their masks could not be equal.
     photos = [np.asarray(Image.open(photo).resize((256, 192)))[..., ::-1] for photo in PHOTOS[:2]]
     with graphport.load(bundle) as predict:
-        first, second = map(_gist, predict(photos))
+        first, second = map(seeder.gist, predict(photos))
     assert first.size, "the first photo gives no result"
     assert second.size, "the second photo gives no result"
     assert not np.array_equal(first, second), "both photos give the same result"
     return size or "x".join(map(str, bundle.manifest.description["preprocess"]["size"]))
-
-
-def _gist(result):
-    """What rounding errors alone would not change."""
-    return result.mask if hasattr(result, "mask") else result.scores[:5].round(3)
 
 
 def _outcome(row, folder):

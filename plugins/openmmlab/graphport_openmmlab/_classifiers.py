@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
 from functools import partial
 from typing import Any, Literal
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from graphport.plugin import RequestError
-from graphport_openmmlab._parts import Built, Parts
+from graphport_openmmlab._parts import Built, Parts, require_known
 from graphport_torch import reference_mode
 from graphport_vision import Canvas, Classifier, ClassifierTrace, SizeRule
 
@@ -40,20 +39,20 @@ class _Logits(nn.Module):
 
 def describe_classifier(built: Built) -> Parts:
     model = built.model
-    _defining_class(model, "predict", ["ImageClassifier"])
+    require_known(model, "predict", ["ImageClassifier"])
     if not model.with_head:
         raise RequestError(
             "This classifier has no head: it gives features.", "Choose a model with classes."
         )
-    _defining_class(model.head, "predict", _HEADS)
-    activation = _ACTIVATIONS[_defining_class(model.head, "_get_predictions", _ACTIVATIONS)]
+    require_known(model.head, "predict", _HEADS)
+    activation = _ACTIVATIONS[require_known(model.head, "_get_predictions", _ACTIVATIONS)]
     network = _Logits(model).eval()
     size_rule = _size_rule(built)
     with reference_mode():
         # Some heads hold no count, as the backbone already gives the logits.
-        class_count = network(torch.zeros(1, 3, *built.preprocess.size)).shape[1]
+        class_count = network(torch.zeros(1, 3, *built.pipeline.preprocess.size)).shape[1]
     description = Classifier(
-        preprocess=built.preprocess, size_rule=size_rule, activation=activation
+        preprocess=built.pipeline.preprocess, size_rule=size_rule, activation=activation
     )
     return Parts(
         task="classification",
@@ -65,31 +64,19 @@ def describe_classifier(built: Built) -> Parts:
     )
 
 
-def _defining_class(part: object, method: str, known: Collection[str]) -> str:
-    """The name of the class that gives ``part`` this method, if that is one of mmpretrain's own."""
-    owner = next((kind for kind in type(part).__mro__ if method in vars(kind)), None)
-    if owner and owner.__name__ in known and owner.__module__.startswith("mmpretrain."):
-        return owner.__name__
-    raise RequestError(
-        f"{type(part).__name__} predicts in a way that graphport does not know: "
-        + (f"{owner.__name__} defines {method}." if owner else f"it has no {method}."),
-        f"Supported are {', '.join(known)}, and subclasses that leave {method} as it is.",
-    )
-
-
 def _size_rule(built: Built) -> SizeRule:
     keys = built.model.state_dict()
     if any(map(_BIAS_TABLE.search, keys)):
         return SizeRule(fixed=True)
     # Whether to resize a position embedding is decided in Python, so a trace holds one choice.
     one_size = any(key.endswith("pos_embed") for key in keys)
-    return built.size_rule.model_copy(update={"one_size": one_size})
+    return built.pipeline.size_rule.model_copy(update={"one_size": one_size})
 
 
 def _predict(
     built: Built, network: _Logits, image: NDArray[Any], canvas: Canvas
 ) -> ClassifierTrace:
     with reference_mode():
-        tensor, samples = built.prepare(image, canvas)
+        tensor, samples = built.pipeline.prepare(image, canvas)
         scores = built.model.predict(tensor, samples)[0].pred_score
         return ClassifierTrace(tensor.numpy(), network(tensor).numpy(), scores[None].numpy())

@@ -24,9 +24,8 @@ from graphport_mmconfig import ConfigOptions, read_config, select_config
 from graphport_openmmlab import _config
 from graphport_openmmlab._index import fetch_model, is_model_name
 from graphport_openmmlab._labels import class_names
-from graphport_openmmlab._options import ResizeOptions, ValidationOptions
+from graphport_openmmlab._options import ValidationOptions
 from graphport_openmmlab._parts import Built, Parts
-from graphport_openmmlab._pipeline.feed import Pipeline
 from graphport_openmmlab._stack import import_codebase
 from graphport_openmmlab._swaps import exportable
 from graphport_openmmlab._validation import validation_sets
@@ -38,6 +37,10 @@ _DESCRIBE: dict[str, Callable[[Built], Parts]] = {
     "mmpretrain": deferred("graphport_openmmlab._classifiers:describe_classifier"),
     "mmseg": deferred("graphport_openmmlab._segmenters:describe_segmenter"),
 }
+#: Gets a model's settings and the config's folder, and gives the settings to build it with.
+_ADJUST: dict[str, Callable[[dict[str, Any], Path | None], dict[str, Any]]] = {}
+#: Buffers of the data preprocessor, and the averaged copies that older trainers stored.
+_NEVER_READ = ("data_preprocessor.", "ema_")
 
 
 def load(source: Source, request: Request) -> Model:
@@ -50,7 +53,7 @@ def load(source: Source, request: Request) -> Model:
     other_data = _other_data(request)
     checkpoint = read_checkpoint(weights)
     try:
-        model = _load(name, checkpoint, options, request.read(ResizeOptions))
+        model = _load(name, checkpoint, options, request)
     except RequestError as error:
         if trained_by := _older_generation(checkpoint):
             error.fix += (
@@ -87,9 +90,7 @@ def _older_generation(checkpoint: Checkpoint) -> str | None:
     return None
 
 
-def _load(
-    name: str, checkpoint: Checkpoint, options: ConfigOptions, resize: ResizeOptions
-) -> Model:
+def _load(name: str, checkpoint: Checkpoint, options: ConfigOptions, request: Request) -> Model:
     weights = checkpoint.path
     origin = str(options.config or f"the config in {weights.name}")
     config = select_config(options, checkpoint.config_text, name=origin)
@@ -100,23 +101,22 @@ def _load(
 
     codebase = _config.codebase_of(config, origin)
     model = _build(config, codebase, origin, options)
-    pipeline = Pipeline(config, codebase, model.data_preprocessor, stretch=resize.stretch)
-    built = Built(
-        model, codebase, config, pipeline.preprocess, pipeline.size_rule, pipeline.prepare
-    )
-    parts = _DESCRIBE[codebase](built)
+    parts = _DESCRIBE[codebase](Built(model, codebase, config, checkpoint.meta, request))
     advise = partial(_advise, parts.class_count)
-    loaded = load_weights(model, checkpoint, ignore=_is_never_read, advise=advise)
+    unread = (*_NEVER_READ, *parts.unread)
+    loaded = load_weights(
+        model, checkpoint, ignore=lambda key: key.startswith(unread), advise=advise
+    )
     model.eval()  # again, as some layers cache a table of their weights in it
     return Model(
         name=name,
         task=parts.task,
         framework="torch",
-        network=exportable(parts.network),
+        network=exportable(parts.network, parts.swaps),
         outputs=parts.outputs,
         description=parts.description,
         reference=parts.reference,
-        labels=class_names(checkpoint, config, codebase, parts.class_count),
+        labels=parts.labels or class_names(checkpoint, config, codebase, parts.class_count),
         files=(weights, *filter(None, [options.config])),
         checks=(Check(name="weights", status="passed", detail=loaded),),
         validation_sets=validation_sets(config),
@@ -134,6 +134,8 @@ def _build(config: Mapping[str, Any], codebase: str, origin: str, options: Confi
         import_codebase(scope)
     folder = options.config.resolve().parent if options.config else None
     _config.import_custom(config, origin, folder, trusted=options.trust_config)
+    if codebase in _ADJUST:
+        settings = _ADJUST[codebase](settings, folder)
 
     from mmengine import ConfigDict
     from mmengine.model import revert_sync_batchnorm
@@ -150,11 +152,6 @@ def _build(config: Mapping[str, Any], codebase: str, origin: str, options: Confi
             f"{codebase} cannot build the model of {origin}. {brief(error)}",
             "Check the config. A class of your own needs custom_imports and --trust-config.",
         ) from error
-
-
-def _is_never_read(key: str) -> bool:
-    """Buffers of the data preprocessor, and the averaged copies that older trainers stored."""
-    return key.startswith(("data_preprocessor.", "ema_"))
 
 
 def _advise(classes: int, key: str, stored: tuple[int, ...], built: tuple[int, ...]) -> str | None:

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -55,10 +55,6 @@ Described = TypeVar("Described", bound=ImageModel)
 _SHOWN_FROM = 0.3
 _ROUNDING, _STRAY_SHARE = 8, 0.01
 _PHOTOS_AT_OTHER_SIZES = 2
-
-
-class ScoredResult(Result, Protocol):
-    def above(self, score: float) -> ScoredResult: ...
 
 
 def _size(model: ImageModel) -> Size:
@@ -158,6 +154,10 @@ class ImageAdapter(Adapter, Generic[Described]):
         self, predict: Callable[[Any], Any], images: Path, annotations: Path
     ) -> Mapping[str, float | int]: ...
 
+    @abstractmethod
+    def source_result(self, reference: Any, image: Array, sample: Tensors) -> Result:
+        """What the loader's reference makes of the image, as ``interpret`` would give it."""
+
     def read(self, path: Path) -> Array:
         return read_image(path)
 
@@ -209,11 +209,17 @@ class ImageAdapter(Adapter, Generic[Described]):
             self._pictures = PictureFolder(folder, images)
         return list(images)
 
-    def present(self, path: Path, result: ScoredResult, *, complete: bool) -> Result:
+    def shown(self, result: Any) -> Any:
+        """The part of a result that is listed and drawn. One without scores is shown whole."""
         asked = self._show.min_score
-        shown = result.above(_SHOWN_FROM if asked is None else asked)
+        scored = hasattr(result, "above")
+        return result.above(_SHOWN_FROM if asked is None else asked) if scored else result
+
+    def present(self, path: Path, result: Any, *, complete: bool) -> Result:
+        shown = self.shown(result)
         self.save_picture(path, shown)
-        return result if complete and asked is None else shown
+        presented: Result = result if complete and self._show.min_score is None else shown
+        return presented
 
     def save_picture(self, path: Path, result: Result) -> None:
         if self._pictures:

@@ -45,7 +45,7 @@ def describe_detector(built: Built) -> Parts:
         raise RequestError(
             "The config has no model.test_cfg.", "Add one, with the thresholds and NMS."
         )
-    rule = built.preprocess
+    rule = built.pipeline.preprocess
     if (rule.placement == "center-up") != isinstance(model.bbox_head, CenterNetHead):
         raise RequestError(
             "RandomCenterCropPad goes only with CenterNet's head, "
@@ -53,7 +53,9 @@ def describe_detector(built: Built) -> Parts:
             "Give the model's own test pipeline.",
         )
     size = (
-        (256, 256) if rule.varying and built.size_rule.multiple in (1, 32, 64, 128) else rule.size
+        (256, 256)
+        if rule.varying and built.pipeline.size_rule.multiple in (1, 32, 64, 128)
+        else rule.size
     )
     with reference_mode():
         outputs = model.bbox_head(model.extract_feat(torch.zeros(1, 3, *size)))
@@ -84,7 +86,7 @@ def describe_detector(built: Built) -> Parts:
 def _pads_after_the_pipeline(built: Built) -> bool:
     """Whether mmdet takes the image to end where the padding starts: a Pad step hides that."""
     padded = any(kind_of(step) == "Pad" for step in image_steps(built.config))
-    return built.preprocess.resize != "stretch" and not padded
+    return built.pipeline.preprocess.resize != "stretch" and not padded
 
 
 def _check_strides(head: HeadParts, maps: Sequence[Tensor], size: tuple[int, int]) -> None:
@@ -102,11 +104,11 @@ def _check_strides(head: HeadParts, maps: Sequence[Tensor], size: tuple[int, int
 def _size_rule(built: Built, head: HeadParts) -> SizeRule:
     if isinstance(built.model.bbox_head, SSDHead):  # its anchors are made for one size
         return SizeRule(fixed=True)
-    if built.preprocess.varying or built.size_rule.multiple > 1:
-        return built.size_rule
+    if built.pipeline.preprocess.varying or built.pipeline.size_rule.multiple > 1:
+        return built.pipeline.size_rule
     # Necks that double a map's size need every level to halve evenly.
     stride = max(level.stride for level in head.decoding.levels)
-    while any(side % stride for side in built.preprocess.size):
+    while any(side % stride for side in built.pipeline.preprocess.size):
         stride //= 2
     return SizeRule(smallest=max(stride, 32), multiple=stride)
 
@@ -115,7 +117,7 @@ def _size_rule(built: Built, head: HeadParts) -> SizeRule:
 def _trace(
     built: Built, head: HeadParts, image: NDArray[np.uint8], canvas: Canvas
 ) -> DetectorTrace:
-    tensor, (sample,) = built.prepare(image, canvas)
+    tensor, (sample,) = built.pipeline.prepare(image, canvas)
     outputs = built.model.bbox_head(built.model.extract_feat(tensor))
     maps = dict(
         zip(head.decoding.maps, (each.numpy() for each in head.arrange(outputs)), strict=True)

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphport.plugin import RequestError, note
-from graphport_openmmlab._parts import Built, Parts
+from graphport_openmmlab._parts import Built, Parts, defined_in
 from graphport_openmmlab._pipeline.steps import test_dataset
-from graphport_openmmlab._segmenters.networks import SlidingWindows, WholeImage, defined_in
+from graphport_openmmlab._segmenters.networks import SlidingWindows, WholeImage
 from graphport_openmmlab._stack import import_codebase
 from graphport_torch import reference_mode
 from graphport_vision import Canvas, Segmenter, SegmenterTrace, SizeRule
@@ -35,13 +35,17 @@ def describe_segmenter(built: Built) -> Parts:
         )
     threshold = model.decode_head.threshold if model.out_channels == 1 else None
     windows = _windows(model.test_cfg)
-    rule = SizeRule(smallest=max(windows[0])) if windows else _size_rule(model, built.size_rule)
+    rule = (
+        SizeRule(smallest=max(windows[0]))
+        if windows
+        else _size_rule(model, built.pipeline.size_rule)
+    )
     size = tuple(
         math.ceil(max(side, rule.smallest) / rule.multiple) * rule.multiple
-        for side in built.preprocess.size
+        for side in built.pipeline.preprocess.size
     )
     description = Segmenter(
-        preprocess=built.preprocess.model_copy(update={"size": size}),
+        preprocess=built.pipeline.preprocess.model_copy(update={"size": size}),
         size_rule=rule,
         align_corners=model.align_corners,
         threshold=threshold,
@@ -111,7 +115,7 @@ def _reduces_zero_label(config: Mapping[str, Any]) -> bool:
 
 
 def _predict(built: Built, image: NDArray[Any], canvas: Canvas) -> SegmenterTrace:
-    inputs, samples = built.prepare(image, canvas)
+    inputs, samples = built.pipeline.prepare(image, canvas)
     with reference_mode():
         # The two halves of ``predict``, which keeps to itself the scores between them.
         scores = built.model.inference(inputs, [sample.metainfo for sample in samples])

@@ -8,12 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from graphport_openmmlab._parts import defined_in
+
 # Their ``predict`` resizes the (first) output of ``forward``, and does nothing else.
 _PLAIN_HEADS = ("BaseDecodeHead", "BaseCascadeDecodeHead", "DAHead", "EncHead")
-
-
-def defined_in(cls: type, method: str) -> type:
-    return next(parent for parent in cls.__mro__ if method in vars(parent))
 
 
 class WholeImage(nn.Module):
@@ -29,9 +27,8 @@ class WholeImage(nn.Module):
         self.heads = list(heads) if isinstance(heads, nn.ModuleList) else [heads]
         decoder = defined_in(type(model), "encode_decode")
         steps = [defined_in(type(self.heads[-1]), name) for name in ("predict", "predict_by_feat")]
-        self.plain = all(cls.__module__.startswith("mmseg.") for cls in (decoder, *steps)) and all(
-            cls.__name__ in _PLAIN_HEADS for cls in steps
-        )
+        stock = all(cls and cls.__module__.startswith("mmseg.") for cls in (decoder, *steps))
+        self.plain = stock and all(cls and cls.__name__ in _PLAIN_HEADS for cls in steps)
 
     def forward(self, images: Tensor) -> Tensor:
         if not self.plain:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import nn
 
 from graphport.plugin import RequestError
 from graphport_openmmlab._swaps import attention, context, deformable, padding, pooling, windows
+
+_Swaps = Mapping[str, Callable[[Any], nn.Module]]
 
 
 def _upsample(source: Any) -> nn.Module:
@@ -21,7 +23,7 @@ def _upsample(source: Any) -> nn.Module:
 
 
 # By name, so that no codebase has to be imported for a network that does not use it.
-_SWAPS: dict[str, Callable[[Any], nn.Module]] = {
+_SWAPS: _Swaps = {
     "torch.nn.modules.pooling.AdaptiveAvgPool2d": pooling.average_pool,
     "torch.nn.modules.pooling.AdaptiveMaxPool2d": pooling.max_pool,
     "torch.nn.modules.activation.MultiheadAttention": attention.Multihead,
@@ -42,23 +44,23 @@ _SWAPS: dict[str, Callable[[Any], nn.Module]] = {
 _OPERATORS = "mmcv.ops."
 
 
-def exportable(network: nn.Module) -> nn.Module:
+def exportable(network: nn.Module, more: _Swaps | None = None) -> nn.Module:
     """The copy shares its weights with ``network``, which stays as it is."""
     weights = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
-    return _swapped(copy.deepcopy(network, weights), "network")
+    return _swapped(copy.deepcopy(network, weights), "network", {**_SWAPS, **(more or {})})
 
 
-def _swapped(module: nn.Module, place: str) -> nn.Module:
+def _swapped(module: nn.Module, place: str, swaps: _Swaps) -> nn.Module:
     for name, child in module._modules.items():  # named_children() skips a child's second use
         if child is not None:
-            setattr(module, name, _swapped(child, f"{place}.{name}"))
+            setattr(module, name, _swapped(child, f"{place}.{name}", swaps))
     classes = {f"{cls.__module__}.{cls.__name__}": cls for cls in type(module).__mro__}
     # A subclass with a forward of its own computes something else than its parent's swap.
     computes = next(name for name, cls in classes.items() if "forward" in vars(cls))
-    if computes in _SWAPS:
-        return _SWAPS[computes](module).train(module.training)
+    if computes in swaps:
+        return swaps[computes](module).train(module.training)
     if any(name.startswith(_OPERATORS) for name in classes):
-        known = sorted(name.rpartition(".")[2] for name in _SWAPS if name.startswith(_OPERATORS))
+        known = sorted(name.rpartition(".")[2] for name in swaps if name.startswith(_OPERATORS))
         raise RequestError(
             f"{type(module).__name__} ({place}) is an mmcv operator that cannot be exported.",
             f"Use a model without it. These are supported: {', '.join(known)}.",

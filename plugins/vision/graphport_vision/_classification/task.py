@@ -28,7 +28,7 @@ from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
 from graphport_vision._image_task import ImageAdapter, plan_images
 from graphport_vision._labelled import locate
-from graphport_vision._names import INPUT, LOGITS
+from graphport_vision._names import INPUT, LOGITS, SCORES
 
 _DRAWN_CLASSES = 10
 _SCORE_SHARE, _SCORE_FLOOR = 1e-3, 1e-6
@@ -48,6 +48,9 @@ class ClassificationAdapter(ImageAdapter[Classifier]):
         scores = self._scores(outputs)[0]
         order = np.argsort(-scores, kind="stable")
         return Classes(order.astype(np.int32), scores[order], self.labels)
+
+    def source_result(self, reference: Any, image: Array, sample: Tensors) -> Classes:
+        return self.interpret({SCORES: reference(image, self.canvas(sample)).scores}, sample)
 
     @property
     def taps(self) -> Sequence[str]:

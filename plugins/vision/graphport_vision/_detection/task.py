@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,10 @@ class DetectionAdapter(ImageAdapter[Detector]):
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Detections:
         return self._detections(self._found(outputs, self.model.selection, sample), sample)
+
+    def source_result(self, reference: Any, image: Array, sample: Tensors) -> Detections:
+        trace = self.trace(reference, Case("", image, sample, keep=False))
+        return replace(trace.select(self.model.selection), class_names=self.labels)
 
     @property
     def taps(self) -> Sequence[str]:

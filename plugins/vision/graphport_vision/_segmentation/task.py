@@ -18,7 +18,6 @@ from graphport.plugin import (
     Observation,
     Plan,
     Request,
-    Result,
     Tensors,
 )
 from graphport_vision._drawing import Pen, colour_of
@@ -52,10 +51,8 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
             mask, _ = self._decide_at_original(self._scores(outputs, sample), sample)
         return Segmentation(mask, self.labels)
 
-    def present(self, path: Path, result: Any, *, complete: bool) -> Result:
-        self.save_picture(path, result)
-        presented: Result = result
-        return presented
+    def source_result(self, reference: Any, image: Array, sample: Tensors) -> Segmentation:
+        return Segmentation(reference(image, self.canvas(sample)).mask, self.labels)
 
     @property
     def taps(self) -> Sequence[str]:

@@ -1,0 +1,33 @@
+"""Declares semantic segmentation, and the steps that finish its graphs."""
+
+from graphport.plugin import Postprocessor, Task, deferred
+from graphport_vision import _levers
+from graphport_vision._records import IMAGE_OPTIONS, when
+
+TASKS = (
+    Task(
+        name="segmentation",
+        summary="a class for each pixel",
+        options=IMAGE_OPTIONS,
+        plan=deferred("graphport_vision._segmentation.task:plan"),
+        adapter=deferred("graphport_vision._segmentation.task:SegmentationAdapter"),
+        meter=deferred("graphport_vision._budget.segmentation:meter"),
+        levers=_levers.for_images,
+    ),
+)
+POSTPROCESSORS = (
+    Postprocessor(
+        name="pixel-scores",
+        summary="resizes a segmenter's logits to the input's size",
+        applies=when("segmentation", "decoded", "final"),
+        run=deferred("graphport_vision._segmentation.graph:attach_scores"),
+        order=20,
+    ),
+    Postprocessor(
+        name="mask",
+        summary="picks the class of each pixel",
+        applies=when("segmentation", "final"),
+        run=deferred("graphport_vision._segmentation.graph:attach_mask"),
+        order=30,
+    ),
+)

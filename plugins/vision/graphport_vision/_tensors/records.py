@@ -1,0 +1,17 @@
+"""Declares the task of models about which nothing is known."""
+
+from graphport.plugin import Task, deferred
+from graphport_vision._options import SizeOptions
+from graphport_vision._samples.options import PhotoOptions
+
+TASKS = (
+    Task(
+        name="tensors",
+        summary="arrays in, arrays out",
+        options=(SizeOptions, PhotoOptions),
+        plan=deferred("graphport_vision._tensors.plan:plan"),
+        adapter=deferred("graphport_vision._tensors.task:TensorAdapter"),
+        meter=deferred("graphport_vision._budget.tensors:meter"),
+    ),
+)
+POSTPROCESSORS = ()

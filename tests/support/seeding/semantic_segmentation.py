@@ -1,0 +1,15 @@
+from support.seeding import numbered_classes, photos, scaling
+
+SIZES = ("96..160", "128..256", "320..384", "128x192", "512x512", None)
+
+
+def fit(model):
+    batch = photos(model, 128, 128)
+    shapes = dict.fromkeys(("img_shape", "ori_shape", "pad_shape"), batch.shape[2:])
+    with scaling(model, "conv_seg$"):
+        model.encode_decode(batch, [shapes] * len(batch))
+    return numbered_classes(model.decode_head)
+
+
+def gist(result):
+    return result.mask
