@@ -112,7 +112,7 @@ def _load(name: str, checkpoint: Checkpoint, options: ConfigOptions, request: Re
         name=name,
         task=parts.task,
         framework="torch",
-        network=exportable(parts.network, parts.swaps),
+        network=exportable(parts.network, parts.swaps, _opset(request)),
         outputs=parts.outputs,
         description=parts.description,
         reference=parts.reference,
@@ -121,6 +121,11 @@ def _load(name: str, checkpoint: Checkpoint, options: ConfigOptions, request: Re
         checks=(Check(name="weights", status="passed", detail=loaded),),
         validation_sets=validation_sets(config),
     )
+
+
+def _opset(request: Request) -> int | None:
+    asked = request.given.get("opset")
+    return None if asked is None else int(asked)
 
 
 def _build(config: Mapping[str, Any], codebase: str, origin: str, options: ConfigOptions) -> Any:

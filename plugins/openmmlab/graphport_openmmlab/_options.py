@@ -7,6 +7,11 @@ class ResizeOptions(Options):
     stretch: bool = option(
         False, "Stretch images to the input size, as mmdeploy does, instead of keeping their ratio."
     )
+    mask_padding: bool = option(
+        True,
+        "Give a model that masks its padding, such as a DETR, the second input image_sizes. "
+        "Without it the whole input counts as the image, as in mmdeploy.",
+    )
 
 
 class ValidationOptions(Options):

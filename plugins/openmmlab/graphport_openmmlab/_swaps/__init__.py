@@ -9,9 +9,19 @@ from typing import Any
 from torch import nn
 
 from graphport.plugin import RequestError
-from graphport_openmmlab._swaps import attention, context, deformable, padding, pooling, windows
+from graphport_openmmlab._swaps import (
+    attention,
+    context,
+    deformable,
+    deformable_attention,
+    padding,
+    pooling,
+    windows,
+)
 
 _Swaps = Mapping[str, Callable[[Any], nn.Module]]
+_DEFORMABLE_ATTENTION = "mmcv.ops.multi_scale_deform_attn.MultiScaleDeformableAttention"
+_FIRST_WITH_GRID_SAMPLE = 16
 
 
 def _upsample(source: Any) -> nn.Module:
@@ -31,6 +41,7 @@ _SWAPS: _Swaps = {
     "mmcv.ops.deform_conv.DeformConv2dPack": deformable.SelfSteeredConv,
     "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2d": deformable.DeformableConv,
     "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2dPack": deformable.SelfSteeredConv,
+    _DEFORMABLE_ATTENTION: deformable_attention.DeformableAttention,
     "mmcv.ops.cc_attention.CrissCrossAttention": attention.CrissCross,
     "mmcv.ops.psa_mask.PSAMask": attention.RelativeToAbsolute,
     "mmcv.cnn.bricks.conv2d_adaptive_padding.Conv2dAdaptivePadding": padding.padded_convolution,
@@ -44,10 +55,15 @@ _SWAPS: _Swaps = {
 _OPERATORS = "mmcv.ops."
 
 
-def exportable(network: nn.Module, more: _Swaps | None = None) -> nn.Module:
+def exportable(
+    network: nn.Module, more: _Swaps | None = None, opset: int | None = None
+) -> nn.Module:
     """The copy shares its weights with ``network``, which stays as it is."""
     weights = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
-    return _swapped(copy.deepcopy(network, weights), "network", {**_SWAPS, **(more or {})})
+    swaps = {**_SWAPS, **(more or {})}
+    if opset and opset < _FIRST_WITH_GRID_SAMPLE:
+        swaps[_DEFORMABLE_ATTENTION] = deformable_attention.EarlyDeformableAttention
+    return _swapped(copy.deepcopy(network, weights), "network", swaps)
 
 
 def _swapped(module: nn.Module, place: str, swaps: _Swaps) -> nn.Module:

@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from graphport_openmmlab._swaps.sampling import positions
 
+_MASKS = ("attn_mask", "key_padding_mask")
+
 
 class CrissCross(nn.Module):
     """Each pixel attends to its row and its column."""
@@ -67,13 +69,22 @@ class Multihead(nn.MultiheadAttention):
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, *more: Any, **named: Any) -> Any:
         extended = self.in_proj_weight is None or self.bias_k is not None or self.add_zero_attn
-        if extended or more or any(option is not None for option in named.values()):
+        given = {name: option for name, option in named.items() if option is not None}
+        masks = {n: m for n, m in given.items() if n in _MASKS and m.dtype == torch.bool}
+        if extended or more or len(masks) < len(given):
             return super().forward(query, key, value, *more, **named)
         biases = [None] * 3 if self.in_proj_bias is None else self.in_proj_bias.chunk(3)
         query, key, value = map(
             self._heads, (query, key, value), self.in_proj_weight.chunk(3), biases
         )
-        shares = (query * self.head_dim**-0.5 @ key.transpose(2, 3)).softmax(3)
+        weights = query * self.head_dim**-0.5 @ key.transpose(2, 3)
+        for name, hidden in masks.items():
+            if name == "key_padding_mask":
+                hidden = hidden[:, None, None]
+            elif hidden.ndim == 3:  # a mask for each head of each image
+                hidden = hidden.reshape(-1, self.num_heads, *hidden.shape[1:])
+            weights = weights.masked_fill(hidden, -torch.inf)
+        shares = weights.softmax(3)
         mixed = self.out_proj((shares @ value).transpose(1, 2).flatten(2))
         return mixed if self.batch_first else mixed.transpose(0, 1), shares.mean(1)
 
