@@ -32,8 +32,8 @@ from graphport_openmmlab._validation import validation_sets
 from graphport_torch import Checkpoint, load_weights, read_checkpoint
 
 _DESCRIBE: dict[str, Callable[[Built], Parts]] = {
-    "mmdet": deferred("graphport_openmmlab._detectors.describe:describe_detector"),
-    "mmyolo": deferred("graphport_openmmlab._detectors.describe:describe_detector"),
+    "mmdet": deferred("graphport_openmmlab._detectors:describe_detector"),
+    "mmyolo": deferred("graphport_openmmlab._detectors:describe_detector"),
     "mmpretrain": deferred("graphport_openmmlab._classifiers:describe_classifier"),
     "mmseg": deferred("graphport_openmmlab._segmenters:describe_segmenter"),
 }

@@ -10,8 +10,11 @@ from graphport_vision._detection.description import (
     Level,
     MaskDecoding,
     Prompts,
+    Proposals,
+    Rows,
     Selection,
 )
+from graphport_vision._detection.options import SelectionOptions
 from graphport_vision._detection.result import Detections, Masks
 from graphport_vision._image_model import Canvas, Preprocess, SizeRule, Varying
 from graphport_vision._names import DECODED_BOXES, DECODED_SCORES
@@ -37,10 +40,13 @@ __all__ = [
     "Masks",
     "Preprocess",
     "Prompts",
+    "Proposals",
+    "Rows",
     "Segmentation",
     "Segmenter",
     "SegmenterTrace",
     "Selection",
+    "SelectionOptions",
     "SizeRule",
     "TextsOption",
     "Varying",

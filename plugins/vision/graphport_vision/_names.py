@@ -19,3 +19,6 @@ MASK = "mask"
 TEXT_FEATURES, TEXTS = "text_features", "texts"
 #: What instance masks are made of, and the masks of a graph that makes them.
 MASK_COEFFICIENTS, PROTOTYPES, MASKS = "mask_coefficients", "prototypes", "masks"
+#: What a network gives that decodes its candidates itself; see ``Rows``.
+ROW_BOXES, ROW_SCORES, ROW_PROPOSALS = "row_boxes", "row_scores", "row_proposals"
+CHOSEN, KEPT, KEPT_MASKS = "chosen_anchors", "kept_rows", "kept_masks"

@@ -8,17 +8,13 @@ from typing import Any
 
 import torch
 
-from graphport.plugin import RequestError, note
 from graphport_openmmlab._detectors.registry import HeadParts, register_head
+from graphport_openmmlab._detectors.tensors import grouped
+from graphport_openmmlab._detectors.settings import coder_name, selection, unsupported
 from graphport_vision import Admission, Decoding, Level, Selection
 
 _MMDET = "mmdet.models.dense_heads"
 _LIMIT_OF_DELTAS = abs(math.log(16 / 1000))
-_WHERE_NO_LIMIT = 1000
-
-
-def _unsupported(what: str, supported: str) -> RequestError:
-    return RequestError(f"The head's {what} is not supported.", f"Supported: {supported}.")
 
 
 def _levels(
@@ -30,7 +26,7 @@ def _levels(
     for index, (grid, (stride, vertical)) in enumerate(zip(grids, generator.strides, strict=True)):
         cells = torch.as_tensor(getattr(grid, "tensor", grid)).reshape(4, -1, grid.shape[-1])
         if stride != vertical or not torch.allclose(cells[3], cells[0] + stride):
-            raise _unsupported(type(generator).__name__, "priors on a square grid")
+            raise unsupported(type(generator).__name__, "priors on a square grid")
         low, high = cells[0, :, :2], cells[0, :, -2:]
         sizes = torch.full_like(low, units[index]) if units else high - low
         levels.append(
@@ -49,41 +45,6 @@ def _strides(head: Any) -> list[int]:
     return [stride for stride, _ in head.prior_generator.strides]
 
 
-def _coder_name(head: Any) -> str:
-    """With its codebase, and of the class itself: a subclass may decode in another way."""
-    kind = type(head.bbox_coder)
-    return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
-
-
-def _selection(head: Any, admission: Admission, **others: Any) -> Selection:
-    settings = head.test_cfg
-    nms = dict(settings.get("nms") or {})
-    overlap = nms.pop("iou_threshold", None)
-    nms.pop("split_thr", None)  # it changes the speed alone
-    if nms.pop("type", "nms") != "nms" or any(nms.values()) or overlap is None:
-        raise _unsupported(
-            f"test_cfg.nms={dict(settings.get('nms') or {})}", "type='nms' with iou_threshold"
-        )
-    smallest = settings.get("min_bbox_size", -1)
-    if smallest > 0:
-        raise _unsupported(
-            f"test_cfg.min_bbox_size={smallest}", "0, since a graph does not know the image's scale"
-        )
-    limit = settings.get("max_per_img", -1)
-    if limit <= 0:
-        note(
-            "The model has no limit on its detections. A graph needs one, "
-            f"so it is {_WHERE_NO_LIMIT}."
-        )
-    return Selection(
-        score_threshold=settings.get("score_thr", 0),
-        admission=admission.model_copy(update={"drop_empty_boxes": smallest == 0}),
-        iou_threshold=overlap,
-        max_detections=limit if limit > 0 else _WHERE_NO_LIMIT,
-        **others,
-    )
-
-
 def _candidate_limit(head: Any, default: int = -1) -> int | None:
     limit = head.test_cfg.get("nms_pre", default)
     return int(limit) if limit > 0 else None
@@ -92,7 +53,7 @@ def _candidate_limit(head: Any, default: int = -1) -> int | None:
 def _level_wise(head: Any, levels: tuple[Level, ...], **decoding: Any) -> HeadParts:
     """mmdet's usual way: the best class scores of each level, and then any centredness."""
     if getattr(head.loss_cls, "custom_cls_channels", False):
-        raise _unsupported(f"scores from {type(head.loss_cls).__name__}", "sigmoid and softmax")
+        raise unsupported(f"scores from {type(head.loss_cls).__name__}", "sigmoid and softmax")
     activation = "sigmoid" if head.use_sigmoid_cls else "softmax"
     admission = Admission(before_factor=True, limit=_candidate_limit(head), limit_per_level=True)
     described = {
@@ -102,12 +63,12 @@ def _level_wise(head: Any, levels: tuple[Level, ...], **decoding: Any) -> HeadPa
         **decoding,
     }
     described["keep_factors"] = levels[0].factors is not None
-    return HeadParts(Decoding.model_validate(described), _selection(head, admission))
+    return HeadParts(Decoding.model_validate(described), selection(head.test_cfg, admission))
 
 
 @register_head(f"{_MMDET}.base_dense_head.BaseDenseHead")
-def _dense(head: Any, outputs: Any) -> HeadParts:
-    coder, name = head.bbox_coder, _coder_name(head)
+def describe_dense(head: Any, outputs: Any) -> HeadParts:
+    coder, name = head.bbox_coder, coder_name(head)
     common = {"clip_margin": 0 if getattr(coder, "clip_border", True) else None}
     factors = len(outputs) == 3
     if name == "mmdet.DistancePointBBoxCoder":
@@ -121,11 +82,11 @@ def _dense(head: Any, outputs: Any) -> HeadParts:
         parts = _level_wise(head, levels, stds=(coder.normalizer,) * 4, **common)
 
         def left_first(outputs: Any) -> Sequence[Any]:
-            boxes = [_grouped(each, 4)[:, :, [2, 0, 3, 1]].flatten(1, 2) for each in outputs[1]]
+            boxes = [grouped(each, 4)[:, :, [2, 0, 3, 1]].flatten(1, 2) for each in outputs[1]]
             return parts.arrange([outputs[0], boxes, *outputs[2:]])
 
         return HeadParts(parts.decoding, parts.selection, left_first)
-    raise _unsupported(
+    raise unsupported(
         f"coder {name}, as it is set",
         "DistancePointBBoxCoder, DeltaXYWHBBoxCoder and TBLRBBoxCoder",
     )
@@ -152,8 +113,8 @@ def _reppoints(head: Any, outputs: Any) -> HeadParts:
 
 @register_head(f"{_MMDET}.yolo_head.YOLOV3Head")
 def _yolov3(head: Any, outputs: Any) -> HeadParts:
-    if _coder_name(head) != "mmdet.YOLOBBoxCoder":
-        raise _unsupported(f"coder {_coder_name(head)}", "YOLOBBoxCoder")
+    if coder_name(head) != "mmdet.YOLOBBoxCoder":
+        raise unsupported(f"coder {coder_name(head)}", "YOLOBBoxCoder")
     decoding = Decoding(
         levels=_levels(head.prior_generator, factors=True),
         classes=head.num_classes,
@@ -168,21 +129,21 @@ def _yolov3(head: Any, outputs: Any) -> HeadParts:
     )
 
     def split(outputs: Any) -> Sequence[Any]:
-        by_prior = [_grouped(each, head.num_attrib) for each in outputs[0]]
+        by_prior = [grouped(each, head.num_attrib) for each in outputs[0]]
         return [
             each[:, :, part].flatten(1, 2)
             for each in by_prior
             for part in (slice(5, None), slice(4), slice(4, 5))
         ]
 
-    return HeadParts(decoding, _selection(head, admission), split)
+    return HeadParts(decoding, selection(head.test_cfg, admission), split)
 
 
 @register_head(f"{_MMDET}.yolox_head.YOLOXHead")
 def _yolox(head: Any, outputs: Any) -> HeadParts:
     levels = _levels(head.prior_generator, units=_strides(head), factors=True)
-    selection = _selection(head, Admission(best_class_only=True), score_inclusive=True)
-    return HeadParts(Decoding(levels=levels, classes=head.num_classes, coder="log-size"), selection)
+    rule = selection(head.test_cfg, Admission(best_class_only=True), score_inclusive=True)
+    return HeadParts(Decoding(levels=levels, classes=head.num_classes, coder="log-size"), rule)
 
 
 @register_head(f"{_MMDET}.centernet_head.CenterNetHead")
@@ -194,35 +155,31 @@ def _centernet(head: Any, outputs: Any) -> HeadParts:
     decoding = Decoding(levels=(level,), classes=head.num_classes, activation="none", coder="size")
     settings = head.test_cfg
     admission = Admission(peak_window=settings.local_maximum_kernel, limit=settings.topk)
-    selection = Selection(
+    rule = Selection(
         score_threshold=0, admission=admission, iou_threshold=1, max_detections=settings.topk
     )
     return HeadParts(
-        decoding, selection, lambda maps: [maps[0][0], torch.cat([maps[2][0], maps[1][0]], 1)]
+        decoding, rule, lambda maps: [maps[0][0], torch.cat([maps[2][0], maps[1][0]], 1)]
     )
 
 
 @register_head("mmyolo.models.dense_heads.yolov5_head.YOLOv5Head")
-def _mmyolo(head: Any, outputs: Any) -> HeadParts:
+def describe_mmyolo(head: Any, outputs: Any) -> HeadParts:
     """Every detection head of mmyolo derives from this one."""
     coders = {
         "mmyolo.YOLOv5BBoxCoder": ("yolov5", None),
         "mmyolo.YOLOXBBoxCoder": ("log-size", head.featmap_strides),
         "mmyolo.DistancePointBBoxCoder": ("distance", head.featmap_strides),
     }
-    if _coder_name(head) not in coders:
-        raise _unsupported(f"coder {_coder_name(head)}", ", ".join(coders))
-    coder, units = coders[_coder_name(head)]
+    if coder_name(head) not in coders:
+        raise unsupported(f"coder {coder_name(head)}", ", ".join(coders))
+    coder, units = coders[coder_name(head)]
     levels = _levels(head.prior_generator, units=units, factors=len(outputs) == 3)
     decoding = Decoding.model_validate(
         {"levels": levels, "classes": head.num_classes, "coder": coder}
     )
     every_class = head.test_cfg.get("multi_label", True) and head.num_classes > 1
     admission = Admission(best_class_only=not every_class, limit=_candidate_limit(head, 100_000))
-    return HeadParts(decoding, _selection(head, admission, clip_to_image=True))
+    return HeadParts(decoding, selection(head.test_cfg, admission, clip_to_image=True))
 
 
-def _grouped(maps: Any, size: int) -> Any:
-    """Channels in groups of that size. torch 2.0 cannot export ``unflatten``."""
-    batch, channels, height, width = maps.shape
-    return maps.reshape(batch, int(channels) // size, size, height, width)

@@ -18,6 +18,8 @@ from torchvision import ops
 
 from graphport.plugin import UnavailableError
 
+_AVERAGE = 1
+
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     kept: Tensor = ops.nms(boxes + boxes.new_tensor([0, 0, offset, offset]), scores, iou_threshold)
@@ -61,7 +63,15 @@ def psamask_forward(masks: Tensor, output: Tensor, psa_type: int, **given: int) 
     output.copy_((laid.transpose(1, 2) if distributes else laid).reshape_as(output))
 
 
-_STAND_INS = (nms, deform_conv_forward, modulated_deform_conv_forward, psamask_forward)
+def roi_align_forward(features: Tensor, rois: Tensor, output: Tensor, *_: Tensor, **given: Any) -> None:
+    if given["pool_mode"] != _AVERAGE:
+        _absent("roi_align_forward, for max pooling")()
+    size = (given["aligned_height"], given["aligned_width"])
+    settings = (given["spatial_scale"], given["sampling_ratio"], given["aligned"])
+    output.copy_(ops.roi_align(features, rois, size, *settings))
+
+
+_STAND_INS = (nms, deform_conv_forward, modulated_deform_conv_forward, psamask_forward, roi_align_forward)
 
 
 def extension() -> ModuleType:

@@ -16,12 +16,15 @@ from graphport_openmmlab._swaps import (
     deformable_attention,
     padding,
     pooling,
+    regions,
     windows,
 )
 
 _Swaps = Mapping[str, Callable[[Any], nn.Module]]
 _DEFORMABLE_ATTENTION = "mmcv.ops.multi_scale_deform_attn.MultiScaleDeformableAttention"
-_FIRST_WITH_GRID_SAMPLE = 16
+_ROI_ALIGN, _EXTRACTORS = "mmcv.ops.roi_align.RoIAlign", "mmdet.models.roi_heads.roi_extractors"
+#: It brought GridSample, and RoiAlign's half-pixel shift.
+_SAMPLING_OPSET = 16
 
 
 def _upsample(source: Any) -> nn.Module:
@@ -42,6 +45,9 @@ _SWAPS: _Swaps = {
     "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2d": deformable.DeformableConv,
     "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2dPack": deformable.SelfSteeredConv,
     _DEFORMABLE_ATTENTION: deformable_attention.DeformableAttention,
+    _ROI_ALIGN: regions.RoiAlign,
+    f"{_EXTRACTORS}.single_level_roi_extractor.SingleRoIExtractor": regions.LevelByArea,
+    f"{_EXTRACTORS}.generic_roi_extractor.GenericRoIExtractor": regions.AllLevels,
     "mmcv.ops.cc_attention.CrissCrossAttention": attention.CrissCross,
     "mmcv.ops.psa_mask.PSAMask": attention.RelativeToAbsolute,
     "mmcv.cnn.bricks.conv2d_adaptive_padding.Conv2dAdaptivePadding": padding.padded_convolution,
@@ -61,7 +67,8 @@ def exportable(
     """The copy shares its weights with ``network``, which stays as it is."""
     weights = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
     swaps = {**_SWAPS, **(more or {})}
-    if opset and opset < _FIRST_WITH_GRID_SAMPLE:
+    if opset and opset < _SAMPLING_OPSET:
+        swaps[_ROI_ALIGN] = regions.EarlyRoiAlign
         swaps[_DEFORMABLE_ATTENTION] = deformable_attention.EarlyDeformableAttention
     return _swapped(copy.deepcopy(network, weights), "network", swaps)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,11 @@ from graphport_vision._detection.decode import decode
 from graphport_vision._detection.description import Selection
 from graphport_vision._detection.metrics import Annotated, detection_limit
 from graphport_vision._detection.result import Detections
-from graphport_vision._detection.select import select
+from graphport_vision._detection.select import select, settled
 from graphport_vision._detection.task import DetectionAdapter
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
-from graphport_vision._names import INPUT
+from graphport_vision._names import INPUT, ROW_SCORES
 from graphport_vision._preprocess import to_original
 from graphport_vision._samples.listing import labelled_data
 
@@ -64,7 +65,8 @@ class DetectionMeter:
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Objects:
         decoded = self._decode(outputs, feeds)
         changes = {"score_threshold": _GUESSED_FROM, "max_detections": _MOST_GUESSES}
-        found = self._select(decoded, feeds, self._model.selection.model_copy(update=changes))
+        rule = self._model.selection.model_copy(update=changes)
+        found = self._select(decoded, outputs, feeds, rule)
         scores = found["scores"].astype(np.float64).clip(0, 1)
         chances = scores**_SHARPNESS / (scores**_SHARPNESS + (1 - scores) ** _SHARPNESS)
         return Objects(self._placed(_voted(found, decoded), sample), found["labels"], chances)
@@ -73,7 +75,7 @@ class DetectionMeter:
         rule = self._model.selection
         if sample is None and rule.score_threshold < _SCORED_FROM:  # only an estimate will follow
             rule = rule.model_copy(update={"score_threshold": _SCORED_FROM})
-        found = self._select(self._decode(outputs, feeds), feeds, rule)
+        found = self._select(self._decode(outputs, feeds), outputs, feeds, rule)
         boxes = self._placed(found["boxes"], sample)
         return Detections(boxes=boxes, scores=found["scores"], labels=found["labels"])
 
@@ -89,6 +91,9 @@ class DetectionMeter:
 
     def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
         """The squared change of each score, and of each box's sides as far as it is an object."""
+        rows = self._model.decoding.rows
+        if rows and ROW_SCORES not in rows.steady:
+            return partial(_change_in_any_order, rows.steady, outputs)
         before = self._decode(outputs, feeds)
         boxes, scores = before["boxes"][0], before["scores"][0]
         sizes = np.tile(np.maximum(boxes[:, 2:] - boxes[:, :2], 1), 2)
@@ -120,7 +125,9 @@ class DetectionMeter:
         with np.errstate(all="ignore"):  # a bad candidate may give anything
             return decode(HostOps(), outputs, self._model.decoding, corner)
 
-    def _select(self, decoded: Tensors, feeds: Tensors, rule: Selection) -> Tensors:
+    def _select(self, decoded: Tensors, outputs: Tensors, feeds: Tensors, rule: Selection) -> Tensors:
+        if self._model.decoding.settled:
+            return settled(decoded, outputs, rule)
         size = feeds[INPUT].shape[2], feeds[INPUT].shape[3]
         return select(decoded, self._model.decoding, rule, size)
 
@@ -131,6 +138,16 @@ class DetectionMeter:
         if self._model.selection.clip_to_image:
             corners = corners.clip(0, sample["original_size"][::-1].astype(np.float32))
         return corners.reshape(-1, 4)
+
+
+def _change_in_any_order(steady: Sequence[str], before: Tensors, after: Tensors) -> float:
+    """For rows that do not line up: the change of what comes before them, and of sorted scores."""
+    early = (
+        np.mean((after[name] - before[name]) ** 2) / (np.var(before[name]) + 1e-12)
+        for name in steady
+    )
+    ours, theirs = (np.sort(side[ROW_SCORES][0], 0) for side in (before, after))
+    return float(sum(early) + ((ours - theirs) ** 2).sum())
 
 
 def _voted(found: Tensors, decoded: Tensors) -> Array:

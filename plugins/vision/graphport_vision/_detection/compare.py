@@ -21,7 +21,7 @@ from graphport_vision._detection.description import Selection
 from graphport_vision._detection.select import cut_among, overlaps
 from graphport_vision._image_model import Array
 
-_SCORE_GAP = 1e-3
+SCORE_GAP = 1e-3
 # Corners and keypoints may differ by this many input pixels, plus this share of the box's size.
 _PIXEL_GAP, _SIZE_SHARE = 0.05, 1e-3
 _TIED_SCORES, _TIED_OVERLAPS = 1e-4, 1e-3
@@ -37,6 +37,14 @@ class Candidates:
     finished: Tensors
     #: Which pairs of box and class reach NMS, with every limit eased by the given amount.
     admitted: Callable[[float], Array]
+
+
+def gaps_in_limits(boxes: Array, scores: Array, other_boxes: Array, other_scores: Array) -> Array:
+    """Row by row, with boxes in the input's pixels. Up to 1, two detections count as equal."""
+    sizes = np.abs(boxes[:, 2:4] - boxes[:, :2]).max(1)
+    moved = np.abs(boxes - other_boxes).max(1) / (_PIXEL_GAP + _SIZE_SHARE * sizes)
+    gaps = np.maximum(moved, np.abs(scores - other_scores) / SCORE_GAP)
+    return np.asarray(np.nan_to_num(gaps, nan=np.inf))
 
 
 def _coordinates(found: Tensors, scale: Array) -> Array:
@@ -77,7 +85,7 @@ class _Side:
         for index, label in enumerate(self.labels):
             rows = np.array([], int)
             if 0 <= label < scores.shape[1]:
-                rows = self.equal_rows(index, coordinates, scores[:, label], _SCORE_GAP)
+                rows = self.equal_rows(index, coordinates, scores[:, label], SCORE_GAP)
                 tied = rows[np.abs(scores[rows, label] - self.scores[index]) <= tie]
                 rows = tied if tied.size else rows[:1]
                 self.uncertain[index] = rows.size > 1 or marginal[rows, label].any()
@@ -97,7 +105,7 @@ def compare_detections(
     source, model = _Side("the source", expected, scale), _Side("the model", actual, scale)
     for index, label in enumerate(source.labels):
         free_scores = np.where(~model.paired & (model.labels == label), model.scores, np.inf)
-        for row in source.equal_rows(index, model.coordinates, free_scores, _SCORE_GAP)[:1]:
+        for row in source.equal_rows(index, model.coordinates, free_scores, SCORE_GAP)[:1]:
             source.paired[index] = model.paired[row] = True
     agreeing = int(source.paired.sum())
     lonely = [

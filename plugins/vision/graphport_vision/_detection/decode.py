@@ -9,7 +9,7 @@ import numpy as np
 
 from graphport_vision._array_ops import ArrayOps
 from graphport_vision._detection.description import Decoding, Level
-from graphport_vision._names import MASK_COEFFICIENTS, TEXTS
+from graphport_vision._names import MASK_COEFFICIENTS, ROW_BOXES, ROW_SCORES, TEXTS
 
 
 def decoded_shapes(decoding: Decoding) -> dict[str, tuple[int | str, ...]]:
@@ -20,7 +20,7 @@ def decoded_shapes(decoding: Decoding) -> dict[str, tuple[int | str, ...]]:
         shapes["keypoints"] = (decoding.keypoints, 2)
     if decoding.keep_factors:
         shapes["factors"] = (1,)
-    if decoding.masks:
+    if decoding.masks and decoding.masks.coefficients:
         shapes[MASK_COEFFICIENTS] = (decoding.masks.coefficients,)
     return shapes
 
@@ -36,6 +36,8 @@ def decode(
 
     ``cells`` gives each level's (x, y), where its maps hold only some cells.
     """
+    if decoding.rows:
+        return {"boxes": maps[ROW_BOXES], "scores": maps[ROW_SCORES]}
     cells = cells or [ops.cells(ops.grid(maps[level.scores])) for level in decoding.levels]
     levels = [
         _decode_level(ops, maps, decoding, level, places)
@@ -90,7 +92,7 @@ def _decode_level(
         # The centres are repeated, as broadcasting over an axis of two is slow.
         points = offsets * np.tile(sizes, count) + ops.join([centres] * count)
         decoded["keypoints"] = ops.reshape(points, [0, -1, count, 2])
-    if decoding.masks and level.mask_coefficients:
+    if decoding.masks and decoding.masks.coefficients and level.mask_coefficients:
         decoded[MASK_COEFFICIENTS] = rows(level.mask_coefficients, decoding.masks.coefficients)
     return decoded | {"scores": scores}
 

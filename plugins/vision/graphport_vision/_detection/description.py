@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from graphport.plugin import Tensors
 from graphport_vision._detection.result import Detections
 from graphport_vision._image_model import Array, Data, ImageModel
-from graphport_vision._names import PROTOTYPES
+from graphport_vision._names import CHOSEN, KEPT, KEPT_MASKS, PROTOTYPES, ROW_BOXES, ROW_PROPOSALS, ROW_SCORES
 
 _Asset = Annotated[str, Field(pattern=r"^(\w+/)*\w+\.\w+$")]
 
@@ -33,19 +33,111 @@ class Level(Data):
 
 
 class MaskDecoding(Data):
-    """An instance's mask is the sigmoid of its coefficients times the map named "prototypes".
+    """How a detection's coarse mask comes about, and how that is taken to the original image.
 
-    That is resized to the input, zeroed outside the box, and taken to the original image.
+    With ``coefficients``, a candidate has that many, and they make its logits from the map named
+    "prototypes". Without, the network gives the masks; see ``Rows.settled``.
     """
 
-    coefficients: PositiveInt
+    coefficients: PositiveInt | None = None
+    #: If given, the coefficients are the weights and then the biases of 1x1 convolutions, with
+    #: ReLU between them. These are the channels that each takes; the last gives one.
+    layers: tuple[PositiveInt, ...] = ()
     threshold: float = Field(0.5, ge=0, le=1)
+    #: box: probabilities that span the detection's box. All others span the input.
+    #: whole: probabilities are resized to the input, and its image to the original.
+    #: cropped: the same, and zeroed outside the box. cropped-binary: thresholded in between too.
+    #: logits: logits are resized to the input, and all of that by the image's scale.
+    #: aligned: logits are doubled and their sigmoid is enlarged, both keeping the cells' centres.
+    kind: Literal["cropped", "cropped-binary", "whole", "box", "logits", "aligned"] = "cropped"
+    #: The graph resizes the masks to the input, and they are probabilities of every kind.
+    full_size: bool = False
+    #: The source has no boxes. A box is the one around the coarse mask.
+    gives_boxes: bool = False
+
+    @property
+    def as_logits(self) -> bool:
+        """Whether the coarse masks are logits."""
+        return self.kind in ("logits", "aligned")
+
+
+class Proposals(Data):
+    """The network chooses among anchors, and works on those further.
+
+    It shows each level's "anchor_scores_N" [B, A], and "chosen_anchors" int32 [B, P]: the best,
+    counted through all levels, and -1 where there are no more.
+    """
+
+    levels: PositiveInt = 1
+    #: If set, NMS goes over the ``limit`` best of each level, with "anchor_boxes_N" [B, A, 4].
+    iou_threshold: float | None = None
+    limit: PositiveInt | None = None
+    #: Boxes with a side of no more than this are left out.
+    smallest_side: float = -1
+    #: Each row depends on all of the chosen anchors, and on their order.
+    interact: bool = False
+    #: Features are pooled from "regions_N" [B, P, 4] this many times. The pooling changes abruptly
+    #: at sides that are multiples of ``side_step``, and where the root of the area is a size step.
+    poolings: NonNegativeInt = 0
+    side_step: PositiveInt | None = None
+    size_steps: tuple[float, ...] = ()
+
+    @property
+    def scores(self) -> tuple[str, ...]:
+        return tuple(f"anchor_scores_{level}" for level in range(self.levels))
+
+    @property
+    def boxes(self) -> tuple[str, ...]:
+        count = 0 if self.iou_threshold is None else self.levels
+        return tuple(f"anchor_boxes_{level}" for level in range(count))
+
+    @property
+    def regions(self) -> tuple[str, ...]:
+        return tuple(f"regions_{stage}" for stage in range(self.poolings))
+
+    @property
+    def maps(self) -> tuple[str, ...]:
+        return (*self.scores, *self.boxes, CHOSEN, *self.regions)
+
+
+class Rows(Data):
+    """The network decodes its candidates: "row_boxes" [B, N, 4] and "row_scores" [B, N, C]."""
+
+    proposals: Proposals | None = None
+    #: The rows are the best pairs of a proposal and a class, with 0 for the other classes.
+    #: "row_proposals" int32 [B, N] has the place of each one's proposal.
+    pairs: bool = False
+    #: The network does NMS too, with no score threshold, and makes masks. It gives "kept_rows"
+    #: int32 [B, K], best first and -1 where there are no more, and "kept_masks" [B, K, h, w].
+    settled: bool = False
+    #: Further outputs, from before any choice, for verification to compare.
+    shown: tuple[str, ...] = ()
+
+    @property
+    def maps(self) -> tuple[str, ...]:
+        return (
+            ROW_BOXES,
+            ROW_SCORES,
+            *(KEPT, KEPT_MASKS) * self.settled,
+            *(ROW_PROPOSALS,) * self.pairs,
+            *(self.proposals.maps if self.proposals else ()),
+            *self.shown,
+        )
+
+    @property
+    def steady(self) -> tuple[str, ...]:
+        """The outputs that no tie can change."""
+        if self.proposals:
+            return (*self.proposals.scores, *self.proposals.boxes, *self.shown)
+        return self.shown or (ROW_BOXES, ROW_SCORES)
 
 
 class Decoding(Data):
     """From the network's maps to boxes and scores, in the input's pixels."""
 
-    levels: tuple[Level, ...]
+    #: There are either levels or rows.
+    levels: tuple[Level, ...] = ()
+    rows: Rows | None = None
     classes: PositiveInt
     #: There is a class for each text that is fed, and ``classes`` is only the usual number.
     varying_classes: bool = False
@@ -72,7 +164,13 @@ class Decoding(Data):
     masks: MaskDecoding | None = None
 
     @property
+    def settled(self) -> bool:
+        return bool(self.rows and self.rows.settled)
+
+    @property
     def maps(self) -> tuple[str, ...]:
+        if self.rows:
+            return self.rows.maps
         groups = (
             (each.scores, each.boxes, each.factors, each.keypoints, each.mask_coefficients)
             for each in self.levels
@@ -147,6 +245,8 @@ class Detector(ImageModel):
     decoding: Decoding
     selection: Selection
     prompts: Prompts | None = None
+    #: The network has the second input "image_sizes".
+    image_sizes: bool = False
     #: The figure that counts: AP at an overlap of 0.5, or COCO's mean over ten overlaps.
     metric: Literal["AP", "AP50"] = "AP"
 
@@ -163,3 +263,5 @@ class DetectorTrace:
     #: and any mask_coefficients [1, N, C].
     #: None if the source does not show them; the maps are then decoded on the host.
     decoded: Tensors | None = None
+    #: Where proposals interact: the same image's way, had the source chosen these anchors.
+    replay: Callable[[Array], DetectorTrace] | None = None

@@ -1,8 +1,9 @@
-"""Decoding and instance masks as standard ONNX operators."""
+"""Decoding as standard ONNX operators."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ from graphport_vision._graph_ops import GraphOps, Symbol
 from graphport_vision._names import (
     INPUT,
     MASK_COEFFICIENTS,
-    MASKS,
+    KEPT,
+    KEPT_MASKS,
+    ROW_SCORES,
     NORMALISED,
     PROTOTYPES,
     SCORE_THRESHOLD,
@@ -52,13 +55,9 @@ def attach_decoding(graph: onnx.ModelProto, conversion: Conversion) -> onnx.Mode
     decoded = decode(ops, maps, decoding, corner, cells)
 
     specs = {spec.name: spec for spec in output_specs(graph)}
-    counts = [(len(level.priors), *specs[level.scores].shape[2:]) for level in decoding.levels]
-    fixed = all(isinstance(length, int) for lengths in counts for length in lengths)
-    fixed &= not detector.selection.first
-    rows = (
-        batch,
-        sum(math.prod(map(int, lengths)) for lengths in counts) if fixed else "candidates",
-    )
+    rows = (batch, _candidate_count(detector, specs))
+    if decoding.rows:  # verification reads the network's tensors under their own names
+        decoded = {name: each.op("Identity") for name, each in decoded.items()}
     outputs = [
         (
             decoded[name].value,
@@ -67,9 +66,20 @@ def attach_decoding(graph: onnx.ModelProto, conversion: Conversion) -> onnx.Mode
         for name, tail in decoded_shapes(decoding).items()
     ]
     if decoding.masks:
-        outputs.append((editor[PROTOTYPES], specs[PROTOTYPES]))
+        passed_on = (KEPT, KEPT_MASKS) if decoding.settled else (PROTOTYPES,)
+        outputs += [(editor[name], specs[name]) for name in passed_on]
     editor.set_outputs(outputs)
     return editor.finish()
+
+
+def _candidate_count(detector: Detector, maps: Mapping[str, TensorSpec]) -> int | str:
+    decoding = detector.decoding
+    counts = [(len(level.priors), *maps[level.scores].shape[2:]) for level in decoding.levels]
+    counts = counts or [maps[ROW_SCORES].shape[1:2]]
+    fixed = all(isinstance(length, int) for lengths in counts for length in lengths)
+    if not fixed or detector.selection.first:
+        return "candidates"
+    return sum(math.prod(map(int, lengths)) for lengths in counts)
 
 
 def _keep_survivors(editor: GraphEditor, maps: dict[str, Symbol], detector: Detector) -> list[Any]:
@@ -88,25 +98,3 @@ def _keep_survivors(editor: GraphEditor, maps: dict[str, Symbol], detector: Dete
             if name:
                 maps[name] = Symbol(editor, survivors.computed(maps[name].value))
     return cells
-
-
-def attach_masks(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
-    """After NMS: a mask for each detection, in place of its coefficients and the prototypes."""
-    specs = {spec.name: spec for spec in output_specs(graph)}
-    coefficients, prototypes = specs.pop(MASK_COEFFICIENTS), specs.pop(PROTOTYPES)
-    editor = GraphEditor(graph, "masks")
-    planes = editor.op("Reshape", editor[PROTOTYPES], [0, 0, -1])
-    masks = editor.op("Sigmoid", editor.op("MatMul", editor[MASK_COEFFICIENTS], planes))
-    found = editor.op("Greater", editor.cast(editor["labels"], "float32"), -0.5)
-    masks = editor.op("Mul", masks, editor.op("Reshape", editor.cast(found, "float32"), [0, 0, 1]))
-    grid = editor.slice(editor.op("Shape", editor[PROTOTYPES]), 0, 2, 4)
-    rows = editor.slice(editor.op("Shape", editor[MASK_COEFFICIENTS]), 0, 0, 2)
-    masks = editor.op("Reshape", masks, editor.op("Concat", rows, grid, axis=0))
-    spec = TensorSpec(
-        name=MASKS,
-        dtype="float32",
-        shape=coefficients.shape[:2] + prototypes.shape[2:],
-        meaning="from 0 to 1, over the whole input; only what lies inside the box counts",
-    )
-    editor.set_outputs([*((editor[name], each) for name, each in specs.items()), (masks, spec)])
-    return editor.finish()

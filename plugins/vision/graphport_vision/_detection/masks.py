@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
+from itertools import accumulate, pairwise
 
 import cv2
 import numpy as np
@@ -13,6 +15,7 @@ from graphport_vision._detection.description import MaskDecoding
 from graphport_vision._detection.result import Masks
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
+from graphport_vision._preprocess import to_original
 
 # A mask has as many pixels as the image, so only those of the best detections are compared.
 _COMPARED = 5
@@ -22,27 +25,97 @@ _SAME_BOX, _SAME_SCORE = 0.05, 1e-4
 # A box's edge this near to a pixel may cut off a whole line on one side alone.
 _AT_A_PIXEL = 5e-3
 _TINT = 0.45
+#: By how much "aligned" masks are enlarged before their sigmoid, and after it.
+ALIGNED_FACTORS = (2, 4)
 
 
-def coarse_masks(coefficients: Array, prototypes: Array) -> Array:
-    """Probabilities [N, H, W] from coefficients [N, C] and prototypes [C, H, W]."""
-    return HostOps().sigmoid(np.tensordot(coefficients, prototypes, 1))
+def layer_slices(rule: MaskDecoding) -> list[tuple[int, slice, slice]]:
+    """For each layer: its output channels, and where its weights and its biases lie."""
+    widths = (*rule.layers[1:], 1)
+    lengths = [*(a * b for a, b in zip(rule.layers, widths, strict=True)), *widths]
+    parts = [slice(start, end) for start, end in pairwise(accumulate(lengths, initial=0))]
+    return list(zip(widths, parts, parts[len(widths) :], strict=False))
+
+
+def coarse_masks(coefficients: Array, prototypes: Array, rule: MaskDecoding) -> Array:
+    """[N, H, W] from coefficients [N, C] and prototypes [channels, H, W]."""
+    planes = prototypes.reshape(len(prototypes), -1)
+    if rule.layers:
+        for depth, (width, weights, biases) in enumerate(layer_slices(rule)):
+            matrices = coefficients[:, weights].reshape(-1, width, rule.layers[depth])
+            planes = matrices @ (planes.clip(0) if depth else planes) + coefficients[:, biases, None]
+    else:
+        planes = coefficients @ planes
+    logits = planes.reshape(-1, *prototypes.shape[1:])
+    return logits if rule.as_logits else HostOps().sigmoid(logits)
 
 
 def full_masks(coarse: Array, boxes: Array, sample: Tensors, rule: MaskDecoding) -> Masks:
     """``boxes`` are in the input's pixels."""
-    height, width = sample["pixels"].shape[:2]
+    make = _pasted if rule.kind == "box" else _resized
+    return Masks([partial(make, *each, sample, rule) for each in zip(coarse, boxes, strict=True)])
+
+
+def boxes_around(coarse: Array, sample: Tensors, rule: MaskDecoding) -> Array:
+    """In the input's pixels. An empty mask has none that means anything."""
+    inside, sides = coarse > rule.threshold, []
+    for axis, length in ((1, sample["pixels"].shape[1]), (2, sample["pixels"].shape[0])):
+        line = inside.any(axis)
+        ends = np.stack([line.argmax(1), line.shape[1] - line[:, ::-1].argmax(1)], 1)
+        sides.append(ends * (length / line.shape[1]))
+    return np.stack(sides, 2).reshape(-1, 4)
+
+
+def _pasted(coarse: Array, box: Array, sample: Tensors, rule: MaskDecoding) -> Array:
+    def shares(low: float, high: float, pixels: int, cells: int) -> Array:
+        """[pixels, cells]. Beyond the outermost cells the mask fades to 0."""
+        places = (np.arange(pixels) + 0.5 - low) / max(high - low, 1e-9) * cells - 0.5
+        return np.asarray((1 - np.abs(places[:, None] - np.arange(cells))).clip(0), np.float32)
+
+    (x1, y1), (x2, y2) = to_original(box.reshape(2, 2), sample).tolist()
+    height, width = sample["original_size"].tolist()
+    rows, columns = shares(y1, y2, height, coarse.shape[0]), shares(x1, x2, width, coarse.shape[1])
+    return np.asarray(rows @ coarse @ columns.T >= rule.threshold)
+
+
+def _resized(coarse: Array, box: Array, sample: Tensors, rule: MaskDecoding) -> Array:
+    size = sample["pixels"].shape[:2]
     left, top, right, bottom = sample["content"].tolist()
-    original_size = sample["original_size"].tolist()
+    height, width = sample["original_size"].tolist()
+    mask = coarse if rule.full_size and coarse.shape == size else _at_input(coarse, size, rule)
+    if rule.kind == "logits":
+        sure = mask.astype(np.float64).clip(1e-30, 1 - 1e-9)
+        # Its origin takes the width's scale for the height, and the other way round.
+        rows, columns = (math.ceil(n * (1 / s)) for n, s in zip(size, sample["scale"], strict=True))
+        logits = cv2.resize(np.log(sure / (1 - sure)), (columns, rows))[:height, :width]
+        spare = ((0, height - logits.shape[0]), (0, width - logits.shape[1]))
+        return np.pad(HostOps().sigmoid(logits) > rule.threshold, spare)
+    if rule.kind.startswith("cropped"):
+        x1, y1, x2, y2 = np.ceil(box).clip(0, max(size)).astype(int)
+        inside = np.zeros(size, np.float32)
+        inside[y1:y2, x1:x2] = mask[y1:y2, x1:x2]
+        mask = inside
+    if rule.kind == "cropped-binary":  # its origin takes the padding to be even
+        binary = mask[top : size[0] - top, left : size[1] - left] > rule.threshold
+        return np.asarray(cv2.resize(binary.astype(np.uint8), (width, height)) > 0)
+    return np.asarray(cv2.resize(mask[top:bottom, left:right], (width, height)) > rule.threshold)
 
-    def make(index: int) -> Array:
-        x1, y1, x2, y2 = np.ceil(boxes[index]).clip(0, max(height, width)).astype(int)
-        inside = np.zeros((height, width), np.float32)
-        inside[y1:y2, x1:x2] = cv2.resize(coarse[index], (width, height))[y1:y2, x1:x2]
-        resized = cv2.resize(inside[top:bottom, left:right], original_size[::-1])
-        return np.asarray(resized > rule.threshold)
 
-    return Masks([partial(make, index) for index in range(len(coarse))])
+def _at_input(coarse: Array, size: tuple[int, ...], rule: MaskDecoding) -> Array:
+    if rule.kind == "aligned":
+        first, second = ALIGNED_FACTORS
+        return _aligned(HostOps().sigmoid(_aligned(coarse, first)), second)[: size[0], : size[1]]
+    resized = cv2.resize(coarse, size[::-1])
+    return HostOps().sigmoid(resized) if rule.as_logits else resized
+
+
+def _aligned(plane: Array, factor: int) -> Array:
+    for _ in range(2):  # the rows, and then the columns
+        places = ((np.arange(len(plane) * factor) - factor // 2) / factor).clip(0, len(plane) - 1)
+        before, share = places.astype(np.intp), (places % 1).astype(np.float32)[:, None]
+        after = np.minimum(before + 1, len(plane) - 1)
+        plane = (plane[before] * (1 - share) + plane[after] * share).T
+    return plane
 
 
 def best_masks(masks: Masks, sample: Tensors) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
@@ -12,10 +13,10 @@ from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
 from graphport_vision._detection.admit import DROPPED, NOT_DROPPED, admit
 from graphport_vision._detection.description import Admission, Detector, Selection
-from graphport_vision._detection.plain_nms import plain_nms
+from graphport_vision._detection.plain_nms import image_numbers, plain_nms, side_by_side
 from graphport_vision._detection.select import strict_threshold
 from graphport_vision._graph_ops import GraphOps, Symbol
-from graphport_vision._names import CLASS_LIMIT, DECODED, SCORE_THRESHOLD, SURVIVING
+from graphport_vision._names import CLASS_LIMIT, DECODED, KEPT, KEPT_MASKS, SCORE_THRESHOLD, SURVIVING
 
 
 def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
@@ -24,8 +25,8 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
     specs = {spec.name: spec for spec in output_specs(graph)}
     editor = GraphEditor(graph, "nms")
     decoded = {name: editor[name] for name in specs}
-    for name, value in decoded.items():
-        value.name = DECODED + name
+    for name in decoded.keys() - {KEPT, KEPT_MASKS}:
+        decoded[name].name = DECODED + name
 
     max_top_k = conversion.capabilities.max_top_k
     ops = GraphOps(editor, always_sort=bool(max_top_k))  # such a TopK has no unsorted form either
@@ -48,7 +49,9 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
     if cap and all(isinstance(length, int) for length in specs["scores"].shape[1:]):
         cap = min(cap, math.prod(map(int, specs["scores"].shape[1:])))
     filled = min(selection.max_detections, cap or selection.max_detections)
-    if selection.form == "plain":
+    if detector.decoding.settled:
+        picks, scores = _kept(editor, decoded, threshold, limit, filled)
+    elif selection.form == "plain":
         assert cap, "the plan gives this form a limit"
         picks, scores = plain_nms(symbols["boxes"], admitted, threshold, limit, cap, selection)
     else:
@@ -97,7 +100,7 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
             (blanked(scores, 0), spec("scores", "float32", "from 0 to 1, best first")),
             (labels, spec("labels", "int32", "line of labels.txt, from 0; -1 in spare rows")),
             *(gathered(name) for name in specs if name in ("keypoints", "mask_coefficients")),
-            *((decoded[name], specs[name]) for name in specs if name == "prototypes"),
+            *((decoded[name], specs[name]) for name in specs if name in ("prototypes", KEPT_MASKS)),
         ]
     )
     return editor.finish()
@@ -109,6 +112,26 @@ def _rules(selection: Selection, max_top_k: int | None) -> Admission | None:
     if rules and max_top_k and (rules.limit or 0) > max_top_k:
         return rules.model_copy(update={"limit": None})
     return rules
+
+
+def _kept(
+    editor: GraphEditor,
+    decoded: Mapping[str, ir.Value],
+    threshold: ir.Value,
+    limit: ir.Value,
+    count: int,
+) -> tuple[ir.Value, ir.Value]:
+    """What the network's own NMS has kept, as (image, class, row) [B, K, 3], and their scores."""
+    kept = editor.cast(editor.slice(decoded[KEPT], 1, 0, count), "int64")
+    real = editor.op("Greater", kept, -1)
+    rows = editor.op("Where", real, kept, 0)
+    images = image_numbers(editor, rows)
+    scores = editor.op("GatherND", decoded["scores"], side_by_side(editor, images, rows))
+    labels = editor.op("ArgMax", scores, axis=2, keepdims=0)
+    best = editor.along("ReduceMax", scores, [2], keepdims=0)
+    allowed = editor.op("Less", np.arange(count, dtype=np.int64)[None], limit)
+    passing = editor.op("And", editor.op("And", real, allowed), editor.op("Greater", best, threshold))
+    return side_by_side(editor, images, labels, rows), editor.op("Where", passing, best, -1.0)
 
 
 def _suppress(

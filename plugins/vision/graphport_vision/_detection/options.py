@@ -44,4 +44,15 @@ class ShortcutOptions(Options):
     )
 
 
-DETECTION_OPTIONS: tuple[type[Options], ...] = (SelectionOptions, NmsOptions, ShortcutOptions)
+class MaskOptions(Options):
+    full_size_masks: bool | None = option(
+        False, "Resize instance masks to the input's size inside the graph."
+    )
+
+
+DETECTION_OPTIONS: tuple[type[Options], ...] = (
+    SelectionOptions,
+    NmsOptions,
+    ShortcutOptions,
+    MaskOptions,
+)

@@ -37,15 +37,11 @@ def plain_nms(
     classes = editor.length(scores.value, 2)
     rows = editor.op("Div", places, classes)
     labels = editor.op("Sub", places, editor.op("Mul", rows, classes))
-    images = editor.op("Range", 0, editor.op("Gather", editor.op("Shape", places), 0), 1)
-    images = editor.op("Expand", editor.op("Reshape", images, [-1, 1]), editor.op("Shape", places))
-
-    def side_by_side(*columns: ir.Value) -> ir.Value:
-        return editor.op("Concat", *(editor.along("Unsqueeze", c, [2]) for c in columns), axis=2)
+    images = image_numbers(editor, places)
 
     # Ranks that were constants would have a compiler store K x K of them in its file.
     ranks = editor.op("Where", entering, np.arange(count, dtype=np.float32)[None], float(count))
-    marks = _marks(boxes.op("GatherND", side_by_side(images, rows)), labels, ranks, selection)
+    marks = _marks(boxes.op("GatherND", side_by_side(editor, images, rows)), labels, ranks, selection)
     kept = _settle(editor, editor.cast(entering, "float32"), marks, count)
     width = min(count, selection.max_detections)
     ranked, order = editor.multi_op(
@@ -53,7 +49,17 @@ def plain_nms(
     )
     allowed = editor.op("Less", np.arange(width, dtype=np.int64)[None], limit)
     columns = (editor.op("GatherElements", c, order, axis=1) for c in (images, labels, rows))
-    return side_by_side(*columns), editor.op("Where", allowed, ranked, -1.0)
+    return side_by_side(editor, *columns), editor.op("Where", allowed, ranked, -1.0)
+
+
+def image_numbers(editor: GraphEditor, like: ir.Value) -> ir.Value:
+    """[B, K], with each image's place in the batch."""
+    images = editor.op("Range", 0, editor.op("Gather", editor.op("Shape", like), 0), 1)
+    return editor.op("Expand", editor.op("Reshape", images, [-1, 1]), editor.op("Shape", like))
+
+
+def side_by_side(editor: GraphEditor, *columns: ir.Value) -> ir.Value:
+    return editor.op("Concat", *(editor.along("Unsqueeze", c, [2]) for c in columns), axis=2)
 
 
 def _marks(boxes: Symbol, labels: ir.Value, ranks: ir.Value, selection: Selection) -> ir.Value:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from graphport.plugin import Capabilities, Extent, Model, Plan, Request, RequestError, note
-from graphport_vision._detection.description import Detector
-from graphport_vision._detection.options import NmsOptions, SelectionOptions, ShortcutOptions
+from graphport_vision._detection.description import Detector, Selection
+from graphport_vision._detection.options import MaskOptions, NmsOptions, SelectionOptions, ShortcutOptions
 from graphport_vision._image_task import plan_images
+from graphport_vision._image_sizes import with_image_sizes
 from graphport_vision._padding import with_padding
 
 # The plain form's time and memory grow with the square of its candidates.
@@ -33,7 +35,9 @@ def plan(model: Model, request: Request, batch: Extent | None, capabilities: Cap
         detector, final = detector.model_copy(update={"outputs": "decoded"}), False
 
     nms = request.read(NmsOptions)
-    if final:
+    if detector.decoding.settled:
+        _require_as_settled(detector.selection, given, nms)
+    elif final:
         given |= _graph_nms(detector, nms, capabilities)
         own |= {"nms": given["form"], "max_candidates": given["max_candidates"]}
     elif nms.nms:
@@ -57,7 +61,39 @@ def plan(model: Model, request: Request, batch: Extent | None, capabilities: Cap
     padding = shortcuts.get("pad_to_stride", detector.pad_to_stride)
     if padding or detector.pad_to_stride:
         detector, request = with_padding(detector, request, capabilities, to_stride=padding)
-    return plan_images(detector, request, batch, capabilities, **own)
+    if masks := detector.decoding.masks:
+        own["full_size_masks"] = masks.full_size and final
+    detector = _with_mask_size(detector, request.read(MaskOptions), final)
+    planned = plan_images(detector, request, batch, capabilities, **own)
+    return with_image_sizes(planned) if detector.image_sizes else planned
+
+
+def _require_as_settled(built: Selection, given: Mapping[str, Any], nms: NmsOptions) -> None:
+    why = "This network does its own NMS, before it makes the masks"
+    if nms.nms or nms.max_candidates:
+        option = "--nms" if nms.nms else "--max-candidates"
+        raise RequestError(f"{why}, so {option} does not apply.", "Leave it out.")
+    overlap, most = built.iou_threshold, built.max_detections
+    if given.get("iou_threshold", overlap) != overlap or given.get("max_detections", most) > most:
+        raise RequestError(
+            f"{why}: with an IoU threshold of {overlap}, and up to {most} detections.",
+            "Convert the checkpoint itself to change these. Matrix NMS has no IoU threshold.",
+        )
+
+
+def _with_mask_size(detector: Detector, asked: MaskOptions, final: bool) -> Detector:
+    rule = detector.decoding.masks
+    if asked.full_size_masks and not (rule and rule.kind != "box" and final):
+        why = "the graph stops before NMS"
+        if final:
+            why = "each mask spans its own box" if rule else "this model has no masks"
+        raise RequestError(f"--full-size-masks cannot be had: {why}.", "Leave it out.")
+    if rule is None:
+        return detector
+    full = asked.full_size_masks if asked.model_fields_set else rule.full_size and final
+    masks = rule.model_copy(update={"full_size": bool(full)})
+    decoding = detector.decoding.model_copy(update={"masks": masks})
+    return detector.model_copy(update={"decoding": decoding})
 
 
 def _against_selecting_first(
@@ -66,6 +102,8 @@ def _against_selecting_first(
     rules = detector.selection.admission
     if not final:
         return "the graph stops before NMS"
+    if detector.decoding.rows:
+        return "this network decodes its candidates itself"
     if "NonZero" in capabilities.unsupported_operators or not capabilities.dynamic_shapes:
         return "the backend takes no shapes that follow the data"
     if detector.decoding.activation == "softmax" or (rules and rules.peak_window > 1):
@@ -107,6 +145,7 @@ def _graph_nms(detector: Detector, asked: NmsOptions, capabilities: Capabilities
     cap = cap or (_USUAL_PLAIN if form == "plain" else None)
     cap = min(filter(None, (cap, most)), default=None)
     limited = rules and rules.limit and not rules.limit_per_level and rules.limit <= (cap or 0)
+    limited = limited or (selection.iou_threshold == 1 and selection.max_detections <= (cap or 0))
     if cap and not asked.max_candidates and not limited:
         note(
             f"The {form} NMS takes an image's {cap} best candidates (--max-candidates). "

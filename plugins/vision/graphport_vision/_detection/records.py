@@ -46,7 +46,7 @@ POSTPROCESSORS = (
             when("detection", "final")(conversion)
             and bool(conversion.plan.description["decoding"].get("masks"))
         ),
-        run=deferred("graphport_vision._detection.graph:attach_masks"),
+        run=deferred("graphport_vision._detection.mask_graph:attach_masks"),
         order=40,
     ),
 )

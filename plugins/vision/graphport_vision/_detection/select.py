@@ -9,6 +9,8 @@ from graphport_vision._detection.admit import NOT_DROPPED, admit
 from graphport_vision._detection.description import Admission, Decoding, Selection
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
+from graphport_vision._names import KEPT, KEPT_MASKS, MASK_COEFFICIENTS, MASKS, PROTOTYPES
+from graphport_vision._detection.masks import coarse_masks
 
 _BLOCK = 128
 
@@ -81,6 +83,31 @@ def select(
     rows, labels = rows[kept], labels[kept]
     found = {name: array[0, rows] for name, array in decoded.items() if name != "factors"}
     return found | {"scores": scores[rows, labels], "labels": labels.astype(np.int32)}
+
+
+def settled(decoded: Tensors, maps: Tensors, selection: Selection) -> dict[str, Array]:
+    """The detections of a network that does its own NMS, with their coarse masks."""
+    rows = maps[KEPT][0, : selection.max_detections]
+    scores = decoded["scores"][0, rows]
+    passing = (rows >= 0) & (scores.max(1) > strict_threshold(selection))
+    return {
+        "boxes": decoded["boxes"][0, rows[passing]],
+        "scores": scores[passing].max(1),
+        "labels": scores[passing].argmax(1).astype(np.int32),
+        MASKS: maps[KEPT_MASKS][0, : len(rows)][passing],
+    }
+
+
+def detections(
+    decoded: Tensors, maps: Tensors, decoding: Decoding, selection: Selection, size: tuple[int, int]
+) -> dict[str, Array]:
+    """As ``select``, with any coarse masks. ``maps`` are the outputs that those come from."""
+    if decoding.settled:
+        return settled(decoded, maps, selection)
+    found = select(decoded, decoding, selection, size)
+    if rule := decoding.masks:
+        found[MASKS] = coarse_masks(found.pop(MASK_COEFFICIENTS), maps[PROTOTYPES][0], rule)
+    return found
 
 
 def _greedy(boxes: Array, labels: Array, selection: Selection) -> list[int]:

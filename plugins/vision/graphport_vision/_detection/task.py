@@ -23,11 +23,12 @@ from graphport_vision._detection.compare import Candidates, compare_detections
 from graphport_vision._detection.decode import decode, decoded_shapes
 from graphport_vision._detection.description import Detector, DetectorTrace, Selection
 from graphport_vision._detection.result import Detections
-from graphport_vision._detection.select import admitted, cut_score, select, strict_threshold
+from graphport_vision._detection.select import admitted, cut_score, detections, strict_threshold
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
 from graphport_vision._image_task import ImageAdapter
+from graphport_vision._image_sizes import image_sizes
 from graphport_vision._names import (
     CLASS_LIMIT,
     DECODED,
@@ -58,11 +59,11 @@ class DetectionAdapter(ImageAdapter[Detector]):
         whole = (*scores, *[PROTOTYPES] * bool(decoding.masks))
         self._maps = whole if selection.first else decoding.maps
         self._decoded = tuple(decoded_shapes(self.model.decoding))
-        self._per_detection = tuple(
-            MASKS if name == MASK_COEFFICIENTS else name
-            for name in self._decoded
-            if name != "factors"
-        )
+        kept = (name for name in self._decoded if name not in ("factors", MASK_COEFFICIENTS))
+        self._per_detection = (*kept, *[MASKS] * bool(decoding.masks))
+
+    def feed(self, sample: Tensors) -> Tensors:
+        return {**super().feed(sample), **(image_sizes(sample) if self.model.image_sizes else {})}
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Detections:
         return self._detections(self._found(outputs, self.model.selection, sample), sample)
@@ -91,11 +92,13 @@ class DetectionAdapter(ImageAdapter[Detector]):
         return trace
 
     def expect(self, reference: Any, case: Case) -> Observation:
-        trace = self.trace(reference, case)
-        decoded = trace.decoded or self._decode_maps(trace.maps, case.sample)
-        size = self.canvas(case.sample).size
+        return self._expected(self.trace(reference, case), case.sample)
+
+    def _expected(self, trace: DetectorTrace, sample: Tensors) -> Observation:
+        decoded = trace.decoded or self._decode_maps(trace.maps, sample)
+        size = self.canvas(sample).size
         results = {
-            step: _arrays(trace.select(rule), case.sample)
+            step: _arrays(trace.select(rule), sample)
             | dict(cut_score(decoded, self.model.decoding, rule, size))
             for step, rule in self._selections.items()
         }
@@ -129,18 +132,10 @@ class DetectionAdapter(ImageAdapter[Detector]):
     ) -> tuple[int, str | None]:
         if not actual.get("spare_rows_are_blank", True):
             return 0, "the rows past num_dets are not 0 with label -1"
-        selection, candidates = self._selections[step], None
+        candidates = None
         if DECODED + "boxes" in actual:
-            decoded = {name: actual[DECODED + name] for name in self._decoded}
-            candidates = Candidates(
-                nms_boxes=decoded["boxes"][0],
-                finished=self._in_original(
-                    {name: array[0] for name, array in decoded.items()}, sample
-                ),
-                admitted=partial(
-                    admitted, decoded, self.model.decoding, selection, self.canvas(sample).size
-                ),
-            )
+            candidates = self._candidates(step, expected, actual, sample)
+        selection = self._selections[step]
         count, fault = compare_detections(expected, actual, candidates, selection, sample["scale"])
         if self.model.decoding.masks and not fault:
             fault = masks.compare_masks(expected, actual, sample)
@@ -168,6 +163,17 @@ class DetectionAdapter(ImageAdapter[Detector]):
 
         return score_detector(predict, self.model, self.labels, images, annotations)
 
+    def _candidates(
+        self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
+    ) -> Candidates:
+        decoded = {name: actual[DECODED + name] for name in self._decoded}
+        rule, size = self._selections[step], self.canvas(sample).size
+        return Candidates(
+            nms_boxes=decoded["boxes"][0],
+            finished=self._in_original({name: array[0] for name, array in decoded.items()}, sample),
+            admitted=partial(admitted, decoded, self.model.decoding, rule, size),
+        )
+
     def _decode_maps(self, maps: Tensors, sample: Tensors) -> Tensors:
         corner = np.array(self.canvas(sample).size[::-1] * 2, np.float32)
         return decode(HostOps(), maps, self.model.decoding, corner)
@@ -180,10 +186,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
     def _select(
         self, decoded: Tensors, maps: Tensors, selection: Selection, sample: Tensors
     ) -> Tensors:
-        found = select(decoded, self.model.decoding, selection, self.canvas(sample).size)
-        if self.model.decoding.masks:
-            found[MASKS] = masks.coarse_masks(found.pop(MASK_COEFFICIENTS), maps[PROTOTYPES][0])
-        return found
+        return detections(decoded, maps, self.model.decoding, selection, self.canvas(sample).size)
 
     def _found(self, outputs: Tensors, selection: Selection, sample: Tensors) -> Tensors:
         """The detections in input pixels: the graph's own, or finished on the host."""

@@ -22,6 +22,7 @@ from graphport.plugin import (
     Tensors,
 )
 from graphport_vision._detection.description import DetectorTrace
+from graphport_vision._detection.rows import RowsAdapter
 from graphport_vision._detection.task import DetectionAdapter
 from graphport_vision._image_model import Array
 from graphport_vision._names import TEXT_FEATURES
@@ -47,7 +48,8 @@ def adapter(description: Mapping[str, Any], labels: Sequence[str], request: Requ
             "This bundle's classes are fixed, so it takes no texts.",
             "Leave them out, or convert an open-vocabulary checkpoint with --runtime-texts.",
         )
-    return DetectionAdapter(description, labels, request)
+    kind = RowsAdapter if description["decoding"].get("rows") else DetectionAdapter
+    return kind(description, labels, request)
 
 
 class PromptedAdapter(DetectionAdapter):

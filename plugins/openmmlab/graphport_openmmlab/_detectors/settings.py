@@ -1,0 +1,120 @@
+"""What all detectors share: reading a ``test_cfg``, and setting one for the reference."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphport.plugin import RequestError, note
+from graphport_openmmlab._parts import Built
+from graphport_openmmlab._pipeline.steps import image_steps, kind_of
+from graphport_vision import Admission, Detections, Masks, Selection, SizeRule
+
+_WHERE_NO_LIMIT = 1000
+
+
+def unsupported(what: str, supported: str) -> RequestError:
+    return RequestError(f"The head's {what} is not supported.", f"Supported: {supported}.")
+
+
+def require_settings(settings: Any) -> None:
+    if not settings:
+        raise RequestError(
+            "The config has no model.test_cfg.", "Add one, with the thresholds and NMS."
+        )
+
+
+def coder_name(head: Any) -> str:
+    """With its codebase, and of the class itself: a subclass may decode in another way."""
+    kind = type(head.bbox_coder)
+    return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+
+
+def iou_threshold(settings: Mapping[str, Any], kind: str = "nms") -> float:
+    nms = dict(settings.get("nms") or {})
+    overlap = nms.pop("iou_threshold", None)
+    nms.pop("split_thr", None)  # it changes the speed alone
+    if nms.pop("type", "nms") != kind or any(nms.values()) or overlap is None:
+        raise unsupported(
+            f"test_cfg.nms={dict(settings.get('nms') or {})}", f"type={kind!r} with iou_threshold"
+        )
+    return float(overlap)
+
+
+def detection_limit(settings: Mapping[str, Any]) -> int:
+    if (limit := int(settings.get("max_per_img", -1))) > 0:
+        return limit
+    note(f"The model has no limit on its detections. A graph needs one, so it is {_WHERE_NO_LIMIT}.")
+    return _WHERE_NO_LIMIT
+
+
+def selection(settings: Mapping[str, Any], admission: Admission, **others: Any) -> Selection:
+    overlap, smallest = iou_threshold(settings), settings.get("min_bbox_size", -1)
+    if smallest > 0:
+        raise unsupported(
+            f"test_cfg.min_bbox_size={smallest}", "0, since a graph does not know the image's scale"
+        )
+    return Selection(
+        score_threshold=settings.get("score_thr", 0),
+        admission=admission.model_copy(update={"drop_empty_boxes": smallest == 0}),
+        iou_threshold=overlap,
+        max_detections=detection_limit(settings),
+        **others,
+    )
+
+
+def clipped_in_two_steps(built: Built, rule: Selection) -> Selection:
+    """mmdet clips to the image before NMS. A graph with one input knows only its own size."""
+    # After a Pad step, mmdet too takes the padding for part of the image.
+    padded = any(kind_of(step) == "Pad" for step in image_steps(built.config))
+    if padded or built.pipeline.preprocess.resize == "stretch":
+        return rule
+    note("Boxes are clipped to the padded input before NMS, and to the image after it.")
+    return rule.model_copy(update={"clip_to_image": True})
+
+
+def size_rule(built: Built, stride: int) -> SizeRule:
+    if built.pipeline.preprocess.varying or built.pipeline.size_rule.multiple > 1:
+        return built.pipeline.size_rule
+    # Necks that double a map's size need every level to halve evenly.
+    while any(side % stride for side in built.pipeline.preprocess.size):
+        stride //= 2
+    return SizeRule(smallest=max(stride, 32), multiple=stride)
+
+
+def class_by_class(overlap: float) -> dict[str, Any]:
+    """mmcv shifts the classes apart, and float32 then rounds boxes enough to tip overlaps.
+
+    Together the last two settings make it take one class at a time, with no shift.
+    """
+    return {"type": "nms", "iou_threshold": overlap, "class_agnostic": True, "split_thr": 1}
+
+
+def asked_settings(own: Any, rule: Selection) -> Any:
+    """A ``test_cfg`` with the request's thresholds."""
+    settings = copy.deepcopy(own)
+    settings.update(score_thr=rule.score_threshold, max_per_img=rule.max_detections)
+    if "nms" in settings:
+        settings["nms"] = class_by_class(rule.iou_threshold)
+    return settings
+
+
+def as_detections(
+    found: Any,
+    meta: Mapping[str, Any],
+    rule: Selection,
+    masks: Sequence[Callable[[], Any]] | None = None,
+) -> Detections:
+    """From mmdet's instances, in the original's pixels."""
+    boxes = found.bboxes.numpy()
+    if rule.clip_to_image:
+        boxes = boxes.clip(0, np.array(meta["ori_shape"][::-1] * 2, np.float32))
+    if masks is None and "masks" in found:
+        masks = [each.bool().numpy for each in found.masks]
+    labels = found.labels.numpy().astype(np.int32)
+    return Detections(
+        boxes, found.scores.numpy(), labels, masks=None if masks is None else Masks(masks)
+    )

@@ -1,0 +1,86 @@
+"""Steps of a traced network whose shapes never follow the data, whatever the batch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torchvision
+from torch import Tensor
+from torch.nn import functional
+
+from graphport_openmmlab._swaps.sampling import positions
+
+
+def grouped(maps: Tensor, size: int) -> Tensor:
+    """Channels in groups of that size. torch 2.0 cannot export ``unflatten``."""
+    batch, channels, height, width = maps.shape
+    return maps.reshape(batch, int(channels) // size, size, height, width)
+
+
+def as_rows(maps: Tensor, width: int) -> Tensor:
+    """[B, priors x width, H, W] as [B, H x W x priors, width]."""
+    return maps.permute(0, 2, 3, 1).reshape(maps.shape[0], -1, width)
+
+
+def far_corner(images: Tensor) -> Tensor:
+    """The input's (width, height, width, height)."""
+    height, width = (torch.ones(1) * images.shape[axis] for axis in (2, 3))
+    return torch.cat([width, height, width, height])
+
+
+def take(values: Tensor, places: Tensor) -> Tensor:
+    """Rows [B, K, D] of values [B, N, D], at the places [B, K]."""
+    first = positions(values, 0)[:, None] * values.shape[1]
+    return functional.embedding(places + first, values.flatten(0, 1))
+
+
+def best(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Of scores [B, N] from 0 up, the best and their places. Past N they are -1 and place 0."""
+    values, places = functional.pad(scores, (0, count), value=-1.0).topk(count, 1)
+    return values, places * (values >= 0).long()
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    return (labels.unsqueeze(-1) == torch.arange(classes)).float()
+
+
+def places_or_none(places: Tensor, real: Tensor) -> Tensor:
+    """int32, and -1 where there is none."""
+    return ((places + 1) * real.long() - 1).int()
+
+
+def survivors(boxes: Tensor, members: Tensor, overlap: float, limit: int) -> Tensor:
+    """Greedy NMS over boxes [B, N, 4] that come best first: 1 for those that it keeps, else 0.
+
+    ``members`` [B, groups, N] is 1 for the group in which a box competes, if in any.
+    """
+    count = members.shape[2]
+    # Ranks, so that each runtime settles equal scores in the same way.
+    ranks = members * (count - positions(members, 2)).float()
+    chosen = _Suppression.apply(boxes, ranks, overlap, limit)
+    flat = chosen[:, 0] * count + chosen[:, 2] + 1
+    flat = torch.cat([flat, flat.new_zeros(1)])  # never empty; place 0 is dropped again
+    marks = torch.zeros(members.shape[0] * count + 1).scatter(0, flat, torch.ones_like(flat).float())
+    return marks[1:].reshape(-1, count)
+
+
+class _Suppression(torch.autograd.Function):
+    """ONNX's NonMaxSuppression on the scores above 0: (image, group, box) for each survivor."""
+
+    @staticmethod
+    def forward(_: Any, boxes: Tensor, scores: Tensor, overlap: float, limit: int) -> Tensor:
+        rows = [torch.zeros(0, 3, dtype=torch.int64)]
+        for image, group in (scores.amax(2) > 0).nonzero().tolist():
+            entering = (scores[image, group] > 0).nonzero()[:, 0]
+            order = torchvision.ops.nms(
+                boxes[image, entering], scores[image, group, entering], overlap
+            )
+            kept = entering[order[:limit]]
+            rows.append(torch.stack([kept * 0 + image, kept * 0 + group, kept], 1))
+        return torch.cat(rows)
+
+    @staticmethod
+    def symbolic(graph: Any, boxes: Any, scores: Any, overlap: float, limit: int) -> Any:
+        settings = (graph.op("Constant", value_t=torch.tensor([v])) for v in (limit, overlap, 0.0))
+        return graph.op("NonMaxSuppression", boxes, scores, *settings)

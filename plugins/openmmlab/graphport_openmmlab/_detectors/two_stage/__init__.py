@@ -1,0 +1,121 @@
+"""Two-stage and cascade detectors, with or without masks."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from graphport.plugin import RequestError, depends_on
+from graphport_openmmlab._detectors import settings
+from graphport_openmmlab._detectors.two_stage.network import TwoStage, stages_of
+from graphport_openmmlab._detectors.two_stage.reference import trace
+from graphport_openmmlab._parts import Built, Parts, require_known
+from graphport_vision import (
+    Decoding,
+    Detector,
+    MaskDecoding,
+    Proposals,
+    Rows,
+    Selection,
+    SelectionOptions,
+)
+
+_HEADS = ("StandardRoIHead", "CascadeRoIHead", "HybridTaskCascadeRoIHead")
+#: For each method of a RoI head, the classes whose version the network repeats or calls.
+_ROI_METHODS = {
+    "predict": ("BaseRoIHead", "HybridTaskCascadeRoIHead"),
+    "predict_bbox": _HEADS,
+    "predict_mask": _HEADS,
+    "_bbox_forward": (*_HEADS, "DoubleHeadRoIHead"),
+    "_mask_forward": _HEADS,
+}
+
+
+def describe(built: Built) -> Parts:
+    detector = describe_stages(built, built.model)
+    return Parts(
+        task="detection",
+        network=TwoStage(built.model, detector),
+        outputs=detector.decoding.maps,
+        description=detector.as_json(),
+        reference=partial(trace, built, detector),
+        class_count=detector.decoding.classes,
+    )
+
+
+def describe_stages(built: Built, model: Any) -> Detector:
+    _require_supported(model)
+    own = model.roi_head.test_cfg
+    rule = Selection(
+        score_threshold=own.score_thr,
+        iou_threshold=settings.iou_threshold(own),
+        max_detections=settings.detection_limit(own),
+    )
+    masks = None
+    if model.with_mask:
+        if own.mask_thr_binary < 0:
+            raise settings.unsupported("negative mask_thr_binary", "a threshold from 0 to 1")
+        masks = MaskDecoding(kind="box", threshold=own.mask_thr_binary)
+        rule = _as_asked(rule, built)
+    last = stages_of(model.roi_head.bbox_head)[-1]
+    rows = Rows(proposals=_proposals(model), pairs=True, settled=model.with_mask)
+    return Detector(
+        preprocess=built.pipeline.preprocess,
+        size_rule=settings.size_rule(built, 32),
+        decoding=Decoding(rows=rows, classes=last.num_classes, masks=masks),
+        selection=settings.clipped_in_two_steps(built, rule) if last.bbox_coder.clip_border else rule,
+    )
+
+
+def _as_asked(rule: Selection, built: Built) -> Selection:
+    """NMS comes before the masks, so it is part of the network."""
+    given = built.request.read(SelectionOptions)
+    asked = given.model_dump(include={"iou_threshold", "max_detections"}, exclude_none=True)
+    if asked:
+        depends_on(None)  # the cache knows a network by its loader's options alone
+    return rule.model_copy(update=asked)
+
+
+def _require_supported(model: Any) -> None:
+    if not model.with_rpn:
+        raise RequestError(
+            f"This {type(model).__name__} takes its proposals from a file.",
+            "Use a model with an rpn_head.",
+        )
+    rpn, head = model.rpn_head, model.roi_head
+    for method, known in (("predict_by_feat", "BaseDenseHead"), ("predict", "BaseDenseHead")):
+        require_known(rpn, method, [known])
+    for method in ("_predict_by_feat_single", "_bbox_post_process"):
+        require_known(rpn, method, ["RPNHead"])
+    for method, classes in _ROI_METHODS.items():
+        if model.with_mask or "mask" not in method:
+            require_known(head, method, classes)
+    for each in stages_of(head.bbox_head):
+        for method in ("predict_by_feat", "_predict_by_feat_single", "regress_by_class"):
+            require_known(each, method, ["BBoxHead"])
+    for each in stages_of(head.mask_head) if model.with_mask else ():
+        for method in ("predict_by_feat", "_predict_by_feat_single"):
+            require_known(each, method, ["FCNMaskHead"])
+    for each in (rpn, *stages_of(head.bbox_head)):
+        if (name := settings.coder_name(each)) != "mmdet.DeltaXYWHBBoxCoder":
+            raise settings.unsupported(f"coder {name}", "DeltaXYWHBBoxCoder")
+    settings.require_settings(rpn.test_cfg and head.test_cfg)
+    if min(rpn.test_cfg.get("nms_pre", -1), rpn.test_cfg.get("max_per_img", -1)) <= 0:
+        raise settings.unsupported("unlimited number of proposals", "nms_pre and max_per_img above 0")
+
+
+def _proposals(model: Any) -> Proposals:
+    own, extractors = model.rpn_head.test_cfg, stages_of(model.roi_head.bbox_roi_extractor)
+    layers = extractors[0].roi_layers
+    finest = getattr(extractors[0], "finest_scale", None)
+    # With no fixed ratio, a bin takes one more sample for each cell that it grows by.
+    adaptive = getattr(layers[0], "sampling_ratio", 1) <= 0
+    return Proposals(
+        levels=model.rpn_head.prior_generator.num_levels,
+        iou_threshold=settings.iou_threshold(own),
+        limit=own.nms_pre,
+        smallest_side=own.get("min_bbox_size", -1),
+        poolings=len(extractors),
+        side_step=round(layers[0].output_size[0] / layers[0].spatial_scale) if adaptive else None,
+        size_steps=tuple(finest * 2**level for level in range(1, len(layers))) if finest else (),
+    )

@@ -1,0 +1,192 @@
+"""A two-stage detector's prediction, for a whole batch and in fixed shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from graphport_openmmlab._detectors.tensors import (
+    as_rows,
+    best,
+    far_corner,
+    one_hot,
+    places_or_none,
+    survivors,
+    take,
+)
+from graphport_openmmlab._swaps.sampling import positions
+from graphport_vision import Detector
+
+# At the usual threshold of 0.05, trained models have a few hundred. TensorRT can rank this many.
+_MOST_PAIRS = 3000
+#: Stands in for a proposal that is not there.
+_ANY_BOX = (0.0, 0.0, 8.0, 8.0)
+
+
+def stages_of(part: Any) -> list[Any]:
+    return list(part) if isinstance(part, nn.ModuleList) else [part]
+
+
+def pair_count(model: Any, classes: int) -> int:
+    return min(int(model.rpn_head.test_cfg.max_per_img) * classes, _MOST_PAIRS)
+
+
+def _decoded(head: Any, priors: Tensor, deltas: Tensor, corner: Tensor) -> Tensor:
+    """Both are [B, N, 4]."""
+    boxes = head.bbox_coder.decode(priors.flatten(0, 1), deltas.flatten(0, 1))
+    boxes = getattr(boxes, "tensor", boxes).reshape(deltas.shape[0], -1, 4)
+    return torch.min(boxes.clamp(min=0), corner) if head.bbox_coder.clip_border else boxes
+
+
+def _rois(boxes: Tensor) -> Tensor:
+    """[B x N, 5]: each box after the number of its image."""
+    images = positions(boxes, 0).float()[:, None, None].expand(-1, boxes.shape[1], 1)
+    return torch.cat([images, boxes], 2).flatten(0, 1)
+
+
+class TwoStage(nn.Module):
+    """Gives the tensors of ``Rows.maps``."""
+
+    def __init__(self, model: Any, detector: Detector) -> None:
+        super().__init__()
+        assert detector.decoding.rows
+        assert detector.decoding.rows.proposals
+        self.model = model
+        self._rule, self._selection = detector.decoding.rows.proposals, detector.selection
+        self._classes = detector.decoding.classes
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return self.detect(self.model.extract_feat(images), far_corner(images))
+
+    def detect(self, features: Sequence[Tensor], corner: Tensor) -> tuple[Tensor, ...]:
+        head = self.model.roi_head
+        semantic = head.semantic_head(features)[1] if getattr(head, "with_semantic", 0) else None
+        anchor_scores, anchor_boxes = self._anchors(features, corner)
+        chosen, proposals = self._propose(anchor_scores, anchor_boxes)
+        regions, scores, deltas = self._refine(features, semantic, proposals, corner)
+
+        scores = (scores * (chosen >= 0).float()[..., None]).flatten(1)
+        scores, pairs = scores.topk(pair_count(self.model, self._classes), 1)
+        owners = torch.div(pairs, self._classes, rounding_mode="trunc")
+        labels = pairs - owners * self._classes
+        last = stages_of(head.bbox_head)[-1]
+        deltas = take(deltas, owners if last.reg_class_agnostic else pairs)
+        boxes = _decoded(last, take(regions[-1], owners), deltas, corner)
+        scores = one_hot(labels, self._classes) * scores[..., None]
+        settled: tuple[Tensor, ...] = ()
+        if head.with_mask:
+            kept, rows = self._settle(boxes, scores)
+            masks = self._masks(features, semantic, take(boxes, rows), labels.gather(1, rows))
+            settled = (kept, masks)
+        return (
+            boxes,
+            scores,
+            *settled,
+            owners.int(),
+            *anchor_scores,
+            *anchor_boxes,
+            chosen,
+            *regions,
+        )
+
+    def _anchors(
+        self, features: Sequence[Tensor], corner: Tensor
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        rpn = self.model.rpn_head
+        logits, deltas = rpn(features)
+        grids = rpn.prior_generator.grid_priors([each.shape[2:] for each in logits], device="cpu")
+        rows = [as_rows(each, rpn.cls_out_channels) for each in logits]
+        scores = [(each.sigmoid() if rpn.use_sigmoid_cls else each.softmax(2))[..., 0] for each in rows]
+        boxes = []
+        for grid, level in zip(grids, deltas, strict=True):
+            priors = getattr(grid, "tensor", grid).expand(level.shape[0], -1, 4)
+            boxes.append(_decoded(rpn, priors, as_rows(level, 4), corner))
+        return scores, boxes
+
+    def _propose(self, scores: Sequence[Tensor], boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The chosen anchors [B, P] and their boxes."""
+        rule, most = self._rule, self.model.rpn_head.test_cfg.max_per_img
+        assert rule.limit
+        assert rule.iou_threshold is not None
+        levels, first = [], 0
+        for level_scores, level_boxes in zip(scores, boxes, strict=True):
+            values, places = best(level_scores, rule.limit)
+            found = take(level_boxes, places)
+            sides = found[..., 2:] - found[..., :2]
+            entering = (values >= 0) & (torch.min(sides[..., 0], sides[..., 1]) > rule.smallest_side)
+            kept = survivors(found, entering.float()[:, None], rule.iou_threshold, most)
+            levels.append((values * kept + (kept - 1), places + first, found))
+            first = first + level_scores.shape[1]
+        values, anchors, found = (torch.cat(each, 1) for each in zip(*levels, strict=True))
+        values, places = best(values, most)
+        real = values >= 0
+        proposals = torch.where(real[..., None], take(found, places), torch.tensor(_ANY_BOX))
+        return places_or_none(anchors.gather(1, places), real), proposals
+
+    def _refine(
+        self, features: Sequence[Tensor], semantic: Tensor | None, boxes: Tensor, corner: Tensor
+    ) -> tuple[list[Tensor], Tensor, Tensor]:
+        """Each stage's regions, the scores [B, P, C], and the last deltas [B, P or P x C, 4]."""
+        stages = stages_of(self.model.roi_head.bbox_head)
+        regions, logits, (batch, count) = [boxes], [], boxes.shape[:2]
+        for index, stage in enumerate(stages):
+            own, deltas = self._stage(index, features, semantic, _rois(regions[-1]))
+            logits.append(own)
+            deltas = deltas.reshape(batch, -1, 4)
+            if index < len(stages) - 1:
+                moves = deltas
+                if not stage.reg_class_agnostic:
+                    own = stage.loss_cls.get_activation(own) if stage.custom_activation else own
+                    labels = own[:, :-1].argmax(1).reshape(batch, count)
+                    moves = take(deltas, positions(boxes, 1) * self._classes + labels)
+                regions.append(_decoded(stage, regions[-1], moves, corner))
+        mean, last = sum(logits[1:], logits[0]) / len(logits), stages[-1]
+        scores = last.loss_cls.get_activation(mean) if last.custom_cls_channels else mean.softmax(1)
+        return regions, scores[:, : self._classes].reshape(batch, count, self._classes), deltas
+
+    def _stage(
+        self, index: int, features: Sequence[Tensor], semantic: Tensor | None, rois: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        head = self.model.roi_head
+        if semantic is not None and "bbox" in head.semantic_fusion:
+            # HTC's own pools adaptively, to a size that a trace does not know.
+            extractor = head.bbox_roi_extractor[index]
+            size = extractor.roi_layers[0].output_size[0]
+            step = head.semantic_roi_extractor.roi_layers[0].output_size[0] // size
+            context = functional.avg_pool2d(head.semantic_roi_extractor([semantic], rois), step)
+            pooled = extractor(features[: extractor.num_inputs], rois) + context
+            logits, deltas = head.bbox_head[index](pooled)
+            return logits, deltas
+        stage = (index,) if hasattr(head, "num_stages") else ()
+        results = head._bbox_forward(*stage, features, rois)
+        return results["cls_score"], results["bbox_pred"]
+
+    def _settle(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows that NMS keeps: with -1 where there are no more, and with 0 there."""
+        most = self._selection.max_detections
+        members = (scores > 0).float().transpose(1, 2)
+        kept = survivors(boxes, members, self._selection.iou_threshold, most)
+        ranks, rows = best(kept * (kept.shape[1] - positions(kept, 1)).float(), most)
+        return places_or_none(rows, ranks > 0), rows
+
+    def _masks(
+        self, features: Sequence[Tensor], semantic: Tensor | None, boxes: Tensor, labels: Tensor
+    ) -> Tensor:
+        head, rois = self.model.roi_head, _rois(boxes)
+        if hasattr(head, "semantic_fusion"):
+            stages = head._mask_forward(-1, features, rois, semantic, training=False)["mask_preds"]
+        elif hasattr(head, "num_stages"):
+            stages = [
+                head._mask_forward(stage, features, rois)["mask_preds"]
+                for stage in range(head.num_stages)
+            ]
+        else:
+            stages = [head._mask_forward(features, rois)["mask_preds"]]
+        places = labels.reshape(-1, 1) * int(not stages_of(head.mask_head)[-1].class_agnostic)
+        masks = [take(each.flatten(2), places).sigmoid() for each in stages]
+        mean = sum(masks[1:], masks[0]) / len(masks)
+        return mean.reshape(*labels.shape, *stages[0].shape[2:])

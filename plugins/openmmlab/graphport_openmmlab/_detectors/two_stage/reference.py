@@ -1,0 +1,131 @@
+"""mmdet's own two-stage prediction, step by step, so that verification sees between the steps."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from graphport_openmmlab._detectors import settings
+from graphport_openmmlab._detectors.two_stage.network import pair_count
+from graphport_openmmlab._parts import Built
+from graphport_torch import reference_mode
+from graphport_vision import Canvas, Detections, Detector, DetectorTrace, Proposals, Selection
+
+
+@reference_mode()
+def trace(
+    built: Built, detector: Detector, image: NDArray[np.uint8], canvas: Canvas
+) -> DetectorTrace:
+    tensor, (sample,) = built.pipeline.prepare(image, canvas)
+    stages = Stages(built.model, detector, tensor, sample.metainfo)
+    return DetectorTrace(tensor.numpy(), stages.maps, stages.select)
+
+
+class Stages:
+    def __init__(self, model: Any, detector: Detector, images: Tensor, meta: dict[str, Any]) -> None:
+        rows = detector.decoding.rows
+        assert rows
+        assert rows.proposals
+        self.meta = {**meta, "img_shape": tuple(images.shape[2:])}
+        self.features = model.extract_feat(images)
+        self._proposals, maps = _propose(model.rpn_head, rows.proposals, self.features, self.meta)
+        self._head = head = copy.copy(model.roi_head)
+        self._context: dict[str, Any] = {}
+        if hasattr(head, "semantic_fusion"):
+            semantic = head.semantic_head(self.features)[1] if head.with_semantic else None
+            self._context = {"semantic_feat": semantic}
+        head._bbox_forward = _once_for_each_stage(head._bbox_forward)
+        classes = detector.decoding.classes
+        maps |= _pairs(self.boxes(None, rescale=False), classes, pair_count(model, classes))
+        self.maps = {name: each[None].numpy() for name, each in maps.items()}
+
+    def boxes(self, asked: Any, *, rescale: bool) -> Any:
+        (found,) = self._head.predict_bbox(
+            self.features, [self.meta], [self._proposals], asked, rescale, **self._context
+        )
+        return found
+
+    @reference_mode()
+    def select(self, rule: Selection) -> Detections:
+        head = self._head
+        found = self.boxes(settings.asked_settings(head.test_cfg, rule), rescale=not head.with_mask)
+        if not head.with_mask:
+            return settings.as_detections(found, self.meta, rule)
+        masks = [partial(self._mask, found[index]) for index in range(len(found))]
+        found.bboxes = found.bboxes / torch.tensor(self.meta["scale_factor"] * 2)
+        return settings.as_detections(found, self.meta, rule, masks)
+
+    @reference_mode()
+    def _mask(self, one: Any) -> NDArray[np.bool_]:
+        (found,) = self._head.predict_mask(
+            self.features, *self._context.values(), [self.meta], [copy.deepcopy(one)], True
+        )
+        return np.asarray(found.masks[0].numpy())
+
+
+def _once_for_each_stage(forward: Any) -> Any:
+    known: dict[int | None, Any] = {}
+
+    def remembered(*arguments: Any, **keywords: Any) -> Any:
+        if (stage := keywords.get("stage")) not in known:
+            known[stage] = forward(*arguments, **keywords)
+        return known[stage]
+
+    return remembered
+
+
+def _propose(
+    head: Any, rule: Proposals, features: Sequence[Tensor], meta: dict[str, Any]
+) -> tuple[Any, dict[str, Tensor]]:
+    assert rule.limit
+    assert rule.iou_threshold is not None
+    logits, deltas = head(features)
+    grids = head.prior_generator.grid_priors([each.shape[2:] for each in logits], device="cpu")
+    maps, ranked, first = {}, [], 0
+    for level, grid in enumerate(grids):
+        rows = logits[level][0].permute(1, 2, 0).reshape(len(grid), -1)
+        scores = (rows.sigmoid() if head.use_sigmoid_cls else rows.softmax(1))[:, 0]
+        moves = deltas[level][0].permute(1, 2, 0).reshape(-1, 4)
+        boxes = head.bbox_coder.decode(grid, moves, max_shape=meta["img_shape"])
+        maps |= {rule.scores[level]: scores, rule.boxes[level]: getattr(boxes, "tensor", boxes)}
+        order = scores.sort(descending=True)[1] if len(grid) > rule.limit else torch.arange(len(grid))
+        ranked.append(first + order[: rule.limit])
+        first += len(grid)
+
+    def with_anchors(results: Any, **others: Any) -> Any:
+        """They come in the order above, and each takes its number along through NMS."""
+        results.anchors = torch.cat(ranked)
+        return head._bbox_post_process(results, **others)
+
+    watched = copy.copy(head)
+    watched._bbox_post_process = with_anchors
+    asked = copy.deepcopy(head.test_cfg)
+    asked["nms"] = settings.class_by_class(rule.iou_threshold)
+    (found,) = watched.predict_by_feat(logits, deltas, batch_img_metas=[meta], cfg=asked)
+    chosen = found.get("anchors", torch.zeros(0)).int()
+    maps["chosen_anchors"] = functional.pad(chosen, (0, asked.max_per_img - len(chosen)), value=-1)
+    return found, maps
+
+
+def _pairs(found: Any, classes: int, count: int) -> dict[str, Tensor]:
+    """The best pairs of a proposal and a class, from the scores and boxes before NMS."""
+    scores, pairs = found.scores[:, :classes].flatten().sort(descending=True, stable=True)
+    scores, owners, labels = scores[:count], pairs[:count] // classes, pairs[:count] % classes
+    boxes = found.bboxes.reshape(len(found), found.bboxes.shape[1] // 4, 4)
+    rows = {
+        "row_boxes": boxes.expand(-1, classes, 4)[owners, labels],
+        "row_scores": functional.one_hot(labels, classes) * scores[:, None],
+        "row_proposals": owners.int(),
+    }
+    return {
+        name: torch.cat([each, each.new_zeros(count - len(each), *each.shape[1:])])
+        for name, each in rows.items()
+    }

@@ -1,0 +1,136 @@
+"""Comparing networks that choose among anchors, with room for ties and for nothing else.
+
+Rounding can tip which anchors are chosen, so the rows of the two sides do not line up. The choices
+must differ by ties alone. A pair of an anchor and a class must be equal on both sides, unless one
+side did not choose the anchor, or its region lies where the pooling changes abruptly.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphport.plugin import Tensors
+from graphport_vision._detection.compare import SCORE_GAP, Candidates, compare_detections, gaps_in_limits
+from graphport_vision._detection.description import Proposals, Rows, Selection
+from graphport_vision._image_model import Array
+from graphport_vision._names import CHOSEN, ROW_BOXES, ROW_PROPOSALS, ROW_SCORES
+
+_MOST_PAIRS = 3000
+# As a share of the scores' peak. Two scores that are each within tolerance can close this lead.
+_TIE = 2e-4
+#: In the input's pixels.
+_AT_A_STEP = 0.01
+# Where rows interact and the source is not at hand, a tipped choice moves all of them a little.
+# This share must then lie within this many times the usual limits.
+_MOST, _MOVED = 0.9, 20
+
+
+def choices(maps: Tensors, rule: Proposals) -> dict[str, Array]:
+    """What ``compare_choices`` reads of the model. Of the source it reads the chosen anchors."""
+    return {name: maps[name] for name in (CHOSEN, *rule.scores, *rule.boxes)}
+
+
+def compare_choices(expected: Tensors, actual: Tensors, rule: Proposals) -> tuple[int, str | None]:
+    by_level = [actual[name][0] for name in rule.scores]
+    scores = np.concatenate(by_level)
+    wanted, given = (side[CHOSEN][side[CHOSEN] >= 0] for side in (expected, actual))
+    if len(np.unique(given)) < len(given) or given.max(initial=0) >= len(scores):
+        return 0, "the model chooses an anchor twice, or one that is not there"
+    if rule.iou_threshold is None:
+        tie = _TIE * np.abs(scores).max()
+        if len(wanted) != len(given) or np.abs(scores[wanted] - scores[given]).max() > tie:
+            return 0, "the model chooses other anchors than the source, with no tie to explain it"
+        return int(np.count_nonzero(wanted == given)), None
+
+    boxes = np.concatenate([actual[name][0] for name in rule.boxes])
+    levels = np.repeat(np.arange(rule.levels), [len(each) for each in by_level])
+    limit = rule.limit or len(scores)
+    cuts = np.array([np.sort(each)[-limit] if len(each) > limit else -1 for each in by_level])
+    either = np.union1d(wanted, given)
+    of_level = levels[either, None] == np.arange(rule.levels)
+    room = (boxes[either, 2:] - boxes[either, :2]).min(1) - rule.smallest_side
+
+    def admitted(slack: float) -> Array:
+        large = (room != 0) & (room > -np.sign(slack) * _AT_A_STEP)
+        entering = large & (scores[either] >= cuts[levels[either]] - slack)
+        return np.asarray(of_level & entering[:, None])
+
+    def found(anchors: Array) -> Tensors:
+        return {"boxes": boxes[anchors], "scores": scores[anchors], "labels": levels[anchors]}
+
+    finished = {"boxes": boxes[either], "scores": np.where(of_level, scores[either, None], -1)}
+    selection = Selection(
+        score_threshold=-1, iou_threshold=rule.iou_threshold, max_detections=actual[CHOSEN].shape[1]
+    )
+    candidates = Candidates(boxes[either], finished, admitted)
+    count, fault = compare_detections(found(wanted), found(given), candidates, selection, np.ones(2))
+    return count, fault and f"among the proposals, whose class is their level, {fault}"
+
+
+def pairs(maps: Tensors, rows: Rows) -> dict[str, Array]:
+    """One image's best pairs of an anchor and a class, and the anchors whose pooling is unsteady."""
+    assert rows.proposals
+    chosen, scores = maps[CHOSEN][0].astype(np.int64), maps[ROW_SCORES][0]
+    places, labels = np.nonzero(scores > 0)
+    best = np.argsort(-scores[places, labels], kind="stable")[:_MOST_PAIRS]
+    places, labels = places[best], labels[best]
+    ranks = maps[ROW_PROPOSALS][0, places] if rows.pairs else places
+    return {
+        CHOSEN: maps[CHOSEN],
+        "pair_anchors": chosen[ranks],
+        "pair_ranks": ranks.astype(np.int32),
+        "pair_labels": labels.astype(np.int32),
+        "pair_scores": scores[places, labels],
+        "pair_boxes": maps[ROW_BOXES][0, places],
+        "unsteady": chosen[_at_a_step(maps, rows.proposals)],
+    }
+
+
+def _at_a_step(maps: Tensors, rule: Proposals) -> Array:
+    near = np.zeros(maps[CHOSEN].shape[1], bool)
+    for regions in (maps[name][0] for name in rule.regions if name in maps):
+        sides = (regions[:, 2:] - regions[:, :2]).clip(0)
+        if step := rule.side_step:
+            near |= (np.abs(sides - (sides / step).round() * step) <= _AT_A_STEP).any(1)
+        near |= (np.abs(np.sqrt(sides.prod(1))[:, None] - rule.size_steps) <= _AT_A_STEP).any(1)
+    return near
+
+
+def pair_gaps(ours: Tensors, theirs: Tensors, rule: Proposals) -> Array:
+    """How far each of our pairs is from its twin, in times the limits. NaN if it has none."""
+
+    def keys(side: Tensors) -> list[tuple[int, ...]]:
+        names = ("pair_anchors", "pair_labels", *["pair_ranks"] * rule.interact)
+        return list(zip(*(side[name].tolist() for name in names), strict=True))
+
+    place_of = {key: place for place, key in enumerate(keys(theirs))}
+    twins = np.array([place_of.get(key, -1) for key in keys(ours)], np.intp)
+    gaps, shared = np.full(len(twins), np.nan), twins >= 0
+    gaps[shared] = gaps_in_limits(
+        *(ours[name][shared] for name in ("pair_boxes", "pair_scores")),
+        *(theirs[name][twins[shared]] for name in ("pair_boxes", "pair_scores")),
+    )
+    return gaps
+
+
+def compare_pairs(expected: Tensors, actual: Tensors, rule: Proposals) -> tuple[int, str | None]:
+    gaps = pair_gaps(expected, actual, rule)
+    if rule.interact and not np.array_equal(expected[CHOSEN], actual[CHOSEN]):
+        shared = gaps[~np.isnan(gaps)]
+        near = int(np.count_nonzero(shared <= _MOVED))
+        if near < _MOST * len(shared):
+            return near, f"only {near} of {len(shared)} candidates are near to the source's"
+        return near, None
+    for ours, theirs, who in ((expected, actual, "source"), (actual, expected, "model")):
+        anchors, scores = ours["pair_anchors"], ours["pair_scores"]
+        gaps = pair_gaps(ours, theirs, rule)
+        lowest = theirs["pair_scores"].min(initial=1) if len(theirs["pair_scores"]) else 0
+        cut_off = np.isnan(gaps) & (scores <= lowest + SCORE_GAP)
+        excused = cut_off | ~np.isin(anchors, theirs[CHOSEN]) | np.isin(anchors, actual["unsteady"])
+        for place in np.flatnonzero(~(gaps <= 1) & ~excused)[:1]:
+            box = ", ".join(f"{value:.1f}" for value in ours["pair_boxes"][place])
+            return 0, (
+                f"from a proposal that both sides have, the {who} alone makes class "
+                f"{ours['pair_labels'][place]} at [{box}] with score {scores[place]:.4f}"
+            )
+    return int(np.count_nonzero(gaps <= 1)), None
