@@ -36,9 +36,17 @@ _DESCRIBE: dict[str, Callable[[Built], Parts]] = {
     "mmyolo": deferred("graphport_openmmlab._detectors.describe:describe_detector"),
     "mmpretrain": deferred("graphport_openmmlab._classifiers:describe_classifier"),
     "mmseg": deferred("graphport_openmmlab._segmenters:describe_segmenter"),
+    "mmpose": deferred("graphport_openmmlab._pose:describe_pose"),
+    "mmocr": deferred("graphport_openmmlab._text:describe_text"),
+    "mmagic": deferred("graphport_openmmlab._upscalers:describe_upscaler"),
+    "mmrotate": deferred("graphport_openmmlab._rotated:describe_rotated"),
 }
+_PANOPTIC = deferred("graphport_openmmlab._panoptic:describe_panoptic")
 #: Gets a model's settings and the config's folder, and gives the settings to build it with.
-_ADJUST: dict[str, Callable[[dict[str, Any], Path | None], dict[str, Any]]] = {}
+_ADJUST: dict[str, Callable[[dict[str, Any], Path | None], dict[str, Any]]] = {
+    "mmocr": deferred("graphport_openmmlab._text:adjust_settings"),
+    "mmagic": deferred("graphport_openmmlab._upscalers:adjust_settings"),
+}
 #: Buffers of the data preprocessor, and the averaged copies that older trainers stored.
 _NEVER_READ = ("data_preprocessor.", "ema_")
 
@@ -101,7 +109,8 @@ def _load(name: str, checkpoint: Checkpoint, options: ConfigOptions, request: Re
 
     codebase = _config.codebase_of(config, origin)
     model = _build(config, codebase, origin, options)
-    parts = _DESCRIBE[codebase](Built(model, codebase, config, checkpoint.meta, request))
+    describe = _PANOPTIC if hasattr(model, "panoptic_fusion_head") else _DESCRIBE[codebase]
+    parts = describe(Built(model, codebase, config, checkpoint.meta, request))
     advise = partial(_advise, parts.class_count)
     unread = (*_NEVER_READ, *parts.unread)
     loaded = load_weights(

@@ -18,14 +18,15 @@ def _claim(source: Source) -> Claim:
     if not is_checkpoint(source.path):
         return Claim.NONE
     keys = read_checkpoint(source.path).shapes
-    return Claim.GENERIC if any(key.startswith("backbone.") for key in keys) else Claim.NONE
+    parts = ("backbone.", "generator.", "det_model.backbone.")
+    return Claim.GENERIC if any(key.startswith(parts) for key in keys) else Claim.NONE
 
 
 @hookimpl
 def graphport_loaders() -> Iterator[Loader]:
     yield Loader(
         name="openmmlab",
-        summary="checkpoints of mmdet, mmyolo, mmpretrain and mmseg, or a name such as mmdet:NAME",
+        summary="checkpoints of OpenMMLab's codebases, or a name such as mmdet:NAME",
         options=(ConfigOptions, ResizeOptions, ValidationOptions),
         claim=_claim,
         load=deferred("graphport_openmmlab._loader:load"),

@@ -12,6 +12,11 @@ _PACKAGES = (
     "_detection",
     "_classification",
     "_segmentation",
+    "_panoptic",
+    "_pose",
+    "_rotated",
+    "_text",
+    "_super_resolution",
     "_tensors",
 )
 _RECORDS = [import_module(f"graphport_vision.{package}.records") for package in _PACKAGES]

@@ -29,6 +29,7 @@ _PREPROCESSORS = (
 _PACKERS = {
     "mmdet": "mmdet.PackDetInputs",
     "mmyolo": "mmdet.PackDetInputs",
+    "mmrotate": "mmdet.PackDetInputs",
     "mmpretrain": "PackInputs",
     "mmseg": "PackSegInputs",
 }
@@ -89,7 +90,7 @@ class Pipeline:
 
     def _scoped(self, step: Step) -> Step:
         """A user's transform of the same name, or a dotted path, must not stand in for it."""
-        from_mmdet = self._codebase == "mmyolo" and kind_of(step) not in (
+        from_mmdet = self._codebase in ("mmyolo", "mmrotate") and kind_of(step) not in (
             "LetterResize",
             "YOLOv5KeepRatioResize",
         )

@@ -11,6 +11,7 @@ Step = dict[str, Any]
 
 # They read the file or its annotations, or pack the result; none changes a pixel.
 _PLUMBING = {
+    "ConvertBoxType",
     "LoadAnnotations",
     "LoadPanopticAnnotations",
     "PackDetInputs",

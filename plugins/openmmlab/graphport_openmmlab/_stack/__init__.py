@@ -16,7 +16,9 @@ from types import ModuleType
 from graphport.plugin import Library, UnavailableError, brief, install_line
 
 #: Each is also the name of the extra that installs it.
-CODEBASES = ("mmdet", "mmyolo", "mmpretrain", "mmseg")
+CODEBASES = ("mmdet", "mmyolo", "mmpretrain", "mmseg", "mmpose", "mmocr", "mmagic", "mmrotate")
+#: Each has a module here, whose ``register`` does what more it takes to import it.
+_PARTICULAR = ("mmpose", "mmocr", "mmagic", "mmrotate")
 
 _DISTRIBUTIONS = {
     "mmcv": ("mmcv", "mmcv-lite", "mmcv-full", "onedl-mmcv"),
@@ -25,9 +27,13 @@ _DISTRIBUTIONS = {
     "mmyolo": ("mmyolo",),
     "mmpretrain": ("mmpretrain", "onedl-mmpretrain"),
     "mmseg": ("mmsegmentation", "onedl-mmsegmentation"),
+    "mmpose": ("mmpose", "onedl-mmpose"),
+    "mmocr": ("mmocr",),
+    "mmagic": ("mmagic",),
+    "mmrotate": ("mmrotate",),
 }
 # Earlier major versions are another generation, which was not built on mmengine.
-_FIRST_MAJOR = {"mmcv": 2, "mmdet": 3, "mmseg": 1}
+_FIRST_MAJOR = {"mmcv": 2, "mmdet": 3, "mmseg": 1, "mmpose": 1, "mmocr": 1, "mmrotate": 1}
 _ACCEPTED_MMCV = "2.0.1"
 
 
@@ -78,8 +84,11 @@ def _register(name: str) -> ModuleType:
     if find_spec("mmpretrain") and find_spec("transformers"):
         # Its multimodal models do not import with transformers 5, and mmdet imports it too.
         vars(_import("mmpretrain.utils.dependency", name))["WITH_MULTIMODAL"] = False
-    if name == "mmyolo":
+    if name in ("mmyolo", "mmocr", "mmrotate"):
         import_codebase("mmdet")
+    if name in _PARTICULAR:
+        import_module(f"{__name__}.{name}").register(partial(_import, extra=name))
+        return _import(name, name)
     package = _import(name, name)
     _import(f"{name}.datasets", name)
     models = _import(f"{name}.models", name)

@@ -17,6 +17,7 @@ from torch import Tensor
 from torchvision import ops
 
 from graphport.plugin import UnavailableError
+from graphport_openmmlab._stack import rotated_operators
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
@@ -64,10 +65,14 @@ def psamask_forward(masks: Tensor, output: Tensor, psa_type: int, **given: int) 
 _STAND_INS = (nms, deform_conv_forward, modulated_deform_conv_forward, psamask_forward)
 
 
+def _stand_ins() -> tuple[Callable[..., Any], ...]:
+    return (*_STAND_INS, *rotated_operators.STAND_INS)
+
+
 def extension() -> ModuleType:
     """A module to serve as ``mmcv._ext``."""
     module = module_from_spec(ModuleSpec("mmcv._ext", None))
-    vars(module).update({each.__name__: each for each in _STAND_INS}, __getattr__=_absent)
+    vars(module).update({each.__name__: each for each in _stand_ins()}, __getattr__=_absent)
     return module
 
 
@@ -80,7 +85,7 @@ def _absent(name: str) -> Callable[..., NoReturn]:
         raise UnavailableError(
             f"The model needs mmcv's compiled operator {name}, which this mmcv lacks.",
             "Install the compiled mmcv in place of mmcv-lite. Without it, graphport supplies: "
-            f"{', '.join(each.__name__ for each in _STAND_INS)}.",
+            f"{', '.join(each.__name__ for each in _stand_ins())}.",
         )
 
     return refuse

@@ -1,0 +1,10 @@
+"""Importing mmocr."""
+
+from collections.abc import Callable
+from types import ModuleType
+
+
+def register(load: Callable[[str], ModuleType]) -> None:
+    """``load`` imports a module, or explains why it does not import."""
+    load("mmocr.datasets")
+    load("mmocr.models")

@@ -1,0 +1,1 @@
+STAND_INS = ()
