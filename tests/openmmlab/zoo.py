@@ -70,7 +70,8 @@ def check(row, folder):
                 raise
     assert bundle.verified, [each for each in bundle.manifest.checks if each.status != "passed"]
     # Of one size, or their masks could not be equal.
-    photos = [np.asarray(Image.open(photo).resize((256, 192)))[..., ::-1] for photo in PHOTOS[:2]]
+    sides = getattr(seeder, "PHOTO_SIZE", (256, 192))
+    photos = [np.asarray(Image.open(photo).resize(sides))[..., ::-1] for photo in PHOTOS[:2]]
     with graphport.load(bundle) as predict:
         first, second = map(seeder.gist, predict(photos))
     assert first.size, "the first photo gives no result"

@@ -14,7 +14,7 @@ from graphport_openmmlab._stack import CODEBASES
 
 _SCOPES = {*CODEBASES, "mmengine", "mmcv"}
 # Registered classes and arguments through which a config's text would be evaluated.
-_EVALUATING = {"CameraMotionCompensation", "trust_remote_code"}
+_EVALUATING = {"CameraMotionCompensation", "DWPoseDistiller", "trust_remote_code"}
 # Each names weights to fetch or read, which the checkpoint would replace anyway.
 _INITIAL_WEIGHTS = {"init_cfg", "pretrained", "checkpoint_path"}
 _TRAINING_ONLY = {"batch_augments", "batch_augments_cfg"}

@@ -117,6 +117,9 @@ def _load(name: str, checkpoint: Checkpoint, options: ConfigOptions, request: Re
         model, checkpoint, ignore=lambda key: key.startswith(unread), advise=advise
     )
     model.eval()  # again, as some layers cache a table of their weights in it
+    labels = parts.labels
+    if labels is None:
+        labels = class_names(checkpoint, config, codebase, parts.class_count)
     return Model(
         name=name,
         task=parts.task,
@@ -125,7 +128,7 @@ def _load(name: str, checkpoint: Checkpoint, options: ConfigOptions, request: Re
         outputs=parts.outputs,
         description=parts.description,
         reference=parts.reference,
-        labels=parts.labels or class_names(checkpoint, config, codebase, parts.class_count),
+        labels=labels,
         files=(weights, *filter(None, [options.config])),
         checks=(Check(name="weights", status="passed", detail=loaded),),
         validation_sets=validation_sets(config),
