@@ -1,0 +1,83 @@
+"""Pose models as data, and what their sources must show for verification."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from graphport.plugin import Tensors
+from graphport_vision._image_model import Array, Data, ImageModel
+from graphport_vision._pose.result import Poses
+
+HEATMAPS, SIMCC_X, SIMCC_Y = "heatmaps", "simcc_x", "simcc_y"
+KEYPOINTS, KEYPOINT_SCORES = "keypoints", "keypoint_scores"
+
+_Positive = Annotated[float, Field(gt=0)]
+
+
+class Skeleton(Data):
+    """What is known of the keypoints beside their names, which are the model's labels."""
+
+    #: The pairs that are drawn joined.
+    links: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
+    #: COCO's spread of each, as a share of the object's size. Empty if the data set has none.
+    sigmas: tuple[_Positive, ...] = ()
+
+
+class Warp(Data):
+    """How a box becomes the input, in place of the pre-processing's ``resize``.
+
+    The box grows about its centre, by ``padding`` and then to the input's shape. OpenCV's bilinear
+    ``warpAffine`` takes that area to the input.
+    """
+
+    padding: _Positive = 1.0
+    #: UDP: the area's far sides land on the input's last pixels, and not just past them.
+    align_corners: bool = False
+
+
+class Codec(Data):
+    """From a top-down network's maps to keypoints.
+
+    A keypoint starts at its map's highest cell, or at (-1, -1) if that is not above 0.
+    """
+
+    #: quarter: it moves a quarter of a cell towards the higher neighbour.
+    #: megvii: the same on the blurred map, and half a cell more; the score is value / 255 + 0.5.
+    #: dark, udp: it takes one of Newton's steps on the logarithm of the blurred map.
+    #: simcc: there is a vector for each axis; the lower of the two peaks is the score.
+    kind: Literal["quarter", "megvii", "dark", "udp", "simcc"]
+    #: A cell's width and height in the input's pixels.
+    cell: tuple[_Positive, _Positive]
+    #: The side of the Gaussian kernel, whose spread is OpenCV's default.
+    blur: PositiveInt = 1
+
+    @property
+    def maps(self) -> tuple[str, ...]:
+        return (SIMCC_X, SIMCC_Y) if self.kind == "simcc" else (HEATMAPS,)
+
+
+class TopDownPose(ImageModel):
+    """The description of a model whose task is "pose". Its labels name the keypoints.
+
+    Its outputs are "heatmaps" [B, K, h, w], or "simcc_x" [B, K, w] and "simcc_y" [B, K, h]. Its
+    reference is called with a BGR image and a box, and gives a ``PoseTrace``.
+    """
+
+    warp: Warp
+    codec: Codec
+    skeleton: Skeleton = Field(default_factory=Skeleton)
+    #: For information: the network also looks at the mirrored input, and gives the mean.
+    flip_test: bool = False
+
+
+@dataclass(frozen=True)
+class PoseTrace:
+    """One box's way through the source. Arrays have a batch axis of length 1."""
+
+    input: Array
+    maps: Tensors
+    #: The source's own answer, in the pixels of the original image.
+    poses: Poses

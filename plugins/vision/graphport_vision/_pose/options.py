@@ -1,0 +1,57 @@
+"""The flags that tell a top-down model where the people are."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import PlainValidator
+
+from graphport.plugin import Options, option
+
+_FORMAT = "give x1,y1,x2,y2 for each box"
+
+
+def _boxes(value: Any) -> tuple[tuple[float, ...], ...]:
+    import numpy as np  # not at the top, since every command imports this module
+
+    if isinstance(value, str):
+        value = re.findall(r"[^\s,;()\[\]]+", value) or "none"
+    try:
+        numbers = np.asarray(value, float)
+    except (TypeError, ValueError):
+        raise ValueError(_FORMAT) from None
+    if numbers.size % 4 or (numbers.ndim > 1 and numbers.shape[1:] != (4,)):
+        raise ValueError(_FORMAT)
+    boxes = tuple(map(tuple, numbers.reshape(-1, 4).tolist()))
+    for x1, y1, x2, y2 in boxes:
+        if not (0 < x2 - x1 < math.inf and 0 < y2 - y1 < math.inf):
+            raise ValueError(f"{_FORMAT}, with x1 below x2 and y1 below y2")
+    return boxes
+
+
+class BoxOptions(Options):
+    commands = ("load", "run")
+
+    boxes: Annotated[Any, PlainValidator(_boxes)] = option(
+        None,
+        "Where the people are, for a top-down pose model: x1,y1,x2,y2 for each, in the image's "
+        "pixels. Default: the whole image is one box.",
+        metavar="X1,Y1,X2,Y2,...",
+    )
+
+
+class DetectorOptions(Options):
+    commands = ("load", "run", "eval")
+
+    detector: Path | None = option(
+        None, "A detector's bundle that finds the boxes for a pose model.", metavar="BUNDLE"
+    )
+    detector_class: str | None = option(
+        None, "Which of its classes to take. Default: person, or its only one.", metavar="NAME"
+    )
+    detector_score: float = option(
+        0.3, "Lowest score of a box that is taken from it.", metavar="X", ge=0, le=1
+    )

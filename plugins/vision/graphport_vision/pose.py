@@ -1,0 +1,6 @@
+"""What a loader needs to describe a pose model, and the result that its predictor returns."""
+
+from graphport_vision._pose.description import Codec, PoseTrace, Skeleton, TopDownPose, Warp
+from graphport_vision._pose.result import Poses
+
+__all__ = ["Codec", "PoseTrace", "Poses", "Skeleton", "TopDownPose", "Warp"]
