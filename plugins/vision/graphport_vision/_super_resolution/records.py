@@ -1,2 +1,33 @@
-TASKS = ()
-POSTPROCESSORS = ()
+"""Declares super-resolution, and the steps that finish its graphs."""
+
+from graphport.plugin import Postprocessor, Task, deferred
+from graphport_vision import _levers
+from graphport_vision._records import IMAGE_OPTIONS, when
+
+TASKS = (
+    Task(
+        name="super-resolution",
+        summary="a larger image",
+        options=IMAGE_OPTIONS,
+        plan=deferred("graphport_vision._super_resolution.task:plan"),
+        adapter=deferred("graphport_vision._super_resolution.task:UpscalingAdapter"),
+        meter=deferred("graphport_vision._budget.super_resolution:UpscalingMeter"),
+        levers=_levers.for_images,
+    ),
+)
+POSTPROCESSORS = (
+    Postprocessor(
+        name="levels",
+        summary="undoes the normalisation of an upscaled image",
+        applies=when("super-resolution", "decoded", "final"),
+        run=deferred("graphport_vision._super_resolution.graph:attach_levels"),
+        order=20,
+    ),
+    Postprocessor(
+        name="pixels",
+        summary="rounds an upscaled image to bytes",
+        applies=when("super-resolution", "final"),
+        run=deferred("graphport_vision._super_resolution.graph:attach_pixels"),
+        order=30,
+    ),
+)

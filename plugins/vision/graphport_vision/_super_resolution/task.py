@@ -1,0 +1,184 @@
+"""Planning, reading, verifying and saving an upscaled image."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from graphport.plugin import (
+    Capabilities,
+    Case,
+    Extent,
+    Model,
+    NetworkReference,
+    Observation,
+    Plan,
+    Request,
+    RequestError,
+    Tensors,
+    ValidationSet,
+)
+from graphport_vision._image_model import Array
+from graphport_vision._image_task import ImageAdapter, plan_images
+from graphport_vision._images import read_image
+from graphport_vision._names import INPUT
+from graphport_vision._options import Size
+from graphport_vision._super_resolution import pixels
+from graphport_vision._super_resolution.description import LEVELS, PIXELS, UPSCALED, Upscaler
+from graphport_vision._super_resolution.metrics import image_pairs, score_upscaler
+from graphport_vision._super_resolution.result import Upscaled
+
+# As a share of the network's peak: what the check of its output allows.
+_TIE = 1e-4
+_KEPT_VALUES = 16384
+# Where the size is free, calibration and the budget see at most this much of an image's side.
+_SAMPLED_SIDE = 256
+
+
+def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
+    return plan_images(Upscaler.model_validate(model.description), request, batch, capabilities)
+
+
+class UpscalingAdapter(ImageAdapter[Upscaler]):
+    def __init__(
+        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
+    ) -> None:
+        super().__init__(Upscaler.model_validate(description), labels, request)
+        self._size = self.model.size or Size.parse("dynamic")
+        # The files that a conversion takes its samples from. A part of each will do.
+        self._sampled: set[Path] = set()
+
+    def user_inputs(self, request: Request, fallback: Sequence[ValidationSet]) -> Sequence[Path]:
+        paths = super().user_inputs(request, fallback)
+        self._sampled.update(paths)
+        return paths
+
+    def examples(self) -> Sequence[Array]:
+        return [pixels.middle(each, self.model.preprocess.size)[0] for each in super().examples()]
+
+    def prepare(self, item: Any) -> Tensors:
+        image = read_image(item)
+        if isinstance(item, Path) and item in self._sampled:
+            room = self._size.height.clamp(_SAMPLED_SIDE), self._size.width.clamp(_SAMPLED_SIDE)
+            part, corner = pixels.middle(image, room)
+            sample = pixels.padded_sample(part, self._size_for(part), corner)
+        else:
+            size = self._asked_size or self._size_for(image)
+            if image.shape[0] > size[0] or image.shape[1] > size[1]:
+                raise self._too_large(item, image)
+            sample = pixels.padded_sample(image, size)
+        return {**sample, "original_size": np.array(image.shape[:2])}
+
+    def interpret(self, outputs: Tensors, sample: Tensors) -> Upscaled:
+        image = self._unpadded(pixels.pixels_of(outputs, self.model.preprocess), sample)
+        return Upscaled(np.ascontiguousarray(image), self.model.scale)
+
+    def source_result(self, reference: Any, image: Array, sample: Tensors) -> Upscaled:
+        return self.interpret({LEVELS: reference(image, self.canvas(sample)).levels}, sample)
+
+    @property
+    def taps(self) -> Sequence[str]:
+        inner = {"raw": (), "decoded": (UPSCALED,), "final": (UPSCALED, LEVELS)}
+        return (*super().taps, *inner[self.model.outputs])
+
+    def expect(self, reference: Any, case: Case) -> Observation:
+        if isinstance(reference, NetworkReference):
+            tensor = self.network_input(case.sample)
+            upscaled = reference.run({INPUT: tensor})[UPSCALED]
+            levels = pixels.levels_of({UPSCALED: upscaled}, self.model.preprocess)
+        else:
+            trace = reference(case.item, self.canvas(case.sample))
+            tensor, upscaled, levels = trace.input, trace.upscaled, trace.levels
+        results = self._results({LEVELS: levels}, case.sample)
+        return Observation(
+            {"preprocess": {INPUT: tensor}, "network": {UPSCALED: upscaled}},
+            {"results": results | self._unrounded(upscaled, levels, case.sample)},
+        )
+
+    def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
+        tensors, results = self.observe_input(probed, sample), self._results(outputs, sample)
+        inner = {**(probed or {}), **outputs}
+        if UPSCALED in inner:
+            tensors["network"] = {UPSCALED: inner[UPSCALED]}
+            levels = pixels.levels_of(inner, self.model.preprocess)
+            results |= self._unrounded(inner[UPSCALED], levels, sample)
+        return Observation(tensors, {"results": results})
+
+    def compare(
+        self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
+    ) -> tuple[int, str | None]:
+        """Each byte must be the source's level rounded, and may go either way only near a half."""
+        if not np.array_equal(expected["size"], actual["size"]):
+            return 0, f"the image is {actual['size'].tolist()}, not {expected['size'].tolist()}"
+        wanted = expected.get(LEVELS, expected[PIXELS]).astype(np.float64)
+        gaps = np.abs(actual[PIXELS] - wanted)
+        # A byte whose level is not known may lie a half from it.
+        if wrong := np.count_nonzero(~(gaps <= 0.5 + expected.get("tie", 0.5))):
+            worst = gaps.argmax()
+            return 0, (
+                f"{wrong} of {gaps.size} values of the image differ with no tie to explain it; "
+                f"one is {actual[PIXELS][worst]}, and {wanted[worst]:.2f} in the source"
+            )
+        return gaps.size, None
+
+    def save_picture(self, path: Path, result: Any) -> None:
+        if self._pictures:
+            self._pictures.save(path, Image.fromarray(result.image[..., ::-1]))
+
+    def draw(self, picture: Image.Image, result: Upscaled) -> None:
+        """For a picture that must keep its size: the middle of the result, pixel for pixel."""
+        part, _ = pixels.middle(result.image, (picture.height, picture.width))
+        picture.paste(Image.fromarray(part[..., ::-1]))
+
+    def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
+        return [small for small, _ in image_pairs(folder, annotations, self.model.scale)]
+
+    def score(
+        self, predict: Callable[[Any], Any], images: Path, annotations: Path
+    ) -> Mapping[str, float | int]:
+        return score_upscaler(predict, self.model, images, annotations)
+
+    def _case(self, name: str, item: Any, size: tuple[int, int] | None, keep: bool = True) -> Case:
+        """A part of the image, since the whole can take minutes."""
+        size = size or self.model.preprocess.size
+        part, _ = pixels.middle(read_image(item), size)
+        return Case(f"{name} at {size[0]}x{size[1]}", part, pixels.padded_sample(part, size), keep)
+
+    def _size_for(self, image: Array) -> tuple[int, int]:
+        """The smallest input that holds the image, or else the largest there is."""
+        rule = self.model.size_rule
+        height, width = (
+            math.ceil(max(side, rule.smallest) / rule.multiple) * rule.multiple
+            for side in image.shape[:2]
+        )
+        return self._size.height.clamp(height), self._size.width.clamp(width)
+
+    def _too_large(self, item: Any, image: Array) -> RequestError:
+        name = item if isinstance(item, str | os.PathLike) else "The image"
+        limit = Size.parse(self._asked_size) if self._asked_size else self._size
+        return RequestError(
+            f"{name} is {image.shape[0]}x{image.shape[1]}, which an input of {limit} cannot hold. "
+            "An upscaler shrinks no image.",
+            "Leave --size out."
+            if self._asked_size
+            else "Convert the source again with --size dynamic, or with a size that holds it.",
+        )
+
+    def _unpadded(self, image: Array, sample: Tensors) -> Array:
+        _, _, width, height = sample["content"] * self.model.scale
+        return image[:height, :width]
+
+    def _results(self, outputs: Tensors, sample: Tensors) -> dict[str, Array]:
+        image = self.interpret(outputs, sample).image
+        return {"size": np.array(image.shape), PIXELS: pixels.spread(image, _KEPT_VALUES)}
+
+    def _unrounded(self, upscaled: Array, levels: Array, sample: Tensors) -> dict[str, Array]:
+        image = self._unpadded(levels[0].transpose(1, 2, 0), sample)
+        tie = _TIE * np.abs(upscaled).max() * max(self.model.preprocess.std)
+        return {LEVELS: pixels.spread(image, _KEPT_VALUES), "tie": np.array(tie)}

@@ -1,0 +1,6 @@
+"""What a loader needs to describe an upscaler, and the result that its predictor returns."""
+
+from graphport_vision._super_resolution.description import Upscaler, UpscalerTrace
+from graphport_vision._super_resolution.result import Upscaled
+
+__all__ = ["Upscaled", "Upscaler", "UpscalerTrace"]
