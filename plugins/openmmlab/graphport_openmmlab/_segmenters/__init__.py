@@ -5,16 +5,23 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
-from graphport.plugin import RequestError, note
+from graphport.plugin import RequestError
 from graphport_openmmlab._parts import Built, Parts, defined_in
 from graphport_openmmlab._pipeline.steps import test_dataset
-from graphport_openmmlab._segmenters.networks import SlidingWindows, WholeImage
+from graphport_openmmlab._segmenters.networks import (
+    Refining,
+    SlidingWindows,
+    WholeImage,
+    recorded_choices,
+)
 from graphport_openmmlab._stack import import_codebase
 from graphport_torch import reference_mode
 from graphport_vision import Canvas, Segmenter, SegmenterTrace, SizeRule
@@ -28,11 +35,6 @@ _SIZE_BOUND = frozenset({"AdaptivePadding", "ISAHead", "PSAHead", "PointHead"})
 def describe_segmenter(built: Built) -> Parts:
     model = built.model
     _require_usual_steps(model)
-    if "PointHead" in _kinds(model):
-        note(
-            "PointRend refines a fixed number of its least certain points, and rounding can change "
-            "which. Verification fails where that happens, as it often does on large inputs."
-        )
     threshold = model.decode_head.threshold if model.out_channels == 1 else None
     windows = _windows(model.test_cfg)
     rule = (
@@ -50,13 +52,15 @@ def describe_segmenter(built: Built) -> Parts:
         align_corners=model.align_corners,
         threshold=threshold,
         reduce_zero_label=_reduces_zero_label(built.config),
+        refinements=_refinements(model, sliding=bool(windows)),
     )
+    whole = Refining if description.refinements else WholeImage
     return Parts(
         task="segmentation",
-        network=SlidingWindows(model, *windows) if windows else WholeImage(model),
-        outputs=("logits",),
+        network=SlidingWindows(model, *windows) if windows else whole(model),
+        outputs=("logits", *description.inner_outputs),
         description=description.as_json(),
-        reference=partial(_predict, built),
+        reference=partial(_predict, built, description.inner_outputs),
         class_count=max(model.out_channels, 2),
     )
 
@@ -91,6 +95,19 @@ def _windows(test_cfg: Any) -> tuple[tuple[int, int], tuple[int, int]] | None:
     )
 
 
+def _refinements(model: Any, *, sliding: bool) -> int:
+    heads = model.decode_head
+    last = heads[-1] if isinstance(heads, nn.ModuleList) else heads
+    if "PointHead" not in _kinds(last):
+        return 0
+    if sliding:
+        raise RequestError(
+            "PointRend's choice of points cannot be verified in sliding windows.",
+            "Add --cfg-options model.test_cfg.mode=whole.",
+        )
+    return int(model.test_cfg.subdivision_steps)
+
+
 def _kinds(model: Any) -> set[str]:
     return {cls.__name__ for module in model.modules() for cls in type(module).__mro__}
 
@@ -114,10 +131,20 @@ def _reduces_zero_label(config: Mapping[str, Any]) -> bool:
     return bool(default and default.default is True)
 
 
-def _predict(built: Built, image: NDArray[Any], canvas: Canvas) -> SegmenterTrace:
+def _predict(
+    built: Built, inner_names: tuple[str, ...], image: NDArray[Any], canvas: Canvas
+) -> SegmenterTrace:
     inputs, samples = built.pipeline.prepare(image, canvas)
-    with reference_mode():
+    with (
+        reference_mode(),
+        recorded_choices(built.model) if inner_names else nullcontext([]) as inner,
+    ):
         # The two halves of ``predict``, which keeps to itself the scores between them.
         scores = built.model.inference(inputs, [sample.metainfo for sample in samples])
         (result,) = built.model.postprocess_result(scores, samples)
-    return SegmenterTrace(inputs.numpy(), scores.numpy(), result.pred_sem_seg.data[0].int().numpy())
+    return SegmenterTrace(
+        inputs.numpy(),
+        scores.numpy(),
+        result.pred_sem_seg.data[0].int().numpy(),
+        {name: tensor.numpy() for name, tensor in zip(inner_names, inner, strict=True)},
+    )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -39,6 +41,39 @@ class WholeImage(nn.Module):
             logits = head(features, logits)
         first: Tensor = logits[0] if isinstance(logits, tuple) else logits
         return first
+
+
+class Refining(nn.Module):
+    """PointRend's logits, and then what verification must know of its choices."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        with recorded_choices(self.model) as inner:
+            return _scores(self.model, images), *inner
+
+
+@contextmanager
+def recorded_choices(model: Any) -> Iterator[list[Tensor]]:
+    """Gathers a ``Segmenter``'s inner outputs while the model's PointHead predicts."""
+    head, inner = model.decode_head[-1], []
+    choose = head.get_points_test
+
+    def recording(logits: Tensor, doubt_of: Callable[[Tensor], Tensor], cfg: Any) -> Any:
+        doubts = doubt_of(logits)
+        cells, places = choose(logits, lambda _: doubts, cfg)
+        if not inner:
+            inner.append(logits.clone())  # the head goes on to write into it
+        inner.extend((doubts, cells))
+        return cells, places
+
+    head.get_points_test = recording
+    try:
+        yield inner
+    finally:
+        del head.get_points_test
 
 
 class SlidingWindows(nn.Module):

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
-from pydantic import Field, field_validator
+from pydantic import Field, NonNegativeInt, field_validator
 
-from graphport.plugin import RequestError
+from graphport.plugin import RequestError, Tensors
 from graphport_vision._image_model import Array, ImageModel, Preprocess
+
+COARSE = "coarse_logits"
 
 
 class Segmenter(ImageModel):
     """The description of a model whose task is "segmentation".
 
-    Its one output is "logits", [B, C, h, w], which spans the whole input at any resolution. Its
+    Its output is "logits", [B, C, h, w], which spans the whole input at any resolution. Its
     reference is called with a BGR image and a ``Canvas``, and gives a ``SegmenterTrace``.
     """
 
@@ -25,6 +27,9 @@ class Segmenter(ImageModel):
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     #: In the label images of its dataset, 0 means "not labelled" and the classes start at 1.
     reduce_zero_label: bool = False
+    #: How often it enlarges its logits and recomputes the least certain points, as PointRend does.
+    #: If it does, ``inner_outputs`` follow the logits.
+    refinements: NonNegativeInt = 0
 
     @field_validator("preprocess")
     @classmethod
@@ -35,6 +40,17 @@ class Segmenter(ImageModel):
                 "Take the crop out of its test pipeline.",
             )
         return rule
+
+    @property
+    def choices(self) -> list[tuple[str, str]]:
+        """Names, for each refinement: the doubt [B, 1, h, w], and the cells chosen by it [B, K]."""
+        return [(f"doubts_{step}", f"points_{step}") for step in range(self.refinements)]
+
+    @property
+    def inner_outputs(self) -> tuple[str, ...]:
+        """For verification alone: the logits before the first choice, and then ``choices``."""
+        names = [name for pair in self.choices for name in pair]
+        return (COARSE, *names) if names else ()
 
     @property
     def cut(self) -> float | None:
@@ -51,3 +67,5 @@ class SegmenterTrace:
     scores: Array
     #: The source's own answer, [height, width] of the original image.
     mask: Array
+    #: The description's ``inner_outputs``, by name.
+    inner: Tensors = field(default_factory=dict)

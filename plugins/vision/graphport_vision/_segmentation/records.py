@@ -17,6 +17,13 @@ TASKS = (
 )
 POSTPROCESSORS = (
     Postprocessor(
+        name="hide-choices",
+        summary="keeps the points that a segmenter refines out of its outputs",
+        applies=lambda c: c.model.task == "segmentation" and len(c.model.outputs) > 1,
+        run=deferred("graphport_vision._segmentation.graph:hide_choices"),
+        order=15,
+    ),
+    Postprocessor(
         name="pixel-scores",
         summary="resizes a segmenter's logits to the input's size",
         applies=when("segmentation", "decoded", "final"),

@@ -24,14 +24,15 @@ from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._image_model import Array
 from graphport_vision._image_task import ImageAdapter, plan_images
 from graphport_vision._names import INPUT, LOGITS, MASK, SCORES
-from graphport_vision._segmentation import masks
-from graphport_vision._segmentation.description import Segmenter
+from graphport_vision._segmentation import masks, refinement
+from graphport_vision._segmentation.description import COARSE, Segmenter
 from graphport_vision._segmentation.metrics import label_pairs, score_segmenter
 from graphport_vision._segmentation.result import Segmentation
 
 _DRAWN_CLASSES = 10
 # As a share of the scores' peak. Two scores that are each within tolerance can close this lead.
 _TIE = 2e-4
+_Steps = dict[str, dict[str, Array]]
 
 
 def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
@@ -56,30 +57,32 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
 
     @property
     def taps(self) -> Sequence[str]:
-        return (*super().taps, SCORES) if self.model.outputs == "final" else super().taps
+        scores = [SCORES] if self.model.outputs == "final" else []
+        return (*super().taps, *scores, *self.model.inner_outputs)
 
     def expect(self, reference: Any, case: Case) -> Observation:
         if isinstance(reference, NetworkReference):
             tensor = self.network_input(case.sample)
-            scores = self._scores(reference.run({INPUT: tensor}), case.sample)
-            results = self._masks(scores, case.sample)
+            outputs = reference.run({INPUT: tensor})
+            network, results = self._steps(self._scores(outputs, case.sample), outputs, case.sample)
         else:
             trace = reference(case.item, self.canvas(case.sample))
-            tensor, scores = trace.input, trace.scores[0]
-            results = self._masks(scores, case.sample)
+            tensor = trace.input
+            network, results = self._steps(trace.scores[0], trace.inner, case.sample)
             results["results"][MASK] = trace.mask
-        return Observation({"preprocess": {INPUT: tensor}, "network": {SCORES: scores}}, results)
+        return Observation({"preprocess": {INPUT: tensor}, **network}, results)
 
     def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
         tensors = self.observe_input(probed, sample)
         final = self.model.outputs == "final"
-        results: dict[str, dict[str, Array]] = {"mask": {}, "results": {}}
-        if scored := probed if final else outputs:
-            scores = self._scores(scored, sample)
-            tensors["network"] = {SCORES: scores}
-            results = self._masks(scores, sample)
+        results: _Steps = {"mask": {}, "results": {}}
+        # Choices and scores must come from one run, since another build may break ties otherwise.
+        if scored := probed if final or (probed and self.model.refinements) else outputs:
+            network, results = self._steps(self._scores(scored, sample), scored, sample)
+            tensors |= network
         if final:
             results["mask"][MASK] = outputs[MASK][0]
+        if final or self.model.refinements:
             results["results"][MASK] = self.interpret(outputs, sample).mask
         return Observation(tensors, results)
 
@@ -87,6 +90,8 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
         self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
     ) -> tuple[int, str | None]:
         """Every pixel must agree, unless it is tied. Without scores, none is known to be."""
+        if step == "refinement":
+            return refinement.compare(self.model, expected, actual)
         wanted, given = expected[MASK], actual[MASK]
         if wanted.shape != given.shape:
             return 0, f"the mask has shape {list(given.shape)}, not {list(wanted.shape)}"
@@ -132,14 +137,30 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
         planes = masks.resize(masks.unpadded(scores, sample), size, self.model.align_corners)
         return masks.decide(planes, self.model.cut)
 
-    def _masks(self, scores: Array, sample: Tensors) -> dict[str, dict[str, Array]]:
+    def _steps(self, scores: Array, inner: Tensors, sample: Tensors) -> tuple[_Steps, _Steps]:
+        """An observation's tensors and results, from the network on."""
+        model, tie = self.model, _TIE * np.abs(scores).max()
+        if not model.refinements:
+            return {"network": {SCORES: scores}}, self._masks(scores, sample, tie)
+        if COARSE not in inner:
+            return {}, {"results": self._masks(scores, sample, tie)["results"]}
+        choices = refinement.record(model, inner, scores, tie)
+        results = self._masks(scores, sample, tie, refinement.possible_reach(model, choices))
+        return {"network": {COARSE: inner[COARSE]}}, {"refinement": choices, **results}
+
+    def _masks(
+        self, scores: Array, sample: Tensors, tie: float, reach: Array | None = None
+    ) -> _Steps:
         """At the input's size and at the original's, with the pixels that no tie can change."""
-        tie = _TIE * np.abs(scores).max()
+        corners = self.model.align_corners
         labels, lead = masks.decide(scores, self.model.cut)
         mask, original_lead = self._decide_at_original(scores, sample)
-        clear = lead > tie
-        inside = masks.within_regions(np.where(clear, labels, -1), sample, self.model.align_corners)
+        clear, clear_in_original = lead > tie, original_lead > tie
+        if reach is not None:
+            clear &= ~reach
+            clear_in_original &= masks.within_regions(np.where(reach, -1, 0), sample, corners)
+        inside = masks.within_regions(np.where(clear, labels, -1), sample, corners)
         return {
             "mask": {MASK: labels, "clear": clear},
-            "results": {MASK: mask, "clear": original_lead > tie, "inside": inside},
+            "results": {MASK: mask, "clear": clear_in_original, "inside": inside},
         }
