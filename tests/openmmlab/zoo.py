@@ -9,7 +9,6 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from importlib.metadata import version
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
@@ -23,71 +22,92 @@ from PIL import Image  # noqa: E402
 
 import graphport  # noqa: E402
 from graphport.plugin import brief  # noqa: E402
+from openmmlab.zoo_page import support_page  # noqa: E402
 from support import PHOTOS, ROOT  # noqa: E402
 
 with (HERE / "zoo.tsv").open(encoding="utf-8") as table:
     ROWS = {f"{r['codebase']}/{r['config']}": r for r in csv.DictReader(table, delimiter="\t")}
 
+RESULTS = HERE / "zoo.json"
 #: On a small input PointRend refines every point, which hides how it chooses among them.
 OWN_SIZES = {"PointRend": ("320x640",)}
-REMARKS = {"PointRend": "[Rounding changes which points it refines](segmentation.md#mmseg-models)."}
-TITLES = {
-    "mmdet": "Detectors of mmdet",
-    "mmyolo": "Detectors of mmyolo",
-    "mmpretrain": "Classifiers of mmpretrain",
-    "mmseg": "Segmenters of mmseg",
-}
-INTRODUCTION = """\
-# Supported OpenMMLab models
-
-`nox -s zoo` writes this page. Of the {count} models that were run, {passed} pass, with
-{versions}.
-
-Each stock config below is given **seeded weights, not trained ones**, and is converted with a free
-batch. It passes if the bundle is verified, and its results for two photos are not empty and differ.
-That shows that the architecture converts; it says nothing about accuracy.
-
-The size is the `--size` of that conversion. Small ranges keep the run short, and are not limits.
-A single size means that the model refused a free one.
-"""
+RUNTIMES = ("onnxruntime", "openvino", "tensorrt")
 
 
-def check(row, folder):
-    """Raises unless the row passes. Returns the sizes that its bundle takes."""
+def convert(checkpoint, folder, sizes, backends=("onnxruntime",)):
+    """With a free batch, and the first of the sizes that the model takes."""
+    for size in sizes:
+        options = {"openvino_shapes": 0} if "openvino" in backends else {}
+        try:
+            return graphport.convert(
+                checkpoint, folder, batch="dynamic", size=size, backend=backends, **options
+            )
+        except graphport.RequestError as error:
+            if size == sizes[-1] or not error.cause.startswith("This model takes"):
+                raise
+    raise AssertionError("there is no size to try")
+
+
+def check(row, folder, backends=("onnxruntime",)):
+    """Raises unless the row passes. Returns its bundle."""
     # Only the workers pay for importing torch.
     from support import seeding
     from support.openmmlab import seeded_checkpoint
 
-    seeder = seeding.of_task(row["task"])
-    file = folder / "model.pth"
-    checkpoint = seeded_checkpoint(file, row["codebase"], row["config"], task=row["task"])
-    for size in OWN_SIZES.get(row["model"]) or seeder.SIZES:
-        try:
-            bundle = graphport.convert(checkpoint, folder / "out", batch="dynamic", size=size)
-            break
-        except graphport.RequestError as error:
-            if size is None or not error.cause.startswith("This model takes"):
-                raise
+    seeder, checkpoint = seeding.of_task(row["task"]), folder / "model.pth"
+    if not checkpoint.exists():
+        seeded_checkpoint(checkpoint, row["codebase"], row["config"], task=row["task"])
+    sizes = OWN_SIZES.get(row["model"]) or seeder.SIZES
+    bundle = convert(checkpoint, folder / "out", sizes, backends)
     assert bundle.verified, [each for each in bundle.manifest.checks if each.status != "passed"]
     # Of one size, or their masks could not be equal.
     sides = getattr(seeder, "PHOTO_SIZE", (256, 192))
     photos = [np.asarray(Image.open(photo).resize(sides))[..., ::-1] for photo in PHOTOS[:2]]
-    with graphport.load(bundle) as predict:
-        first, second = map(seeder.gist, predict(photos))
+    with graphport.load(bundle, backend="onnxruntime") as predict:
+        results = predict([*photos, np.zeros_like(photos[0])])
+    json.dumps([each.to_json() for each in results], allow_nan=False)
+    first, second = map(seeder.gist, results[:2])
     assert first.size, "the first photo gives no result"
     assert second.size, "the second photo gives no result"
     assert not np.array_equal(first, second), "both photos give the same result"
-    return size or "x".join(map(str, bundle.manifest.description["preprocess"]["size"]))
+    return bundle
 
 
-def _outcome(row, folder):
-    try:
-        return {"size": check(row, Path(folder))}
-    except Exception as error:
-        return {"cause": brief(error, 600).replace(folder, "")}
+def _build_engine(bundle, folder):
+    options = {"batch": "1..4", "optimization_level": 0, "tensorrt_version": "rtx"}
+    built = graphport.convert(bundle, folder, backend="tensorrt", verify=False, **options)
+    assert (built.path / "tensorrt/model.engine").stat().st_size
 
 
-def _work(waiting, results):
+def _outcome(row, place, runtimes):
+    """For each runtime that was tried: "yes", or why not."""
+    folder, outcome, bundle = Path(place), {}, None
+
+    def cause(error):
+        return brief(error, 600).replace(place, "").partition(" Nothing was written")[0]
+
+    # Together first, as the source then runs only once.
+    backends = [each for each in runtimes if each != "tensorrt"]
+    while backends and not bundle:
+        try:
+            bundle = check(row, folder, tuple(backends))
+        except Exception as error:
+            outcome[backends.pop()] = cause(error)
+    if not bundle:
+        return {"onnxruntime": outcome["onnxruntime"]}
+    outcome |= dict.fromkeys(backends, "yes")
+    outcome["size"] = bundle.manifest.description["size"]
+    outcome["batch"] = str(bundle.manifest.batch)
+    if "tensorrt" in runtimes:
+        try:
+            _build_engine(bundle, folder / "engine")
+            outcome["tensorrt"] = "yes"
+        except Exception as error:
+            outcome["tensorrt"] = cause(error)
+    return outcome
+
+
+def _work(waiting, results, runtimes):
     """Rows share a process, as the imports are slow, until one of them ends it."""
     while not waiting.empty():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -100,48 +120,23 @@ def _work(waiting, results):
                 started = time.monotonic()
                 with tempfile.TemporaryDirectory(prefix="zoo-") as folder:
                     try:
-                        outcome = process.submit(_outcome, ROWS[key], folder).result()
+                        outcome = process.submit(_outcome, ROWS[key], folder, runtimes).result()
                     except BrokenProcessPool:
-                        outcome, alive = {"cause": "The process crashed."}, False
+                        outcome, alive = {"onnxruntime": "The process crashed."}, False
                 _merged(results, {key: outcome})
-                verdict = "ok" if "size" in outcome else "FAILED"
+                verdict = "ok" if outcome["onnxruntime"] == "yes" else "FAILED"
                 seconds = time.monotonic() - started
-                print(verdict, key, f"({seconds:.0f} s)", *outcome.values(), flush=True)
+                print(verdict, key, f"({seconds:.0f} s)", outcome, flush=True)
 
 
 def _merged(results, outcomes):
     """Add to the results file, which other runs may be writing too. Returns all that it holds."""
     results.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{results}.lock"):
+    with FileLock(Path(tempfile.gettempdir(), "graphport-zoo.lock")):
         known = json.loads(results.read_text(encoding="utf-8")) if results.exists() else {}
         known |= outcomes
-        results.write_text(json.dumps(known, indent=1), encoding="utf-8")
+        results.write_text(json.dumps(known, indent=1, sort_keys=True) + "\n", encoding="utf-8")
     return known
-
-
-def support_page(outcomes):
-    outcomes = {key: outcomes[key] for key in ROWS if key in outcomes}
-    failed = {key: each["cause"] for key, each in outcomes.items() if "cause" in each}
-    versions = " and ".join(f"{name} {version(name)}" for name in ("torch", "onnxruntime"))
-    lines = [
-        INTRODUCTION.format(
-            passed=len(outcomes) - len(failed), count=len(outcomes), versions=versions
-        )
-    ]
-    for codebase, title in TITLES.items():
-        lines += [f"## {title}", "", "| Model | Config | Size |", "|---|---|---|"]
-        for key, row in ROWS.items():
-            if row["codebase"] == codebase:
-                size = outcomes[key].get("size", "fails") if key in outcomes else "not run"
-                lines.append(f"| {row['model']} | `{Path(row['config']).stem}` | {size} |")
-        lines.append("")
-    if failed:
-        lines += ["## Models that fail", ""]
-        for key, cause in failed.items():
-            model, codebase = ROWS[key]["model"], ROWS[key]["codebase"]
-            cause = cause.partition(" Nothing was written")[0]
-            lines.append(f"- {model} ({codebase}): {cause} {REMARKS.get(model, '')}".rstrip())
-    return "\n".join(lines).rstrip() + "\n"
 
 
 def main():
@@ -153,23 +148,29 @@ def main():
         help="only the rows with this in CODEBASE/CONFIG; may be repeated",
     )
     parser.add_argument("--jobs", type=int, default=1, help="rows to convert at a time")
+    parser.add_argument(
+        "--runtimes", type=int, choices=(1, 2, 3), default=3, help=f"the first few of {RUNTIMES}"
+    )
     parser.add_argument("--results", type=Path, help="a JSON file that gathers several runs")
-    parser.add_argument("--write-docs", action="store_true", help="write docs/support.md")
+    parser.add_argument(
+        "--write-docs", action="store_true", help="update zoo.json, and docs/support.md from it"
+    )
     options = parser.parse_args()
     keys = [key for key in ROWS if any(part in key for part in options.k or [""])]
     if not keys and not options.write_docs:
         parser.error("-k matches no row")
-    waiting = SimpleQueue()
+    waiting, runtimes = SimpleQueue(), RUNTIMES[: options.runtimes]
     for key in keys:
         waiting.put(key)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as threads:
-        results = options.results or Path(folder, "results.json")
-        for job in [threads.submit(_work, waiting, results) for _ in range(options.jobs)]:
+        results = options.results or (RESULTS if options.write_docs else Path(folder, "zoo.json"))
+        jobs = [threads.submit(_work, waiting, results, runtimes) for _ in range(options.jobs)]
+        for job in jobs:
             job.result()
         outcomes = _merged(results, {})
     if options.write_docs:
-        (ROOT / "docs/support.md").write_text(support_page(outcomes), encoding="utf-8")
-    passed = sum("size" in outcomes[key] for key in keys)
+        (ROOT / "docs/support.md").write_text(support_page(ROWS, outcomes), encoding="utf-8")
+    passed = sum(outcomes[key]["onnxruntime"] == "yes" for key in keys)
     print(f"{passed} of {len(keys)} passed")
     return int(passed < len(keys))
 

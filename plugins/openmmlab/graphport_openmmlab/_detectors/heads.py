@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from graphport_openmmlab._detectors.registry import HeadParts, register_head
-from graphport_openmmlab._detectors.tensors import grouped
 from graphport_openmmlab._detectors.settings import coder_name, selection, unsupported
+from graphport_openmmlab._detectors.tensors import grouped
 from graphport_vision import Admission, Decoding, Level, Selection
 
 _MMDET = "mmdet.models.dense_heads"
@@ -181,5 +181,3 @@ def describe_mmyolo(head: Any, outputs: Any) -> HeadParts:
     every_class = head.test_cfg.get("multi_label", True) and head.num_classes > 1
     admission = Admission(best_class_only=not every_class, limit=_candidate_limit(head, 100_000))
     return HeadParts(decoding, selection(head.test_cfg, admission, clip_to_image=True))
-
-

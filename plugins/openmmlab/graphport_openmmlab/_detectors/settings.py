@@ -47,7 +47,9 @@ def iou_threshold(settings: Mapping[str, Any], kind: str = "nms") -> float:
 def detection_limit(settings: Mapping[str, Any]) -> int:
     if (limit := int(settings.get("max_per_img", -1))) > 0:
         return limit
-    note(f"The model has no limit on its detections. A graph needs one, so it is {_WHERE_NO_LIMIT}.")
+    note(
+        f"The model has no limit on its detections. A graph needs one, so it is {_WHERE_NO_LIMIT}."
+    )
     return _WHERE_NO_LIMIT
 
 

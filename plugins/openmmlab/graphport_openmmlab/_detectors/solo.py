@@ -15,7 +15,14 @@ from torch.nn import functional
 
 from graphport.plugin import depends_on
 from graphport_openmmlab._detectors import settings
-from graphport_openmmlab._detectors.tensors import as_rows, best, far_corner, one_hot, places_or_none, take
+from graphport_openmmlab._detectors.tensors import (
+    as_rows,
+    best,
+    far_corner,
+    one_hot,
+    places_or_none,
+    take,
+)
 from graphport_openmmlab._parts import Built, Parts, require_known
 from graphport_openmmlab._swaps.sampling import positions
 from graphport_torch import reference_mode

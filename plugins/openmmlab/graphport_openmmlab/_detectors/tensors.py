@@ -61,7 +61,9 @@ def survivors(boxes: Tensor, members: Tensor, overlap: float, limit: int) -> Ten
     chosen = _Suppression.apply(boxes, ranks, overlap, limit)
     flat = chosen[:, 0] * count + chosen[:, 2] + 1
     flat = torch.cat([flat, flat.new_zeros(1)])  # never empty; place 0 is dropped again
-    marks = torch.zeros(members.shape[0] * count + 1).scatter(0, flat, torch.ones_like(flat).float())
+    marks = torch.zeros(members.shape[0] * count + 1).scatter(
+        0, flat, torch.ones_like(flat).float()
+    )
     return marks[1:].reshape(-1, count)
 
 

@@ -64,7 +64,9 @@ def psamask_forward(masks: Tensor, output: Tensor, psa_type: int, **given: int) 
     output.copy_((laid.transpose(1, 2) if distributes else laid).reshape_as(output))
 
 
-def roi_align_forward(features: Tensor, rois: Tensor, output: Tensor, *_: Tensor, **given: Any) -> None:
+def roi_align_forward(
+    features: Tensor, rois: Tensor, output: Tensor, *_: Tensor, **given: Any
+) -> None:
     if given["pool_mode"] != _AVERAGE:
         _absent("roi_align_forward, for max pooling")()
     size = (given["aligned_height"], given["aligned_width"])
@@ -72,7 +74,13 @@ def roi_align_forward(features: Tensor, rois: Tensor, output: Tensor, *_: Tensor
     output.copy_(ops.roi_align(features, rois, size, *settings))
 
 
-_STAND_INS = (nms, deform_conv_forward, modulated_deform_conv_forward, psamask_forward, roi_align_forward)
+_STAND_INS = (
+    nms,
+    deform_conv_forward,
+    modulated_deform_conv_forward,
+    psamask_forward,
+    roi_align_forward,
+)
 
 
 def _stand_ins() -> tuple[Callable[..., Any], ...]:

@@ -125,7 +125,9 @@ class DetectionMeter:
         with np.errstate(all="ignore"):  # a bad candidate may give anything
             return decode(HostOps(), outputs, self._model.decoding, corner)
 
-    def _select(self, decoded: Tensors, outputs: Tensors, feeds: Tensors, rule: Selection) -> Tensors:
+    def _select(
+        self, decoded: Tensors, outputs: Tensors, feeds: Tensors, rule: Selection
+    ) -> Tensors:
         if self._model.decoding.settled:
             return settled(decoded, outputs, rule)
         size = feeds[INPUT].shape[2], feeds[INPUT].shape[3]

@@ -11,7 +11,15 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from graphport.plugin import Tensors
 from graphport_vision._detection.result import Detections
 from graphport_vision._image_model import Array, Data, ImageModel
-from graphport_vision._names import CHOSEN, KEPT, KEPT_MASKS, PROTOTYPES, ROW_BOXES, ROW_PROPOSALS, ROW_SCORES
+from graphport_vision._names import (
+    CHOSEN,
+    KEPT,
+    KEPT_MASKS,
+    PROTOTYPES,
+    ROW_BOXES,
+    ROW_PROPOSALS,
+    ROW_SCORES,
+)
 
 _Asset = Annotated[str, Field(pattern=r"^(\w+/)*\w+\.\w+$")]
 

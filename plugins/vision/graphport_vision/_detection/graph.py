@@ -18,12 +18,12 @@ from graphport_vision._detection.survivors import Survivors
 from graphport_vision._graph_ops import GraphOps, Symbol
 from graphport_vision._names import (
     INPUT,
-    MASK_COEFFICIENTS,
     KEPT,
     KEPT_MASKS,
-    ROW_SCORES,
+    MASK_COEFFICIENTS,
     NORMALISED,
     PROTOTYPES,
+    ROW_SCORES,
     SCORE_THRESHOLD,
     SURVIVING,
 )

@@ -37,7 +37,9 @@ def attach_masks(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelPr
         images = editor[NORMALISED if detector.embed_preprocess else INPUT]
         sides, masks = conversion.plan.inputs[0].shape[2:], _enlarged(editor, masks, images, rule)
     found = editor.op("Greater", editor.cast(editor["labels"], "float32"), -0.5)
-    masks = editor.op("Mul", masks, editor.op("Reshape", editor.cast(found, "float32"), [0, 0, 1, 1]))
+    masks = editor.op(
+        "Mul", masks, editor.op("Reshape", editor.cast(found, "float32"), [0, 0, 1, 1])
+    )
     shape = specs["labels"].shape + sides
     spec = TensorSpec(name=MASKS, dtype="float32", shape=shape, meaning=_meaning(rule))
     editor.set_outputs([*((editor[name], each) for name, each in specs.items()), (masks, spec)])
@@ -59,7 +61,9 @@ def _from_coefficients(editor: GraphEditor, rule: MaskDecoding) -> ir.Value:
         planes = editor.along("Unsqueeze", planes, [1])
         for depth, (width, *parts) in enumerate(layer_slices(rule)):
             weights, biases = (
-                editor.op("Reshape", editor.slice(coefficients, 2, s.start, s.stop), [0, 0, width, -1])
+                editor.op(
+                    "Reshape", editor.slice(coefficients, 2, s.start, s.stop), [0, 0, width, -1]
+                )
                 for s in parts
             )
             planes = editor.op("Relu", planes) if depth else planes
@@ -72,7 +76,9 @@ def _from_coefficients(editor: GraphEditor, rule: MaskDecoding) -> ir.Value:
     return logits if rule.as_logits else editor.op("Sigmoid", logits)
 
 
-def _enlarged(editor: GraphEditor, masks: ir.Value, images: ir.Value, rule: MaskDecoding) -> ir.Value:
+def _enlarged(
+    editor: GraphEditor, masks: ir.Value, images: ir.Value, rule: MaskDecoding
+) -> ir.Value:
     """Probabilities for each pixel of the input."""
     unused = np.zeros(0, np.float32) if editor.opset < 13 else None  # optional from 13
     size = editor.slice(editor.op("Shape", images), 0, 2, 4)

@@ -43,7 +43,9 @@ def coarse_masks(coefficients: Array, prototypes: Array, rule: MaskDecoding) -> 
     if rule.layers:
         for depth, (width, weights, biases) in enumerate(layer_slices(rule)):
             matrices = coefficients[:, weights].reshape(-1, width, rule.layers[depth])
-            planes = matrices @ (planes.clip(0) if depth else planes) + coefficients[:, biases, None]
+            planes = (
+                matrices @ (planes.clip(0) if depth else planes) + coefficients[:, biases, None]
+            )
     else:
         planes = coefficients @ planes
     logits = planes.reshape(-1, *prototypes.shape[1:])

@@ -16,7 +16,14 @@ from graphport_vision._detection.description import Admission, Detector, Selecti
 from graphport_vision._detection.plain_nms import image_numbers, plain_nms, side_by_side
 from graphport_vision._detection.select import strict_threshold
 from graphport_vision._graph_ops import GraphOps, Symbol
-from graphport_vision._names import CLASS_LIMIT, DECODED, KEPT, KEPT_MASKS, SCORE_THRESHOLD, SURVIVING
+from graphport_vision._names import (
+    CLASS_LIMIT,
+    DECODED,
+    KEPT,
+    KEPT_MASKS,
+    SCORE_THRESHOLD,
+    SURVIVING,
+)
 
 
 def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
@@ -130,7 +137,9 @@ def _kept(
     labels = editor.op("ArgMax", scores, axis=2, keepdims=0)
     best = editor.along("ReduceMax", scores, [2], keepdims=0)
     allowed = editor.op("Less", np.arange(count, dtype=np.int64)[None], limit)
-    passing = editor.op("And", editor.op("And", real, allowed), editor.op("Greater", best, threshold))
+    passing = editor.op(
+        "And", editor.op("And", real, allowed), editor.op("Greater", best, threshold)
+    )
     return side_by_side(editor, images, labels, rows), editor.op("Where", passing, best, -1.0)
 
 

@@ -7,9 +7,14 @@ from typing import Any
 
 from graphport.plugin import Capabilities, Extent, Model, Plan, Request, RequestError, note
 from graphport_vision._detection.description import Detector, Selection
-from graphport_vision._detection.options import MaskOptions, NmsOptions, SelectionOptions, ShortcutOptions
-from graphport_vision._image_task import plan_images
+from graphport_vision._detection.options import (
+    MaskOptions,
+    NmsOptions,
+    SelectionOptions,
+    ShortcutOptions,
+)
 from graphport_vision._image_sizes import with_image_sizes
+from graphport_vision._image_task import plan_images
 from graphport_vision._padding import with_padding
 
 # The plain form's time and memory grow with the square of its candidates.

@@ -10,7 +10,12 @@ from __future__ import annotations
 import numpy as np
 
 from graphport.plugin import Tensors
-from graphport_vision._detection.compare import SCORE_GAP, Candidates, compare_detections, gaps_in_limits
+from graphport_vision._detection.compare import (
+    SCORE_GAP,
+    Candidates,
+    compare_detections,
+    gaps_in_limits,
+)
 from graphport_vision._detection.description import Proposals, Rows, Selection
 from graphport_vision._image_model import Array
 from graphport_vision._names import CHOSEN, ROW_BOXES, ROW_PROPOSALS, ROW_SCORES
@@ -63,7 +68,9 @@ def compare_choices(expected: Tensors, actual: Tensors, rule: Proposals) -> tupl
         score_threshold=-1, iou_threshold=rule.iou_threshold, max_detections=actual[CHOSEN].shape[1]
     )
     candidates = Candidates(boxes[either], finished, admitted)
-    count, fault = compare_detections(found(wanted), found(given), candidates, selection, np.ones(2))
+    count, fault = compare_detections(
+        found(wanted), found(given), candidates, selection, np.ones(2)
+    )
     return count, fault and f"among the proposals, whose class is their level, {fault}"
 
 

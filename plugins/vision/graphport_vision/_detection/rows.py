@@ -58,7 +58,9 @@ class RowsAdapter(DetectionAdapter):
         seen = super().observe(outputs, probed, sample)
         maps = probed or (outputs if self.model.outputs == "raw" else {})
         rule = self._rows.proposals
-        seen = self._with_choices(seen, maps, proposals.choices(maps, rule) if rule and maps else {})
+        seen = self._with_choices(
+            seen, maps, proposals.choices(maps, rule) if rule and maps else {}
+        )
         if self._boxless:
             found = self._found(outputs, self.model.selection, sample)
             fitting = np.allclose(boxes_around(found[MASKS], sample, self._boxless), found["boxes"])

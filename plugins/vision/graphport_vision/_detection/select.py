@@ -7,10 +7,10 @@ import numpy as np
 from graphport.plugin import Tensors
 from graphport_vision._detection.admit import NOT_DROPPED, admit
 from graphport_vision._detection.description import Admission, Decoding, Selection
+from graphport_vision._detection.masks import coarse_masks
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
 from graphport_vision._names import KEPT, KEPT_MASKS, MASK_COEFFICIENTS, MASKS, PROTOTYPES
-from graphport_vision._detection.masks import coarse_masks
 
 _BLOCK = 128
 

@@ -27,8 +27,8 @@ from graphport_vision._detection.select import admitted, cut_score, detections, 
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
-from graphport_vision._image_task import ImageAdapter
 from graphport_vision._image_sizes import image_sizes
+from graphport_vision._image_task import ImageAdapter
 from graphport_vision._names import (
     CLASS_LIMIT,
     DECODED,

@@ -63,7 +63,9 @@ def describe_stages(built: Built, model: Any) -> Detector:
         preprocess=built.pipeline.preprocess,
         size_rule=settings.size_rule(built, 32),
         decoding=Decoding(rows=rows, classes=last.num_classes, masks=masks),
-        selection=settings.clipped_in_two_steps(built, rule) if last.bbox_coder.clip_border else rule,
+        selection=settings.clipped_in_two_steps(built, rule)
+        if last.bbox_coder.clip_border
+        else rule,
     )
 
 
@@ -101,7 +103,9 @@ def _require_supported(model: Any) -> None:
             raise settings.unsupported(f"coder {name}", "DeltaXYWHBBoxCoder")
     settings.require_settings(rpn.test_cfg and head.test_cfg)
     if min(rpn.test_cfg.get("nms_pre", -1), rpn.test_cfg.get("max_per_img", -1)) <= 0:
-        raise settings.unsupported("unlimited number of proposals", "nms_pre and max_per_img above 0")
+        raise settings.unsupported(
+            "unlimited number of proposals", "nms_pre and max_per_img above 0"
+        )
 
 
 def _proposals(model: Any) -> Proposals:

@@ -100,7 +100,9 @@ class TwoStage(nn.Module):
         logits, deltas = rpn(features)
         grids = rpn.prior_generator.grid_priors([each.shape[2:] for each in logits], device="cpu")
         rows = [as_rows(each, rpn.cls_out_channels) for each in logits]
-        scores = [(each.sigmoid() if rpn.use_sigmoid_cls else each.softmax(2))[..., 0] for each in rows]
+        scores = [
+            (each.sigmoid() if rpn.use_sigmoid_cls else each.softmax(2))[..., 0] for each in rows
+        ]
         boxes = []
         for grid, level in zip(grids, deltas, strict=True):
             priors = getattr(grid, "tensor", grid).expand(level.shape[0], -1, 4)
@@ -117,7 +119,9 @@ class TwoStage(nn.Module):
             values, places = best(level_scores, rule.limit)
             found = take(level_boxes, places)
             sides = found[..., 2:] - found[..., :2]
-            entering = (values >= 0) & (torch.min(sides[..., 0], sides[..., 1]) > rule.smallest_side)
+            entering = (values >= 0) & (
+                torch.min(sides[..., 0], sides[..., 1]) > rule.smallest_side
+            )
             kept = survivors(found, entering.float()[:, None], rule.iou_threshold, most)
             levels.append((values * kept + (kept - 1), places + first, found))
             first = first + level_scores.shape[1]

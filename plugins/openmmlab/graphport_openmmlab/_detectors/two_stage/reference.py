@@ -30,7 +30,9 @@ def trace(
 
 
 class Stages:
-    def __init__(self, model: Any, detector: Detector, images: Tensor, meta: dict[str, Any]) -> None:
+    def __init__(
+        self, model: Any, detector: Detector, images: Tensor, meta: dict[str, Any]
+    ) -> None:
         rows = detector.decoding.rows
         assert rows
         assert rows.proposals
@@ -96,7 +98,9 @@ def _propose(
         moves = deltas[level][0].permute(1, 2, 0).reshape(-1, 4)
         boxes = head.bbox_coder.decode(grid, moves, max_shape=meta["img_shape"])
         maps |= {rule.scores[level]: scores, rule.boxes[level]: getattr(boxes, "tensor", boxes)}
-        order = scores.sort(descending=True)[1] if len(grid) > rule.limit else torch.arange(len(grid))
+        order = (
+            scores.sort(descending=True)[1] if len(grid) > rule.limit else torch.arange(len(grid))
+        )
         ranked.append(first + order[: rule.limit])
         first += len(grid)
 
