@@ -27,6 +27,7 @@ def seeded_checkpoint(path, codebase, config, overrides=None, task=None):
     from mmengine.model import revert_sync_batchnorm
 
     settings = Config.fromfile(file)
+    _fewer_candidates(settings.model)
     settings.merge_from_dict(overrides or {})
     text = settings.pretty_text
     with torch.random.fork_rng(), torch.no_grad(), DefaultScope.overwrite_default_scope(codebase):
@@ -41,3 +42,12 @@ def seeded_checkpoint(path, codebase, config, overrides=None, task=None):
         meta = {"cfg": text, "dataset_meta": seeder.fit(model)}
     torch.save({"meta": meta, "state_dict": model.state_dict()}, path)
     return path
+
+
+def _fewer_candidates(model):
+    """Stock limits make heads that work on each candidate take minutes on a CPU."""
+    own = model.get("cfg", model).get("test_cfg") or {}
+    if "rpn" in own:
+        own["rpn"]["max_per_img"], own["rcnn"]["max_per_img"] = 100, 20
+    elif "mask_thr" in own or "mask_thr_binary" in own:
+        own["max_per_img"] = 20

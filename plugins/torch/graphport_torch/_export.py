@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import onnx
 import torch
@@ -152,7 +153,8 @@ def _quiet() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings():
+        # On a failure torch prints the whole graph, with a switch that it turns on by itself.
+        with warnings.catch_warnings(), patch("torch._C._jit_onnx_log", create=True):
             warnings.simplefilter("ignore")
             yield
     finally:

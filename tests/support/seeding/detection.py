@@ -20,11 +20,45 @@ _BOX_MEANS = {
 }
 
 
+#: Those of the heads that mmdet's two-stage models, DETRs and SOLO have.
+_OTHER_SCORES = r"(rpn_cls|fc_cls|cls_branches\.\d|conv_logits|mask_head\.conv_cls|cls_embed)$"
+
+
 def fit(model):
+    if not _is_dense(model):
+        return fit_by_predicting(model)
     side = 256 if type(model).__module__.startswith("mmyolo") else 320
     with scaling(model, _BOX_SCORES, _BOX_MEANS, partial(_thin_out, model.bbox_head)):
-        model(photos(model, side, side), mode="tensor")
+        features = model.extract_feat(photos(model, side, side))
+        model.bbox_head(features)
+        if getattr(model, "with_mask", False):
+            model.mask_head.mask_feature_head(features)
     return numbered_classes(model.bbox_head)
+
+
+def _is_dense(model):
+    return getattr(model, "bbox_head", None) and not hasattr(model, "num_queries")
+
+
+def fit_by_predicting(model, side=224):
+    """For models whose layers run only as part of a whole prediction."""
+    from mmdet.structures import DetDataSample
+
+    shapes = dict.fromkeys(("img_shape", "ori_shape", "batch_input_shape"), (side, side))
+    samples = [DetDataSample(metainfo={**shapes, "scale_factor": (1.0, 1.0)}) for _ in range(2)]
+    with scaling(model, _OTHER_SCORES, then=_favour_background):
+        model.predict(photos(model, side, side)[:2], samples)
+    heads = ("panoptic_head", "roi_head", "bbox_head", "mask_head")
+    return numbered_classes(next(filter(None, (getattr(model, name, None) for name in heads))))
+
+
+def _favour_background(name, layer, logits):
+    """Few rows or cells should be objects."""
+    if re.search(r"roi_head.*fc_cls$", name):
+        lead = logits[:, :-1].amax(1) - logits[:, -1]
+        layer.bias[-1] += lead.quantile(0.9)
+    elif re.search(r"(cls_branches\.\d|mask_head\.conv_cls)$", name):
+        layer.bias -= logits.flatten(1).topk(_CONFIDENT_PER_LAYER).values[:, -1].mean()
 
 
 def gist(result):

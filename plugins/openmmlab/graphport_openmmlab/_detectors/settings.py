@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,8 +116,14 @@ def as_detections(
     if rule.clip_to_image:
         boxes = boxes.clip(0, np.array(meta["ori_shape"][::-1] * 2, np.float32))
     if masks is None and "masks" in found:
-        masks = [each.bool().numpy for each in found.masks]
+        masks = [partial(_whole, each, meta["ori_shape"]) for each in found.masks]
     labels = found.labels.numpy().astype(np.int32)
     return Detections(
         boxes, found.scores.numpy(), labels, masks=None if masks is None else Masks(masks)
     )
+
+
+def _whole(mask: Any, size: Sequence[int]) -> Any:
+    """RTMDet-Ins rounds the size of its masks, which can leave them a pixel short."""
+    spare = [(0, side - own) for side, own in zip(size, mask.shape, strict=True)]
+    return np.pad(mask.bool().numpy(), spare)

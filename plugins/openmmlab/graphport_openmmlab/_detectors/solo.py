@@ -23,7 +23,7 @@ from graphport_openmmlab._detectors.tensors import (
     places_or_none,
     take,
 )
-from graphport_openmmlab._parts import Built, Parts, require_known
+from graphport_openmmlab._parts import Built, Parts, altered, require_known
 from graphport_openmmlab._swaps.sampling import positions
 from graphport_torch import reference_mode
 from graphport_vision import (
@@ -39,7 +39,6 @@ from graphport_vision import (
 )
 
 _HEADS = ("SOLOHead", "SOLOV2Head")
-_SHOWN = ("cell_logits", "mask_features")
 
 
 def describe(built: Built) -> Parts:
@@ -61,7 +60,7 @@ def describe(built: Built) -> Parts:
         clip_to_image=True,
     )
     decoding = Decoding(
-        rows=Rows(settled=True, shown=_SHOWN),
+        rows=Rows(settled=True, shown=_shown_names(head)),
         classes=head.num_classes,
         masks=MaskDecoding(kind="whole", threshold=own.mask_thr, gives_boxes=True),
     )
@@ -83,14 +82,15 @@ def describe(built: Built) -> Parts:
 
 def _plain_outputs(head: Any, features: Sequence[Tensor]) -> Any:
     """As in training, where SOLO's forward stops at the logits. Its layers stay as they are."""
-    head = copy.copy(head)
-    head.training = True
-    return head.forward(features)
+    return altered(head, training=True).forward(features)
 
 
-def _shown(head: Any, outputs: Any) -> tuple[Tensor, Tensor]:
-    logits = torch.cat([as_rows(each, head.num_classes) for each in outputs[1]], 1)
-    return logits, outputs[2] if len(outputs) > 2 else outputs[0][-1]
+def _shown_names(head: Any) -> tuple[str, ...]:
+    return (*(f"cell_logits_{level}" for level in range(head.num_levels)), "mask_features")
+
+
+def _shown(outputs: Any) -> tuple[Tensor, ...]:
+    return (*outputs[1], outputs[2] if len(outputs) > 2 else outputs[0][-1])
 
 
 def _peaks(scores: Tensor) -> Tensor:
@@ -125,7 +125,7 @@ class _Network(nn.Module):
         boxes = _around(masks > own.mask_thr, far_corner(images))
         kept = places_or_none(positions(scores, 1)[None], scores > 0)
         scores = one_hot(labels.gather(1, order), classes) * scores.clamp(min=0)[..., None]
-        return boxes, scores, kept, masks, *_shown(head, outputs)
+        return boxes, scores, kept, masks, *_shown(outputs)
 
     def _masks(self, outputs: Any, cells: Tensor) -> Tensor:
         """Probabilities [B, N, H / 4, W / 4] for those cells."""
@@ -172,8 +172,8 @@ def _around(inside: Tensor, corner: Tensor) -> Tensor:
 def _trace(built: Built, image: NDArray[np.uint8], canvas: Canvas) -> DetectorTrace:
     tensor, (sample,) = built.pipeline.prepare(image, canvas)
     head, features = built.model.mask_head, built.model.extract_feat(tensor)
-    shown = _shown(head, _plain_outputs(head, features))
-    maps = {name: each.numpy() for name, each in zip(_SHOWN, shown, strict=True)}
+    shown = _shown(_plain_outputs(head, features))
+    maps = {name: each.numpy() for name, each in zip(_shown_names(head), shown, strict=True)}
     return DetectorTrace(tensor.numpy(), maps, partial(_predict, head, features, sample))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 import torchvision
 from torch import Tensor
@@ -58,7 +59,7 @@ def survivors(boxes: Tensor, members: Tensor, overlap: float, limit: int) -> Ten
     count = members.shape[2]
     # Ranks, so that each runtime settles equal scores in the same way.
     ranks = members * (count - positions(members, 2)).float()
-    chosen = _Suppression.apply(boxes, ranks, overlap, limit)
+    chosen = _Suppression.apply(boxes, ranks, float(overlap), int(limit))
     flat = chosen[:, 0] * count + chosen[:, 2] + 1
     flat = torch.cat([flat, flat.new_zeros(1)])  # never empty; place 0 is dropped again
     marks = torch.zeros(members.shape[0] * count + 1).scatter(
@@ -72,15 +73,15 @@ class _Suppression(torch.autograd.Function):
 
     @staticmethod
     def forward(_: Any, boxes: Tensor, scores: Tensor, overlap: float, limit: int) -> Tensor:
-        rows = [torch.zeros(0, 3, dtype=torch.int64)]
-        for image, group in (scores.amax(2) > 0).nonzero().tolist():
-            entering = (scores[image, group] > 0).nonzero()[:, 0]
-            order = torchvision.ops.nms(
-                boxes[image, entering], scores[image, group, entering], overlap
-            )
-            kept = entering[order[:limit]]
-            rows.append(torch.stack([kept * 0 + image, kept * 0 + group, kept], 1))
-        return torch.cat(rows)
+        rows = [np.zeros((0, 3), np.int64)]
+        # In numpy, since the exporter fails on a loop that a trace has recorded in here.
+        corners, ranks = boxes.numpy(force=True), scores.numpy(force=True)
+        for image, group in np.argwhere(ranks.max(2) > 0):
+            entering = np.flatnonzero(ranks[image, group] > 0)
+            given = (corners[image, entering], ranks[image, group, entering])
+            order = torchvision.ops.nms(*map(torch.from_numpy, given), overlap).numpy()
+            rows += [np.array([[image, group, box]]) for box in entering[order[:limit]]]
+        return torch.from_numpy(np.concatenate(rows))
 
     @staticmethod
     def symbolic(graph: Any, boxes: Any, scores: Any, overlap: float, limit: int) -> Any:

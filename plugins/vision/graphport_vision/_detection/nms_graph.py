@@ -58,6 +58,8 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
     filled = min(selection.max_detections, cap or selection.max_detections)
     if detector.decoding.settled:
         picks, scores = _kept(editor, decoded, threshold, limit, filled)
+    elif selection.iou_threshold == 1:  # nothing is suppressed, so the best are all that it takes
+        picks, scores = plain_nms(symbols["boxes"], admitted, threshold, limit, filled, selection)
     elif selection.form == "plain":
         assert cap, "the plan gives this form a limit"
         picks, scores = plain_nms(symbols["boxes"], admitted, threshold, limit, cap, selection)

@@ -41,10 +41,11 @@ def plain_nms(
 
     # Ranks that were constants would have a compiler store K x K of them in its file.
     ranks = editor.op("Where", entering, np.arange(count, dtype=np.float32)[None], float(count))
-    marks = _marks(
-        boxes.op("GatherND", side_by_side(editor, images, rows)), labels, ranks, selection
-    )
-    kept = _settle(editor, editor.cast(entering, "float32"), marks, count)
+    kept = entering
+    if selection.iou_threshold < 1:
+        best_boxes = boxes.op("GatherND", side_by_side(editor, images, rows))
+        marks = _marks(best_boxes, labels, ranks, selection)
+        kept = _settle(editor, editor.cast(entering, "float32"), marks, count)
     width = min(count, selection.max_detections)
     ranked, order = editor.multi_op(
         "TopK", 2, editor.op("Where", kept, best.value, -1.0), [width], axis=1

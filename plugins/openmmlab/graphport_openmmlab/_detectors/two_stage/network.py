@@ -72,6 +72,8 @@ class TwoStage(nn.Module):
         scores = (scores * (chosen >= 0).float()[..., None]).flatten(1)
         scores, pairs = scores.topk(pair_count(self.model, self._classes), 1)
         owners = torch.div(pairs, self._classes, rounding_mode="trunc")
+        shown_owners = owners.int()
+        owners = shown_owners.long()  # only what leads to an output stays in the finished graph
         labels = pairs - owners * self._classes
         last = stages_of(head.bbox_head)[-1]
         deltas = take(deltas, owners if last.reg_class_agnostic else pairs)
@@ -86,7 +88,7 @@ class TwoStage(nn.Module):
             boxes,
             scores,
             *settled,
-            owners.int(),
+            shown_owners,
             *anchor_scores,
             *anchor_boxes,
             chosen,

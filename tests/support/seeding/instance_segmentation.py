@@ -1,0 +1,3 @@
+from support.seeding.detection import SIZES, fit, gist
+
+__all__ = ["SIZES", "fit", "gist"]
