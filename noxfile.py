@@ -17,6 +17,8 @@ BENCHMARKS = sorted(path.stem for path in Path("tests/benchmarks").glob("*.py"))
 # Every distribution is named in one command, so the pins find each other and no index is asked.
 PINNED = {"GRAPHPORT_PIN_SIBLINGS": "1"}
 TORCH = ("torch==2.14.1", "torchvision==0.29.1")
+# As docs/install.md has them installed: beside the extra mmdet, without their requirements.
+ON_TOP = ("mmpose==1.3.2", "mmocr==1.0.1", "mmagic==1.2.0", "mmrotate==1.0.0rc1")
 INSIGHTFACE = ("insightface==2.1", "onnxruntime")
 # Libraries are installed without bytecode, as few of their files are ever imported. Python must
 # then be free to cache it, or each command that a test starts would compile them again.
@@ -38,7 +40,9 @@ def editable(*folders: str) -> list[str]:
     return [word for folder in folders for word in ("-e", folder)]
 
 
-def shared_python(session: nox.Session, name: str, *requirements: str) -> str:
+def shared_python(
+    session: nox.Session, name: str, *requirements: str, alone: tuple[str, ...] = ()
+) -> str:
     """The Python of an environment that sessions share, as one with torch takes gigabytes."""
     folder = Path(".nox", name).resolve()
     python = str(folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
@@ -47,6 +51,8 @@ def shared_python(session: nox.Session, name: str, *requirements: str) -> str:
             session.run_install(sys.executable, "-m", "venv", str(folder))
         install = (python, "-m", "pip", "install", "--no-compile")
         session.run_install(*install, *requirements, env=PINNED, silent=True)
+        if alone:
+            session.run_install(*install, "--no-deps", *alone, silent=True)
         _prepared.add(name)
     return python
 
@@ -54,7 +60,7 @@ def shared_python(session: nox.Session, name: str, *requirements: str) -> str:
 def development_python(session: nox.Session) -> str:
     tools = group("types", "test")
     ours = editable(".[all,tensorrt-rtx]", *PLUGINS)
-    return shared_python(session, "development", *TORCH, *tools, *ours)
+    return shared_python(session, "development", *TORCH, *tools, *ours, alone=ON_TOP)
 
 
 def pytest(session: nox.Session, python: str, *arguments: str, **env: str) -> None:
@@ -184,11 +190,8 @@ def oldest(session: nox.Session) -> None:
 def stock_configs(session: nox.Session) -> None:
     """The config reader beside mmengine, on every config that OpenMMLab's wheels hold."""
     session.install("mmengine==0.10.7", *editable(".", "plugins/mmconfig"), env=PINNED)
-    codebases = (
-        "mmdet==3.3.0 mmyolo==0.6.0 mmpretrain==1.2.0 mmsegmentation==1.2.2 "
-        "mmpose==1.3.2 mmocr==1.0.1 mmagic==1.2.0 mmrotate==1.0.0rc1"
-    )
-    session.install("--no-deps", *codebases.split())
+    codebases = "mmdet==3.3.0 mmyolo==0.6.0 mmpretrain==1.2.0 mmsegmentation==1.2.2"
+    session.install("--no-deps", *codebases.split(), *ON_TOP)
     session.run("python", "tests/mmconfig/sweep_stock_configs.py", *session.posargs)
 
 

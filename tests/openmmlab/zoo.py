@@ -24,6 +24,7 @@ import graphport  # noqa: E402
 from graphport.plugin import brief  # noqa: E402
 from openmmlab.zoo_page import support_page  # noqa: E402
 from support import PHOTOS, ROOT  # noqa: E402
+from support.running import operators  # noqa: E402
 
 with (HERE / "zoo.tsv").open(encoding="utf-8") as table:
     ROWS = {f"{r['codebase']}/{r['config']}": r for r in csv.DictReader(table, delimiter="\t")}
@@ -34,10 +35,10 @@ OWN_SIZES = {"PointRend": ("320x640",)}
 RUNTIMES = ("onnxruntime", "openvino", "tensorrt")
 
 
-def convert(checkpoint, folder, sizes, backends=("onnxruntime",)):
+def convert(checkpoint, folder, sizes, backends=("onnxruntime",), **options):
     """With a free batch, and the first of the sizes that the model takes."""
+    options |= {"openvino_shapes": 0} if "openvino" in backends else {}
     for size in sizes:
-        options = {"openvino_shapes": 0} if "openvino" in backends else {}
         try:
             return graphport.convert(
                 checkpoint, folder, batch="dynamic", size=size, backend=backends, **options
@@ -58,7 +59,7 @@ def check(row, folder, backends=("onnxruntime",)):
     if not checkpoint.exists():
         seeded_checkpoint(checkpoint, row["codebase"], row["config"], task=row["task"])
     sizes = OWN_SIZES.get(row["model"]) or seeder.SIZES
-    bundle = convert(checkpoint, folder / "out", sizes, backends)
+    bundle = convert(checkpoint, folder / "out", sizes, backends, **getattr(seeder, "OPTIONS", {}))
     assert bundle.verified, [each for each in bundle.manifest.checks if each.status != "passed"]
     # Of one size, or their masks could not be equal.
     sides = getattr(seeder, "PHOTO_SIZE", (256, 192))
@@ -74,8 +75,13 @@ def check(row, folder, backends=("onnxruntime",)):
 
 
 def _build_engine(bundle, folder):
-    options = {"batch": "1..4", "optimization_level": 0, "tensorrt_version": "rtx"}
-    built = graphport.convert(bundle, folder, backend="tensorrt", verify=False, **options)
+    options = {"batch": "1..4", "optimization_level": 0, "tensorrt_version": "rtx", "verify": False}
+    rows = bundle.manifest.description.get("decoding", {}).get("rows") or {}
+    source = bundle
+    if "NonMaxSuppression" in operators(bundle.model) and (rows.get("kept") or rows.get("pairs")):
+        # This network has NMS inside, whose form is chosen as it is exported.
+        source, options["size"] = folder.with_name("model.pth"), bundle.manifest.description["size"]
+    built = graphport.convert(source, folder, backend="tensorrt", **options)
     assert (built.path / "tensorrt/model.engine").stat().st_size
 
 

@@ -49,5 +49,9 @@ def _fewer_candidates(model):
     own = model.get("cfg", model).get("test_cfg") or {}
     if "rpn" in own:
         own["rpn"]["max_per_img"], own["rcnn"]["max_per_img"] = 100, 20
+    elif model.get("as_two_stage"):
+        model["num_queries"] = 100
+    elif own.get("nms", {}).get("type") == "nms_rotated":
+        own["nms_pre"] = 100
     elif "mask_thr" in own or "mask_thr_binary" in own:
         own["max_per_img"] = 20

@@ -108,7 +108,8 @@ def _library_finding(registry: Registry, library: Library) -> _Finding:
     if not builds and find_spec(library.name) is None:
         if library.extra:
             detail = f"not installed; {library.summary}"
-            return _Finding(library.name, "absent", detail, install_line(library.extra))
+            line = library.install() if library.install else install_line(library.extra)
+            return _Finding(library.name, "absent", detail, line)
         fix = pip_line("install", library.distributions[0])
         return _Finding(library.name, "broken", f"not installed; {library.summary}", fix)
     try:

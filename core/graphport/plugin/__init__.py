@@ -5,7 +5,7 @@ Importing this is cheap: it pulls in neither numpy nor onnx.
 
 from graphport._errors import GraphportError, RequestError, UnavailableError, brief
 from graphport._inputs import depends_on
-from graphport._install import install_line
+from graphport._install import install_line, pip_line
 from graphport._progress import note, track
 from graphport._text import read_json, read_text
 from graphport.plugin._adapter import Adapter, Case, NetworkReference, Observation, Result
@@ -101,6 +101,7 @@ __all__ = [
     "note",
     "open_graph",
     "option",
+    "pip_line",
     "read_json",
     "read_text",
     "store_samples",

@@ -248,3 +248,5 @@ class Library(Record):
     #: The extra that brings it, if the plugin works without it. Then its absence is no fault, and
     #: ``load`` raises errors that name their own fix.
     extra: str | None = None
+    #: Gives the command that installs it, where the extra alone will not do.
+    install: Callable[[], str] | None = None

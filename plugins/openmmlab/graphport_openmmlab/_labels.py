@@ -41,6 +41,8 @@ def _candidates(checkpoint: Checkpoint, config: Mapping[str, Any], codebase: str
     yield classes(config.get("metainfo"))
     # Only a plain name is looked up: the registry would import a dotted one.
     name = kind_of(dataset)
-    for scope in dict.fromkeys([codebase, "mmdet" if codebase == "mmyolo" else codebase]):
+    for scope in dict.fromkeys(
+        [codebase, "mmdet" if codebase in ("mmyolo", "mmrotate") else codebase]
+    ):
         known = import_module(f"{scope}.registry").DATASETS.module_dict
         yield classes(getattr(known.get(name), "METAINFO", None))

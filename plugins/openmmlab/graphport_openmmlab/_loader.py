@@ -39,7 +39,7 @@ _DESCRIBE: dict[str, Callable[[Built], Parts]] = {
     "mmpose": deferred("graphport_openmmlab._pose:describe_pose"),
     "mmocr": deferred("graphport_openmmlab._text:describe_text"),
     "mmagic": deferred("graphport_openmmlab._upscalers:describe_upscaler"),
-    "mmrotate": deferred("graphport_openmmlab._rotated:describe_rotated"),
+    "mmrotate": deferred("graphport_openmmlab._detectors:describe_detector"),
 }
 _PANOPTIC = deferred("graphport_openmmlab._panoptic:describe_panoptic")
 #: Gets a model's settings and the config's folder, and gives the settings to build it with.

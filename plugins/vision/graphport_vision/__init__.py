@@ -11,14 +11,16 @@ from graphport_vision._detection.description import (
     MaskDecoding,
     Prompts,
     Proposals,
+    Rotation,
     Rows,
     Selection,
 )
 from graphport_vision._detection.options import SelectionOptions
 from graphport_vision._detection.result import Detections, Masks
-from graphport_vision._image_model import Canvas, Preprocess, SizeRule, Varying
+from graphport_vision._image_model import Canvas, MapsTrace, Preprocess, SizeRule, Varying
 from graphport_vision._names import DECODED_BOXES, DECODED_SCORES
 from graphport_vision._prompts.options import TextsOption
+from graphport_vision._rotated.result import RotatedDetections
 from graphport_vision._segmentation.description import Segmenter, SegmenterTrace
 from graphport_vision._segmentation.result import Segmentation
 from graphport_vision._tensors.description import describe_tensors
@@ -36,11 +38,14 @@ __all__ = [
     "Detector",
     "DetectorTrace",
     "Level",
+    "MapsTrace",
     "MaskDecoding",
     "Masks",
     "Preprocess",
     "Prompts",
     "Proposals",
+    "RotatedDetections",
+    "Rotation",
     "Rows",
     "Segmentation",
     "Segmenter",

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 from graphport.plugin import RequestError
+from graphport_vision._image_model import Array
 
 # Only a picture with this comment may be replaced.
 _MARK = "drawn by graphport"
@@ -38,6 +39,12 @@ class Pen:
         x, y = max(0, min(x, self._right - length)), max(0, y)
         self.draw.rectangle((x, y, x + length, y + self.line_height), fill=colour)
         self.draw.text((x + 2, y), text, fill="black", font=self._font)
+
+    def outline(self, points: Array, text: str, colour: tuple[int, int, int]) -> None:
+        """A polygon [N, 2], with a caption at its highest point."""
+        self.draw.line([*points.ravel().tolist(), *points[0].tolist()], colour, self.width)
+        x, y = points[points[:, 1].argmin()].tolist()
+        self.caption(x, y - self.line_height, text, colour)
 
 
 class PictureFolder:

@@ -152,6 +152,12 @@ class GraphOps:
     def exp(self, array: Symbol) -> Symbol:
         return array.op("Exp")
 
+    def sin(self, array: Symbol) -> Symbol:
+        return array.op("Sin")
+
+    def floor(self, array: Symbol) -> Symbol:
+        return array.op("Floor")
+
     def sigmoid(self, array: Symbol) -> Symbol:
         return array.op("Sigmoid")
 

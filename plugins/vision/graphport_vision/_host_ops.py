@@ -71,6 +71,12 @@ class HostOps:
         with np.errstate(over="ignore"):
             return np.asarray(np.exp(array))
 
+    def sin(self, array: Array) -> Array:
+        return np.asarray(np.sin(array))
+
+    def floor(self, array: Array) -> Array:
+        return np.asarray(np.floor(array))
+
     def sigmoid(self, array: Array) -> Array:
         return np.asarray(1 / (1 + self.exp(-array)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
@@ -61,8 +62,9 @@ class Preprocess(Data):
     #: Where the image lies. With an odd number of pixels to pad, the smaller half comes first
     #: (center) or last (center-up). The start of a central crop is rounded to even.
     placement: Literal["top-left", "center", "center-up"] = "top-left"
-    #: The remaining values are in this order, on the scale from 0 to 255.
-    color_order: Literal["RGB", "BGR"]
+    #: The remaining values are in this order, on the scale from 0 to 255. With "grey" the image
+    #: is made grey before it is resized, the input has one channel, and the first values count.
+    color_order: Literal["RGB", "BGR", "grey"]
     #: Not whole where the source pads after it has normalised.
     pad_value: tuple[_Level, _Level, _Level] = (0, 0, 0)
     mean: tuple[float, float, float]
@@ -89,6 +91,8 @@ class SizeRule(Data):
     fixed: bool = False
     #: It takes other sizes, but each graph only the one that it was traced at.
     one_size: bool = False
+    #: It takes this height, and no other.
+    height: PositiveInt | None = None
 
 
 class ImageModel(Data):
@@ -100,3 +104,15 @@ class ImageModel(Data):
     embed_preprocess: bool = False
     #: An image is scaled for ``preprocess.size``, and gets the smallest input that holds it.
     pad_to_stride: bool = False
+
+
+@dataclass(frozen=True)
+class MapsTrace:
+    """One image's way through a source whose task the host finishes. Arrays have a batch of 1."""
+
+    input: Array
+    maps: Mapping[str, Array]
+    #: The source's own answer, as the task's result.
+    result: Any
+    #: Where the network makes choices: the same image's way, had the source made these.
+    replay: Callable[[Mapping[str, Array]], MapsTrace] | None = None

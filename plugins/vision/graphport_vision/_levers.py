@@ -9,7 +9,8 @@ from graphport.plugin import Lever
 
 
 def for_images(description: Mapping[str, Any]) -> Sequence[Sequence[Lever]]:
-    return [] if description["embed_preprocess"] else [[Lever({"embed_preprocess": True})]]
+    settled = description["embed_preprocess"] or description["preprocess"]["color_order"] == "grey"
+    return [] if settled else [[Lever({"embed_preprocess": True})]]
 
 
 def for_detectors(description: Mapping[str, Any]) -> Sequence[Sequence[Lever]]:

@@ -21,4 +21,5 @@ TEXT_FEATURES, TEXTS = "text_features", "texts"
 MASK_COEFFICIENTS, PROTOTYPES, MASKS = "mask_coefficients", "prototypes", "masks"
 #: What a network gives that decodes its candidates itself; see ``Rows``.
 ROW_BOXES, ROW_SCORES, ROW_PROPOSALS = "row_boxes", "row_scores", "row_proposals"
-CHOSEN, KEPT, KEPT_MASKS = "chosen_anchors", "kept_rows", "kept_masks"
+CHOSEN, KEPT, KEPT_PREFIX = "chosen_anchors", "kept_rows", "kept_"
+KEPT_MASKS = KEPT_PREFIX + MASKS

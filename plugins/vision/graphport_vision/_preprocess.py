@@ -46,6 +46,8 @@ def make_sample(image: Array, rule: Preprocess, size: tuple[int, int] | None) ->
     """
     original_size, is_own = image.shape[:2], size is None
     corner = (0, 0)
+    if rule.color_order == "grey":
+        image = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
     if rule.resize == "crop-first":
         image, corner = _central_square(image, rule.crop_fraction)
     height, width = image.shape[:2]
@@ -80,8 +82,20 @@ def make_sample(image: Array, rule: Preprocess, size: tuple[int, int] | None) ->
     }
 
 
+def whole_input(images: Array) -> Tensors:
+    """The sample of an image that is the network's input itself. It has no pixels to read."""
+    height, width = images.shape[2:]
+    return {
+        "pixels": np.empty((height, width, 0), np.uint8),
+        "scale": np.ones(2),
+        "offset": np.zeros(2),
+        "content": np.array([0, 0, width, height]),
+        "original_size": np.array([height, width]),
+    }
+
+
 def normalise(sample: Tensors, rule: Preprocess) -> Array:
-    """The network's input, float32 [1, 3, H, W]."""
+    """The network's input, float32 [1, channels, H, W]."""
     planes = sample["pixels"].transpose(2, 0, 1)
     tensor = np.ascontiguousarray(planes[::-1] if rule.color_order == "RGB" else planes, np.float32)
     if any(value % 1 for value in rule.pad_value):  # bytes could only come close
@@ -90,7 +104,7 @@ def normalise(sample: Tensors, rule: Preprocess) -> Array:
             margin[...] = np.reshape(rule.pad_value, (3, 1, 1))
     tensor -= np.array(rule.mean, np.float32)[:, None, None]
     tensor /= np.array(rule.std, np.float32)[:, None, None]
-    return tensor[None]
+    return tensor[None, : 1 if rule.color_order == "grey" else 3]
 
 
 def to_original(points: Array, sample: Tensors) -> Array:

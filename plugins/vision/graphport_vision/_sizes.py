@@ -25,6 +25,11 @@ def check_size(size: Size, own: tuple[int, int], rule: SizeRule) -> None:
                 f"This model takes {Size.parse(own)} and no other size.", "Leave --size out."
             )
         return
+    if rule.height and size.height != Extent(rule.height, rule.height):
+        raise RequestError(
+            f"This model takes a height of {rule.height} and no other.",
+            f"Give a size such as {Size.parse(own)}, or {rule.height}x32..{rule.height}x1024.",
+        )
     if rule.one_size and not size.fixed:
         raise RequestError(
             "This model takes one size for each graph, since its code branches on the size.",

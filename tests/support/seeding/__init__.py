@@ -8,6 +8,7 @@ There is a module for each task of the zoo, named after it. It has:
 - ``fit(model)``, which scales an initialised model and gives the checkpoint's ``dataset_meta``;
 - ``gist(result)``, an array that rounding errors alone would not change; empty for no result;
 - ``SIZES``, the values of --size to try in turn until the model takes one. None is its own;
+- where they are not the usual ones, ``OPTIONS`` of the conversion and a ``PHOTO_SIZE``;
 - where building would download something, ``offline(settings)``, which gives others to build with.
 """
 
@@ -47,6 +48,8 @@ def initialise(model):
                 tensor.normal_(0, 0.1)
             elif isinstance(module, _LAYERS):
                 tensor.normal_(0, tensor[0].numel() ** -0.5)
+            elif name == "level_embed":  # which starts as whatever was in the memory
+                tensor.normal_()
             elif type(module).__name__ == "L2Norm":
                 tensor.uniform_(10, 20)
             elif tensor.min() == tensor.max():
@@ -59,6 +62,7 @@ def photos(model, height, width):
     pixels = np.stack([Image.open(each).convert("RGB").resize((width, height)) for each in PHOTOS])
     batch = torch.from_numpy(pixels).permute(0, 3, 1, 2).float().contiguous()
     preprocessor = model.data_preprocessor
+    batch = batch[:, : len(getattr(preprocessor, "mean", "rgb"))]
     return (batch - getattr(preprocessor, "mean", 0)) / getattr(preprocessor, "std", 1)
 
 

@@ -16,6 +16,7 @@ _BOX_MEANS = {
     r"\.(conv_reg|rtm_reg\.\d|reg_preds\.\d)$": 2.5,
     r"\.multi_level_conv_reg\.\d$": 1.0,
     r"\.retina_reg$": 0.5,
+    r"\.rtm_ang\.\d$": 0.3,
     r"\.wh_head\.2$": 8.0,
 }
 
@@ -40,23 +41,27 @@ def _is_dense(model):
     return getattr(model, "bbox_head", None) and not hasattr(model, "num_queries")
 
 
-def fit_by_predicting(model, side=224):
+def fit_by_predicting(model, side=224, then=None):
     """For models whose layers run only as part of a whole prediction."""
     from mmdet.structures import DetDataSample
 
     shapes = dict.fromkeys(("img_shape", "ori_shape", "batch_input_shape"), (side, side))
     samples = [DetDataSample(metainfo={**shapes, "scale_factor": (1.0, 1.0)}) for _ in range(2)]
-    with scaling(model, _OTHER_SCORES, then=_favour_background):
+    with scaling(model, _OTHER_SCORES, then=then or favour_background):
         model.predict(photos(model, side, side)[:2], samples)
-    heads = ("panoptic_head", "roi_head", "bbox_head", "mask_head")
+    heads = ("panoptic_fusion_head", "roi_head", "bbox_head", "mask_head")
     return numbered_classes(next(filter(None, (getattr(model, name, None) for name in heads))))
 
 
-def _favour_background(name, layer, logits):
+def favour_background(name, layer, logits):
     """Few rows or cells should be objects."""
     if re.search(r"roi_head.*fc_cls$", name):
         lead = logits[:, :-1].amax(1) - logits[:, -1]
         layer.bias[-1] += lead.quantile(0.9)
+    elif re.search(r"(reg_branches\.\d\.4|bbox_embed\.layers\.2|sampling_offsets)$", name):
+        # Each layer of a DETR samples where the one before has pointed, which blows up rounding.
+        layer.weight *= 0.1
+        layer.bias *= 0.1
     elif re.search(r"(cls_branches\.\d|mask_head\.conv_cls)$", name):
         layer.bias -= logits.flatten(1).topk(_CONFIDENT_PER_LAYER).values[:, -1].mean()
 

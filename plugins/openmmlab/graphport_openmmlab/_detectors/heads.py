@@ -14,10 +14,10 @@ from graphport_openmmlab._detectors.tensors import grouped
 from graphport_vision import Admission, Decoding, Level, Selection
 
 _MMDET = "mmdet.models.dense_heads"
-_LIMIT_OF_DELTAS = abs(math.log(16 / 1000))
+LIMIT_OF_DELTAS = abs(math.log(16 / 1000))
 
 
-def _levels(
+def levels_of(
     generator: Any, *, units: Sequence[float] | None = None, factors: bool = False
 ) -> tuple[Level, ...]:
     """Ask the generator for the priors of a few cells. ``units`` replace their sizes."""
@@ -25,14 +25,16 @@ def _levels(
     levels = []
     for index, (grid, (stride, vertical)) in enumerate(zip(grids, generator.strides, strict=True)):
         cells = torch.as_tensor(getattr(grid, "tensor", grid)).reshape(4, -1, grid.shape[-1])
-        if stride != vertical or not torch.allclose(cells[3], cells[0] + stride):
+        if stride != vertical or not torch.allclose(cells[3, :, :2], cells[0, :, :2] + stride):
             raise unsupported(type(generator).__name__, "priors on a square grid")
-        low, high = cells[0, :, :2], cells[0, :, -2:]
+        rotated, low, high = cells.shape[2] == 5, cells[0, :, :2], cells[0, :, -2:]
         sizes = torch.full_like(low, units[index]) if units else high - low
+        priors = cells[0, :, :4] if rotated else torch.cat([(low + high) / 2, sizes], 1)
         levels.append(
             Level(
                 stride=stride,
-                priors=torch.cat([(low + high) / 2, sizes], 1).tolist(),
+                priors=priors.tolist(),
+                angles=cells[0, :, 4].tolist() if rotated else (),
                 scores=f"class_map_{stride}",
                 boxes=f"box_map_{stride}",
                 factors=f"factor_map_{stride}" if factors else None,
@@ -50,7 +52,7 @@ def _candidate_limit(head: Any, default: int = -1) -> int | None:
     return int(limit) if limit > 0 else None
 
 
-def _level_wise(head: Any, levels: tuple[Level, ...], **decoding: Any) -> HeadParts:
+def level_wise(head: Any, levels: tuple[Level, ...], **decoding: Any) -> HeadParts:
     """mmdet's usual way: the best class scores of each level, and then any centredness."""
     if getattr(head.loss_cls, "custom_cls_channels", False):
         raise unsupported(f"scores from {type(head.loss_cls).__name__}", "sigmoid and softmax")
@@ -63,7 +65,8 @@ def _level_wise(head: Any, levels: tuple[Level, ...], **decoding: Any) -> HeadPa
         **decoding,
     }
     described["keep_factors"] = levels[0].factors is not None
-    return HeadParts(Decoding.model_validate(described), selection(head.test_cfg, admission))
+    kind = "nms_rotated" if "rotation" in decoding else "nms"
+    return HeadParts(Decoding.model_validate(described), selection(head.test_cfg, admission, kind))
 
 
 @register_head(f"{_MMDET}.base_dense_head.BaseDenseHead")
@@ -71,15 +74,19 @@ def describe_dense(head: Any, outputs: Any) -> HeadParts:
     coder, name = head.bbox_coder, coder_name(head)
     common = {"clip_margin": 0 if getattr(coder, "clip_border", True) else None}
     factors = len(outputs) == 3
+    if name == "mmrotate.DeltaXYWHTRBBoxCoder" and not factors:
+        from graphport_openmmlab._detectors.rotated_heads import describe_anchored
+
+        return describe_anchored(head)
     if name == "mmdet.DistancePointBBoxCoder":
-        levels = _levels(head.prior_generator, units=[1] * len(outputs[0]), factors=factors)
-        return _level_wise(head, levels, **common)
-    levels = _levels(head.prior_generator, factors=factors)
+        levels = levels_of(head.prior_generator, units=[1] * len(outputs[0]), factors=factors)
+        return level_wise(head, levels, **common)
+    levels = levels_of(head.prior_generator, factors=factors)
     if name == "mmdet.DeltaXYWHBBoxCoder" and not coder.add_ctr_clamp:
-        deltas = {"means": coder.means, "stds": coder.stds, "log_limit": _LIMIT_OF_DELTAS}
-        return _level_wise(head, levels, coder="log-size", **deltas, **common)
+        deltas = {"means": coder.means, "stds": coder.stds, "log_limit": LIMIT_OF_DELTAS}
+        return level_wise(head, levels, coder="log-size", **deltas, **common)
     if name == "mmdet.TBLRBBoxCoder" and isinstance(coder.normalizer, float):
-        parts = _level_wise(head, levels, stds=(coder.normalizer,) * 4, **common)
+        parts = level_wise(head, levels, stds=(coder.normalizer,) * 4, **common)
 
         def left_first(outputs: Any) -> Sequence[Any]:
             boxes = [grouped(each, 4)[:, :, [2, 0, 3, 1]].flatten(1, 2) for each in outputs[1]]
@@ -94,21 +101,21 @@ def describe_dense(head: Any, outputs: Any) -> HeadParts:
 
 @register_head(f"{_MMDET}.gfl_head.GFLHead")
 def _gfl(head: Any, outputs: Any) -> HeadParts:
-    levels = _levels(head.prior_generator, units=_strides(head))
+    levels = levels_of(head.prior_generator, units=_strides(head))
     clip_margin = 0 if head.bbox_coder.clip_border else None
-    return _level_wise(head, levels, bins=head.reg_max + 1, clip_margin=clip_margin)
+    return level_wise(head, levels, bins=head.reg_max + 1, clip_margin=clip_margin)
 
 
 @register_head(f"{_MMDET}.fovea_head.FoveaHead")
 def _fovea(head: Any, outputs: Any) -> HeadParts:
-    levels = _levels(head.prior_generator, units=head.base_edge_list)
-    return _level_wise(head, levels, coder="log-distance", clip_margin=1)
+    levels = levels_of(head.prior_generator, units=head.base_edge_list)
+    return level_wise(head, levels, coder="log-distance", clip_margin=1)
 
 
 @register_head(f"{_MMDET}.reppoints_head.RepPointsHead")
 def _reppoints(head: Any, outputs: Any) -> HeadParts:
-    levels = _levels(head.prior_generator, units=head.point_strides)
-    return _level_wise(head, levels, stds=(-1, -1, 1, 1), clip_margin=0)  # corners, not distances
+    levels = levels_of(head.prior_generator, units=head.point_strides)
+    return level_wise(head, levels, stds=(-1, -1, 1, 1), clip_margin=0)  # corners, not distances
 
 
 @register_head(f"{_MMDET}.yolo_head.YOLOV3Head")
@@ -116,7 +123,7 @@ def _yolov3(head: Any, outputs: Any) -> HeadParts:
     if coder_name(head) != "mmdet.YOLOBBoxCoder":
         raise unsupported(f"coder {coder_name(head)}", "YOLOBBoxCoder")
     decoding = Decoding(
-        levels=_levels(head.prior_generator, factors=True),
+        levels=levels_of(head.prior_generator, factors=True),
         classes=head.num_classes,
         coder="yolov3",
         keep_factors=True,
@@ -141,7 +148,7 @@ def _yolov3(head: Any, outputs: Any) -> HeadParts:
 
 @register_head(f"{_MMDET}.yolox_head.YOLOXHead")
 def _yolox(head: Any, outputs: Any) -> HeadParts:
-    levels = _levels(head.prior_generator, units=_strides(head), factors=True)
+    levels = levels_of(head.prior_generator, units=_strides(head), factors=True)
     rule = selection(head.test_cfg, Admission(best_class_only=True), score_inclusive=True)
     return HeadParts(Decoding(levels=levels, classes=head.num_classes, coder="log-size"), rule)
 
@@ -174,7 +181,7 @@ def describe_mmyolo(head: Any, outputs: Any) -> HeadParts:
     if coder_name(head) not in coders:
         raise unsupported(f"coder {coder_name(head)}", ", ".join(coders))
     coder, units = coders[coder_name(head)]
-    levels = _levels(head.prior_generator, units=units, factors=len(outputs) == 3)
+    levels = levels_of(head.prior_generator, units=units, factors=len(outputs) == 3)
     decoding = Decoding.model_validate(
         {"levels": levels, "classes": head.num_classes, "coder": coder}
     )

@@ -13,7 +13,7 @@ from mmdet.models import CenterNetHead, SSDHead
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from graphport.plugin import RequestError
+from graphport.plugin import RequestError, note
 from graphport_openmmlab._detectors import settings
 from graphport_openmmlab._detectors.mask_heads import with_mask_head
 from graphport_openmmlab._detectors.registry import HeadParts, describer_of
@@ -65,7 +65,9 @@ def describe(built: Built) -> Parts:
         _check_strides(head, head.arrange(outputs), size)
 
     selection = head.selection
-    if head.decoding.clip_margin is not None:
+    if head.decoding.rotation and head.decoding.clip_margin is not None:
+        note("The boxes' centres are kept inside the padded input, and not inside the image.")
+    elif head.decoding.clip_margin is not None:
         selection = settings.clipped_in_two_steps(built, selection)
     sizes = settings.size_rule(built, max(level.stride for level in head.decoding.levels))
     if isinstance(model.bbox_head, SSDHead):  # its anchors are made for one size
@@ -74,7 +76,7 @@ def describe(built: Built) -> Parts:
         preprocess=rule, size_rule=sizes, decoding=head.decoding, selection=selection
     )
     return Parts(
-        task="detection",
+        task="rotated-detection" if head.decoding.rotation else "detection",
         network=_Network(model, head.arrange),
         outputs=head.decoding.maps,
         description=detector.as_json(),
@@ -116,11 +118,18 @@ def _predict(model: Any, outputs: Any, meta: dict[str, Any], rule: Selection) ->
     asked = head.test_cfg = settings.asked_settings(head.test_cfg, rule)
     if asked.get("nms_pre", 1) <= 0 or not (rule.admission and rule.admission.limit):
         asked["nms_pre"] = _EVERY_CANDIDATE  # mmdet takes -1 for "all but the last"
+    rotated = asked.get("nms", {}).get("type") == "nms_rotated"
     (found,) = head.predict_by_feat(
         *copy.deepcopy(outputs[:-1] if model.with_mask else outputs),
         batch_img_metas=[{**meta, "img_shape": meta["batch_input_shape"]}],
-        rescale=not model.with_mask,
+        rescale=not (model.with_mask or rotated),
     )
+    if rotated:  # after NMS, since two scales that differ by rounding bend the boxes
+        from mmrotate.structures import RotatedBoxes
+
+        boxes = RotatedBoxes(getattr(found.bboxes, "tensor", found.bboxes))
+        boxes.rescale_([1 / each for each in meta["scale_factor"]])
+        found.bboxes = boxes.tensor
     if isinstance(head, CenterNetHead):  # it has no threshold of its own
         found = found[found.scores > rule.score_threshold]
     found = found[: rule.max_detections]  # and some heads have no limit

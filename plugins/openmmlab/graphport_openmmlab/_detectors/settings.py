@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from graphport.plugin import RequestError, note
+from graphport.plugin import Backend, RequestError, depends_on, find_record, note
 from graphport_openmmlab._parts import Built
 from graphport_openmmlab._pipeline.steps import image_steps, kind_of
-from graphport_vision import Admission, Detections, Masks, Selection, SizeRule
+from graphport_vision import Admission, Detections, Masks, Selection, SelectionOptions, SizeRule
 
 _WHERE_NO_LIMIT = 1000
 
@@ -34,10 +34,14 @@ def coder_name(head: Any) -> str:
     return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
 
 
-def iou_threshold(settings: Mapping[str, Any], kind: str = "nms") -> float:
+def iou_threshold(
+    settings: Mapping[str, Any], kind: str = "nms", *, across_classes: bool = False
+) -> float:
     nms = dict(settings.get("nms") or {})
     overlap = nms.pop("iou_threshold", None)
     nms.pop("split_thr", None)  # it changes the speed alone
+    if across_classes:
+        nms.pop("class_agnostic", None)
     if nms.pop("type", "nms") != kind or any(nms.values()) or overlap is None:
         raise unsupported(
             f"test_cfg.nms={dict(settings.get('nms') or {})}", f"type={kind!r} with iou_threshold"
@@ -54,8 +58,10 @@ def detection_limit(settings: Mapping[str, Any]) -> int:
     return _WHERE_NO_LIMIT
 
 
-def selection(settings: Mapping[str, Any], admission: Admission, **others: Any) -> Selection:
-    overlap, smallest = iou_threshold(settings), settings.get("min_bbox_size", -1)
+def selection(
+    settings: Mapping[str, Any], admission: Admission, kind: str = "nms", **others: Any
+) -> Selection:
+    overlap, smallest = iou_threshold(settings, kind), settings.get("min_bbox_size", -1)
     if smallest > 0:
         raise unsupported(
             f"test_cfg.min_bbox_size={smallest}", "0, since a graph does not know the image's scale"
@@ -67,6 +73,25 @@ def selection(settings: Mapping[str, Any], admission: Admission, **others: Any) 
         max_detections=detection_limit(settings),
         **others,
     )
+
+
+def with_own_nms(rule: Selection, built: Built, *, settled: bool) -> Selection:
+    """What a request changes in a network that has NMS inside. If ``settled``, that is the last."""
+    request = built.request
+    backends = request.given.get("backend") or ()
+    lacking = any(
+        "NonMaxSuppression"
+        in find_record(Backend, name).capabilities_for(request).unsupported_operators
+        for name in ([backends] if isinstance(backends, str) else backends)
+    )
+    asked = {"form": request.given.get("nms") or ("plain" if lacking else "standard")}
+    if settled:
+        given = request.read(SelectionOptions)
+        asked |= given.model_dump(include={"iou_threshold", "max_detections"}, exclude_none=True)
+    changed = rule.model_copy(update=asked)
+    if changed != rule:
+        depends_on(None)  # the cache knows a network by its loader's options alone
+    return changed
 
 
 def clipped_in_two_steps(built: Built, rule: Selection) -> Selection:
@@ -88,12 +113,12 @@ def size_rule(built: Built, stride: int) -> SizeRule:
     return SizeRule(smallest=max(stride, 32), multiple=stride)
 
 
-def class_by_class(overlap: float) -> dict[str, Any]:
+def class_by_class(overlap: float, kind: str = "nms") -> dict[str, Any]:
     """mmcv shifts the classes apart, and float32 then rounds boxes enough to tip overlaps.
 
     Together the last two settings make it take one class at a time, with no shift.
     """
-    return {"type": "nms", "iou_threshold": overlap, "class_agnostic": True, "split_thr": 1}
+    return {"type": kind, "iou_threshold": overlap, "class_agnostic": True, "split_thr": 1}
 
 
 def asked_settings(own: Any, rule: Selection) -> Any:
@@ -101,7 +126,9 @@ def asked_settings(own: Any, rule: Selection) -> Any:
     settings = copy.deepcopy(own)
     settings.update(score_thr=rule.score_threshold, max_per_img=rule.max_detections)
     if "nms" in settings:
-        settings["nms"] = class_by_class(rule.iou_threshold)
+        settings["nms"] = class_by_class(rule.iou_threshold, settings["nms"].get("type", "nms"))
+        if rule.across_classes:
+            settings["nms"]["split_thr"] = float("inf")
     return settings
 
 

@@ -60,7 +60,7 @@ def describe(built: Built) -> Parts:
         clip_to_image=True,
     )
     decoding = Decoding(
-        rows=Rows(settled=True, shown=_shown_names(head)),
+        rows=Rows(kept=("masks",), shown=_shown_names(head)),
         classes=head.num_classes,
         masks=MaskDecoding(kind="whole", threshold=own.mask_thr, gives_boxes=True),
     )

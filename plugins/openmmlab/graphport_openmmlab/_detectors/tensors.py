@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from graphport_openmmlab._swaps.sampling import positions
+from graphport_vision import Selection
 
 
 def grouped(maps: Tensor, size: int) -> Tensor:
@@ -51,11 +52,14 @@ def places_or_none(places: Tensor, real: Tensor) -> Tensor:
     return ((places + 1) * real.long() - 1).int()
 
 
-def survivors(boxes: Tensor, members: Tensor, overlap: float, limit: int) -> Tensor:
+def survivors(boxes: Tensor, members: Tensor, overlap: float, limit: int, form: str) -> Tensor:
     """Greedy NMS over boxes [B, N, 4] that come best first: 1 for those that it keeps, else 0.
 
-    ``members`` [B, groups, N] is 1 for the group in which a box competes, if in any.
+    ``members`` [B, groups, N] is 1 for the group in which a box competes, if in any. Of a group's
+    survivors, those after the first ``limit`` may be left out.
     """
+    if form == "plain":
+        return _plain_survivors(boxes, members, overlap)
     count = members.shape[2]
     # Ranks, so that each runtime settles equal scores in the same way.
     ranks = members * (count - positions(members, 2)).float()
@@ -66,6 +70,42 @@ def survivors(boxes: Tensor, members: Tensor, overlap: float, limit: int) -> Ten
         0, flat, torch.ones_like(flat).float()
     )
     return marks[1:].reshape(-1, count)
+
+
+def settle(boxes: Tensor, members: Tensor, rule: Selection) -> tuple[Tensor, Tensor]:
+    """The places [B, K] of the first ``survivors``: with -1 where there are no more, and with 0."""
+    most = rule.max_detections
+    kept = survivors(boxes, members, rule.iou_threshold, most, rule.form)
+    ranks, rows = best(kept * (kept.shape[1] - positions(kept, 1)).float(), most)
+    return places_or_none(rows, ranks > 0), rows
+
+
+def _plain_survivors(boxes: Tensor, members: Tensor, overlap: float) -> Tensor:
+    x1, y1, x2, y2 = (boxes[..., side] for side in range(4))
+
+    def shared_length(low: Tensor, high: Tensor) -> Tensor:
+        return (
+            torch.min(high[..., None], high[:, None]) - torch.max(low[..., None], low[:, None])
+        ).relu()
+
+    shared, areas = shared_length(x1, x2) * shared_length(y1, y2), (x2 - x1) * (y2 - y1)
+    close = shared > overlap * (areas[..., None] + areas[:, None] - shared)
+    # From the data, or a compiler would store N x N constants.
+    ranks = members.sum(1) * (positions(boxes, 1) + 1).float()
+    marks = (close & (ranks[..., None] < ranks[:, None])).float() * (
+        members.transpose(1, 2) @ members
+    )
+    kept: Tensor = torch.jit.script_if_tracing(_rounds)(members.sum(1, keepdim=True), marks)
+    return kept[:, 0]
+
+
+def _rounds(entering: Tensor, marks: Tensor) -> Tensor:
+    """Each round keeps what no kept box marks. After n rounds the first n boxes are settled."""
+    kept, changed = entering, entering.sum() > 0
+    while bool(changed):
+        free = entering * (torch.matmul(kept, marks) < 0.5).float()
+        kept, changed = free, (free - kept).abs().sum() > 0
+    return kept
 
 
 class _Suppression(torch.autograd.Function):

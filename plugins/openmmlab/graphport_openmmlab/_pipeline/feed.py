@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from graphport.plugin import RequestError, brief
 from graphport_openmmlab._pipeline.geometry import read_geometry
-from graphport_openmmlab._pipeline.steps import Step, image_steps, kind_of
+from graphport_openmmlab._pipeline.steps import Step, image_steps, kind_of, loads_grey
 from graphport_vision import Canvas, Preprocess, SizeRule
 
 # At test time each of these orders the colours, normalises, pads to a multiple, and no more.
@@ -25,6 +25,8 @@ _PREPROCESSORS = (
     "PPYOLOEDetDataPreprocessor",
     "ClsDataPreprocessor",
     "SegDataPreProcessor",
+    "TextDetDataPreprocessor",
+    "TextRecogDataPreprocessor",
 )
 _PACKERS = {
     "mmdet": "mmdet.PackDetInputs",
@@ -32,6 +34,7 @@ _PACKERS = {
     "mmrotate": "mmdet.PackDetInputs",
     "mmpretrain": "PackInputs",
     "mmseg": "PackSegInputs",
+    "mmocr": "PackTextDetInputs",
 }
 _META_KEYS = ("ori_shape", "img_shape", "scale_factor", "pad_param", "border")
 
@@ -42,7 +45,13 @@ class Pipeline:
     ) -> None:
         self._codebase = codebase
         self._preprocessor = preprocessor
-        self._steps = image_steps(config)
+        self._steps, self._grey = image_steps(config), loads_grey(config)
+        self._reads_text = type(preprocessor).__name__ == "TextRecogDataPreprocessor"
+        if self._grey and not self._reads_text:
+            raise RequestError(
+                "The test pipeline loads images as 'grayscale'.",
+                "Only colour images are supported, but for text recognition.",
+            )
         try:
             self._geometry = read_geometry(self._steps, stretch=stretch)
             self.preprocess, multiple = self._describe()
@@ -55,6 +64,7 @@ class Pipeline:
 
     def prepare(self, image: NDArray[Any], canvas: Canvas) -> tuple[torch.Tensor, list[Any]]:
         """The input tensor and the data sample, from the codebase's transforms and preprocessor."""
+        import mmcv
         from mmengine.dataset import Compose
         from mmengine.registry import DefaultScope
 
@@ -65,16 +75,21 @@ class Pipeline:
         steps = self._steps if as_it_is else self._geometry.resized_for(size, canvas.size)
         if as_it_is and rule.placement == "center-up":  # its one step insists on floats
             image = image.astype(np.float32)
+        if self._grey:
+            image = mmcv.bgr2gray(image)
         with DefaultScope.overwrite_default_scope(self._codebase):
             results = Compose([self._scoped(step) for step in steps])(
-                {"img": image, "img_shape": size, "ori_shape": size}
+                {"img": image, "img_shape": size, "ori_shape": size, "img_path": ""}
             )
             if rule.placement == "center-up" and not as_it_is:
                 self._centre(results, canvas.size)
             results.setdefault("scale_factor", (1.0, 1.0))
             content = results["img"].shape[:2]
             meta_keys = [key for key in _META_KEYS if key in results]
-            packed = Compose([{"type": _PACKERS[self._codebase], "meta_keys": meta_keys}])(results)
+            packer = {"type": _PACKERS[self._codebase], "meta_keys": meta_keys}
+            packed = Compose([{"type": "PackTextRecogInputs"} if self._reads_text else packer])(
+                results
+            )
         batch = self._preprocessor({key: [value] for key, value in packed.items()}, False)
         tensor = torch.stack(list(batch["inputs"])).float()
         if tensor.shape[2:] != canvas.size or canvas.pad_value != rule.pad_value:
@@ -162,7 +177,7 @@ class Pipeline:
             fill = getattr(source, "pad_value", getattr(source, "pad_val", 0))
             fields["pad_value"] = (mean + fill * std).tolist()
         colours = {
-            "color_order": "RGB" if rgb else "BGR",
+            "color_order": "grey" if self._grey else "RGB" if rgb else "BGR",
             "mean": mean.tolist(),
             "std": std.tolist(),
         }

@@ -149,6 +149,17 @@ def _fix_shape(step: Step) -> Geometry:
     return Geometry(fields, lambda image, size: [{**step, "height": size[0], "width": size[1]}])
 
 
+def _to_height(step: Step) -> Geometry:
+    """The task works out each image's width."""
+    _settings(step, ("height", "min_width", "max_width", "width_divisor"))
+    height = step["height"]
+    width = min(max(4 * height, step.get("min_width") or 0), step.get("max_width") or math.inf)
+    fields = {"size": (height, width), "resize": "stretch"}
+    return Geometry(
+        fields, lambda image, size: [{"type": "Resize", "scale": size[::-1]}], literal=False
+    )
+
+
 def _letterbox(step: Step, *, enlarges: bool = True) -> Geometry:
     step = {"allow_scale_up": True, **step}
     off = dict.fromkeys(("use_mini_pad", "stretch_only", "half_pad_param"), False)
@@ -268,6 +279,7 @@ _PIPELINES: dict[tuple[str, ...], Callable[..., Geometry]] = {
     ("ResizeEdge", "CenterCrop"): _resize_and_crop,
     ("EfficientNetCenterCrop",): _crop_then_resize,
     ("FixShapeResize",): _fix_shape,
+    ("RescaleToHeight",): _to_height,
     ("LetterResize",): _letterbox,
     ("YOLOv5KeepRatioResize", "LetterResize"): _shrink_and_letterbox,
     ("RandomCenterCropPad",): _centre_pad,

@@ -13,10 +13,13 @@ Step = dict[str, Any]
 _PLUMBING = {
     "ConvertBoxType",
     "LoadAnnotations",
+    "LoadOCRAnnotations",
     "LoadPanopticAnnotations",
     "PackDetInputs",
     "PackInputs",
     "PackSegInputs",
+    "PackTextDetInputs",
+    "PackTextRecogInputs",
 }
 _LOADERS = {"LoadImageFromFile", "LoadImageFromNDArray"}
 
@@ -38,6 +41,10 @@ def pipeline_of(config: Mapping[str, Any]) -> Any:
     return test_dataset(config).get("pipeline") or config.get("test_pipeline")
 
 
+def loads_grey(config: Mapping[str, Any]) -> bool:
+    return any(step.get("color_type") == "grayscale" for step in pipeline_of(config))
+
+
 def image_steps(config: Mapping[str, Any]) -> list[Step]:
     pipeline = pipeline_of(config)
     if not isinstance(pipeline, list | tuple) or not all(isinstance(s, dict) for s in pipeline):
@@ -47,10 +54,14 @@ def image_steps(config: Mapping[str, Any]) -> list[Step]:
         )
     steps = [step for step in pipeline if kind_of(step) not in _PLUMBING | _LOADERS]
     for loader in (step for step in pipeline if kind_of(step) in _LOADERS):
-        if loader.get("color_type", "color") not in ("color", "color_ignore_orientation"):
+        if loader.get("color_type", "color") not in (
+            "color",
+            "color_ignore_orientation",
+            "grayscale",
+        ):
             raise RequestError(
                 f"The test pipeline loads images as {loader['color_type']!r}.",
-                "Only colour images are supported.",
+                "Colour and grey images of bytes are supported.",
             )
         if loader.get("to_float32") and any("Resize" in kind_of(step) for step in steps):
             note(

@@ -13,12 +13,14 @@ from importlib.metadata import distributions
 from importlib.util import find_spec
 from types import ModuleType
 
-from graphport.plugin import Library, UnavailableError, brief, install_line
+from graphport.plugin import Library, UnavailableError, brief, install_line, pip_line
 
-#: Each is also the name of the extra that installs it.
-CODEBASES = ("mmdet", "mmyolo", "mmpretrain", "mmseg", "mmpose", "mmocr", "mmagic", "mmrotate")
-#: Each has a module here, whose ``register`` does what more it takes to import it.
-_PARTICULAR = ("mmpose", "mmocr", "mmagic", "mmrotate")
+#: Each of these is also the name of the extra that installs it.
+_WITH_EXTRA = ("mmdet", "mmyolo", "mmpretrain", "mmseg")
+#: These go on top of the extra mmdet, without their requirements. Each has a module here, whose
+#: ``register`` does what more it takes to import it.
+_ON_TOP = {"mmpose": "1.3.2", "mmocr": "1.0.1", "mmagic": "1.2.0", "mmrotate": "1.0.0rc1"}
+CODEBASES = (*_WITH_EXTRA, *_ON_TOP)
 
 _DISTRIBUTIONS = {
     "mmcv": ("mmcv", "mmcv-lite", "mmcv-full", "onedl-mmcv"),
@@ -34,19 +36,21 @@ _DISTRIBUTIONS = {
 }
 # Earlier major versions are another generation, which was not built on mmengine.
 _FIRST_MAJOR = {"mmcv": 2, "mmdet": 3, "mmseg": 1, "mmpose": 1, "mmocr": 1, "mmrotate": 1}
-_ACCEPTED_MMCV = "2.0.1"
+#: The codebases assert upper limits on these two, though they work with later versions.
+_ACCEPTED = {"mmcv": "2.0.1", "mmdet": "3.1.0"}
 
 
 def libraries() -> Iterator[Library]:
     for name, providers in _DISTRIBUTIONS.items():
         is_codebase = name in CODEBASES
-        extra = name if is_codebase else CODEBASES[0]
+        extra = name if name in _WITH_EXTRA else CODEBASES[0]
         yield Library(
             name=name,
             summary=f"it builds {'its own' if is_codebase else 'OpenMMLab'} models",
             distributions=providers,
             load=partial(import_codebase, name) if is_codebase else partial(_import, name, extra),
             extra=extra,
+            install=partial(_install_line, name) if name in _ON_TOP else None,
         )
 
 
@@ -70,23 +74,35 @@ def import_codebase(name: str) -> ModuleType:
             return _register(name)
 
 
+def _install_line(name: str) -> str:
+    if name not in _ON_TOP:
+        return install_line(name)
+    on_top = pip_line("install", "--no-deps", f"{name}=={_ON_TOP[name]}")
+    return on_top if find_spec("mmdet") else f"{install_line('mmdet')} && {on_top}"
+
+
 def _how_to_install(name: str) -> str:
     if find_spec("mmcv") and not any(distributions(name="mmcv-lite")):
         # The extra would put mmcv-lite over the user's own build.
         return (
             f"Install {_DISTRIBUTIONS[name][0]} beside your mmcv. "
-            f"Or, in a new environment, run: {install_line(name)}"
+            f"Or, in a new environment, run: {_install_line(name)}"
         )
-    return f"Run: {install_line(name)}"
+    return f"Run: {_install_line(name)}"
 
 
 def _register(name: str) -> ModuleType:
     if find_spec("mmpretrain") and find_spec("transformers"):
         # Its multimodal models do not import with transformers 5, and mmdet imports it too.
         vars(_import("mmpretrain.utils.dependency", name))["WITH_MULTIMODAL"] = False
-    if name in ("mmyolo", "mmocr", "mmrotate"):
-        import_codebase("mmdet")
-    if name in _PARTICULAR:
+    if name == "mmyolo" or name in _ON_TOP.keys() - {"mmagic"}:
+        mmdet = import_codebase("mmdet")
+        if name in ("mmocr", "mmrotate"):
+            with _version_accepted(mmdet):
+                _import(name, name)
+    if name == "mmyolo" and find_spec("mmrotate"):  # which it imports, if it is there
+        import_codebase("mmrotate")
+    if name in _ON_TOP:
         import_module(f"{__name__}.{name}").register(partial(_import, extra=name))
         return _import(name, name)
     package = _import(name, name)
@@ -110,13 +126,13 @@ def _import(module: str, extra: str) -> ModuleType:
         raise UnavailableError(
             f"{module} {imported.__version__} is of an older generation; "
             f"graphport needs {_FIRST_MAJOR[module]}.0 or later.",
-            f"In a new environment, run: {install_line(extra)}",
+            f"In a new environment, run: {_install_line(extra)}",
         )
     return imported
 
 
 def _remedy(module: str, extra: str, error: Exception) -> str:
-    install = install_line(extra)
+    install = _install_line(extra)
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
     if missing:
         return f"Install {missing.partition('.')[0]}, or run: {install}"
@@ -126,11 +142,10 @@ def _remedy(module: str, extra: str, error: Exception) -> str:
 
 
 @contextmanager
-def _version_accepted(mmcv: ModuleType) -> Iterator[None]:
-    """The codebases assert an upper limit on mmcv, though they work with its later versions."""
-    real = mmcv.__version__
-    vars(mmcv)["__version__"] = _ACCEPTED_MMCV
+def _version_accepted(library: ModuleType) -> Iterator[None]:
+    real = library.__version__
+    vars(library)["__version__"] = _ACCEPTED[library.__name__]
     try:
         yield
     finally:
-        vars(mmcv)["__version__"] = real
+        vars(library)["__version__"] = real

@@ -12,12 +12,12 @@ from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchvision import ops
 
 from graphport.plugin import UnavailableError
-from graphport_openmmlab._stack import rotated_operators
 
 _AVERAGE = 1
 
@@ -74,8 +74,36 @@ def roi_align_forward(
     output.copy_(ops.roi_align(features, rois, size, *settings))
 
 
+def nms_rotated(
+    boxes: Tensor,
+    _scores: Tensor,
+    order: Tensor,
+    _sorted: Tensor,
+    labels: Tensor,
+    limit: float,
+    *_: bool,
+) -> Tensor:
+    from shapely import Polygon, affinity, area, intersection
+
+    def outline(x: float, y: float, width: float, height: float, angle: float) -> Polygon:
+        upright = Polygon.from_bounds(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        return affinity.rotate(upright, angle, origin=(x, y), use_radians=True)
+
+    shapes = np.array([outline(*box[:5]) for box in boxes.tolist()])
+    groups = labels.numpy() if len(labels) else np.zeros(len(boxes))
+    kept, waiting = [], order.numpy()
+    while len(waiting):
+        best, waiting = waiting[0], waiting[1:]
+        kept.append(best)
+        shared = area(intersection(shapes[best], shapes[waiting]))
+        apart = shared <= limit * (area(shapes[best]) + area(shapes[waiting]) - shared)
+        waiting = waiting[apart | (groups[waiting] != groups[best])]
+    return torch.tensor(kept)
+
+
 _STAND_INS = (
     nms,
+    nms_rotated,
     deform_conv_forward,
     modulated_deform_conv_forward,
     psamask_forward,
@@ -83,14 +111,10 @@ _STAND_INS = (
 )
 
 
-def _stand_ins() -> tuple[Callable[..., Any], ...]:
-    return (*_STAND_INS, *rotated_operators.STAND_INS)
-
-
 def extension() -> ModuleType:
     """A module to serve as ``mmcv._ext``."""
     module = module_from_spec(ModuleSpec("mmcv._ext", None))
-    vars(module).update({each.__name__: each for each in _stand_ins()}, __getattr__=_absent)
+    vars(module).update({each.__name__: each for each in _STAND_INS}, __getattr__=_absent)
     return module
 
 
@@ -103,7 +127,7 @@ def _absent(name: str) -> Callable[..., NoReturn]:
         raise UnavailableError(
             f"The model needs mmcv's compiled operator {name}, which this mmcv lacks.",
             "Install the compiled mmcv in place of mmcv-lite. Without it, graphport supplies: "
-            f"{', '.join(each.__name__ for each in _stand_ins())}.",
+            f"{', '.join(each.__name__ for each in _STAND_INS)}.",
         )
 
     return refuse

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from graphport_vision._detection.result import Detections
+from graphport_vision._detection.rotation import is_rotated, rotated_overlaps
 from graphport_vision._image_model import Array
 
-_RECALLS = np.linspace(0, 1, 101)
 #: How far a true box's sides lie from a detector's, as a share of its size.
 _SCATTER = 0.07
 # Each object has draws of its own, or the luck of one set would bias every estimate alike.
@@ -44,6 +45,8 @@ class Tally:
 
 def overlaps(boxes: Array, others: Array, crowds: Array | None = None) -> Array:
     """IoU of each box with each other one. With a crowd it is the share of the box inside."""
+    if is_rotated(boxes):
+        return np.nan_to_num(rotated_overlaps(boxes[..., :, None, :], others[..., None, :, :]))
     first, second = boxes[..., :, None, :].astype(np.float64), others[..., None, :, :]
     sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(
         first[..., :2], second[..., :2]
@@ -67,16 +70,17 @@ def tally(objects: Objects, found: Detections, limits: Array, most: int) -> Tall
             continue
         boxes, truths = found.boxes[rows], objects.boxes[among]
         if objects.chances is None:
-            hits[rows], counted[rows] = _match(boxes, truths, crowds[among], limits)
+            ious = overlaps(boxes, truths, crowds[among])
+            hits[rows], counted[rows] = match(ious, crowds[among], limits)
         else:
             hits[rows] = _match_softly(boxes, truths, objects.chances[among], limits)
     weights = ~crowds if objects.chances is None else objects.chances
     return Tally(found.scores, found.labels, hits, counted, objects.labels, weights)
 
 
-def _match(boxes: Array, truths: Array, crowds: Array, limits: Array) -> tuple[Array, Array]:
-    ious = overlaps(boxes, truths, crowds)
-    hits = np.zeros((len(boxes), len(limits)), bool)
+def match(ious: Array, crowds: Array, limits: Array) -> tuple[Array, Array]:
+    """``Tally.hits`` and ``Tally.counted``, from how alike each detection is to each object."""
+    hits = np.zeros((len(ious), len(limits)), bool)
     free = np.tile(~crowds, (len(limits), 1))
     each = np.arange(len(limits))
     for row in np.flatnonzero(ious.max(1) >= limits[0]):
@@ -90,25 +94,36 @@ def _match(boxes: Array, truths: Array, crowds: Array, limits: Array) -> tuple[A
 
 def _match_softly(boxes: Array, guesses: Array, chances: Array, limits: Array) -> Array:
     """Each box is given the guess that it overlaps most, and that lies somewhere near there."""
-    ious = overlaps(boxes, guesses)
-    rows, columns = [], []
-    for row in np.flatnonzero(ious.max(1) > 0.3):
-        worth = np.where(ious[row] > 0.3, chances * ious[row] ** 4, 0)
-        if worth[best := worth.argmax()] > 0:
-            rows.append(row)
-            columns.append(best)
-            ious[:, best] = 0
-    sizes = np.tile(guesses[columns, 2:] - guesses[columns, :2], 2)
-    draws = np.nan_to_num(64 * guesses[columns].sum(1)).astype(np.int64) % len(_SHIFTS)
-    scattered = guesses[columns, None] + sizes[:, None] * _SHIFTS[draws]
-    reached = overlaps(boxes[rows, None], scattered)[:, 0, :, None] >= limits
+    rows, columns = pair_off(overlaps(boxes, guesses), chances)
+    paired = guesses[columns]
+    shifts = _SHIFTS[np.nan_to_num(64 * paired.sum(1)).astype(np.int64) % len(_SHIFTS)]
+    if is_rotated(paired):  # the centre and the sides move as they would with the four edges
+        low, high, sides = shifts[..., :2], shifts[..., 2:], paired[:, None, 2:4]
+        centres = (low + high) / 2 * sides.min(2, keepdims=True)
+        moves = np.concatenate([centres, (high - low) * sides, 0 * low[..., :1]], 2)
+    else:
+        moves = np.tile(paired[:, 2:] - paired[:, :2], 2)[:, None] * shifts
+    reached = overlaps(boxes[rows, None], paired[:, None] + moves)[:, 0, :, None] >= limits
     hits = np.zeros((len(boxes), len(limits)))
     hits[rows] = chances[columns, None] * reached.mean(1)
     return hits
 
 
-def scorer(tallies: Sequence[Tally], soft: bool) -> Callable[[Array], float]:
-    """AP in points, given how often each image counts."""
+def pair_off(ious: Array, chances: Array) -> tuple[list[int], list[int]]:
+    """Detections, best first, each with the likeliest of the guesses that are still free."""
+    ious, rows, columns = ious.copy(), [], []
+    for row in np.flatnonzero(ious.max(1, initial=0) > 0.3).tolist():
+        worth = np.where(ious[row] > 0.3, chances * ious[row] ** 4, 0)
+        if worth[best := int(worth.argmax())] > 0:
+            rows.append(row)
+            columns.append(best)
+            ious[:, best] = 0
+    return rows, columns
+
+
+def scorer(tallies: Sequence[Tally], soft: bool, recalls: int = 101) -> Callable[[Array], float]:
+    """AP in points, given how often each image counts. It is read at so many ``recalls``."""
+    area = _soft_area if soft else partial(_area, recalls=np.linspace(0, 1, recalls))
 
     def joined(name: str) -> Array:
         return np.concatenate([getattr(each, name) for each in tallies])
@@ -128,7 +143,6 @@ def scorer(tallies: Sequence[Tally], soft: bool) -> Callable[[Array], float]:
             if totals[label] > 0:
                 drawn = mine[times[image[mine]] > 0]
                 weight = times[image[drawn], None]
-                area = _soft_area if soft else _area
                 figures.append(area(hits[drawn] * weight, counted[drawn] * weight, totals[label]))
                 weights.append(-math.expm1(-totals[label]) if soft else 1)  # that the class occurs
         return 100 * float(np.average(figures, weights=weights)) if figures else math.nan
@@ -136,12 +150,12 @@ def scorer(tallies: Sequence[Tally], soft: bool) -> Callable[[Array], float]:
     return score
 
 
-def _area(hits: Array, counted: Array, total: float) -> float:
+def _area(hits: Array, counted: Array, total: float, recalls: Array) -> float:
     right = hits.cumsum(0, np.float64)
     precision = right / np.maximum(counted.cumsum(0), 1)
     best = np.maximum.accumulate(np.vstack([precision, np.zeros(hits.shape[1])])[::-1])[::-1]
     columns = zip(best.T, (right / total).T, strict=True)
-    return float(np.mean([column[np.searchsorted(recall, _RECALLS)] for column, recall in columns]))
+    return float(np.mean([column[np.searchsorted(recall, recalls)] for column, recall in columns]))
 
 
 def _soft_area(hits: Array, counted: Array, total: float) -> float:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from graphport.plugin import Request, Tensors, note
 from graphport_vision._budget import average_precision
 from graphport_vision._budget.average_precision import Objects, Tally, overlaps
 from graphport_vision._budget.extras import compare_extras
+from graphport_vision._budget.maps import relative_change
 from graphport_vision._detection.decode import decode
 from graphport_vision._detection.description import Selection
 from graphport_vision._detection.metrics import Annotated, detection_limit
@@ -27,7 +29,6 @@ from graphport_vision._detection.task import DetectionAdapter
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
 from graphport_vision._names import INPUT, ROW_SCORES
-from graphport_vision._preprocess import to_original
 from graphport_vision._samples.listing import labelled_data
 
 #: The estimate scores boxes from the first up, against guesses from the second up.
@@ -49,12 +50,16 @@ class DetectionMeter:
         self.metric: str = model.metric
         self._limits = np.linspace(0.5, 0.95, 10)[: 1 if model.metric == "AP50" else None]
         given = labelled_data(request)
-        self._annotated = Annotated(adapter.labels, *given) if given else None
+        self._adapter = adapter
+        self._annotated = self._read_labels(*given) if given else None
         self.labelled = bool(given)
         if model.prompts and request.given:
             note("The accuracy budget is measured with the default texts, and with no others.")
 
-    def label(self, item: Any, sample: Tensors) -> Objects:
+    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+        return Annotated(self._adapter.labels, folder, annotations)
+
+    def label(self, item: Any, sample: Tensors) -> Any:
         assert self._annotated is not None
         truths = self._annotated.objects(item, sample["original_size"].tolist())
         boxes = np.array([truth["bbox"] for truth in truths]).reshape(-1, 4)
@@ -62,16 +67,25 @@ class DetectionMeter:
         labels = np.array([truth["category_id"] for truth in truths], np.intp)
         return Objects(boxes, labels, crowds=np.array([t["iscrowd"] for t in truths], bool))
 
-    def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Objects:
+    def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Any:
+        decoded, found, chances = self._guesses(outputs, feeds)
+        boxes = found["boxes"] if self._model.decoding.rotation else _voted(found, decoded)
+        return Objects(self._placed(boxes, sample), found["labels"], chances)
+
+    def _guesses(self, outputs: Tensors, feeds: Tensors) -> tuple[Tensors, Tensors, Array]:
+        """The candidates, the detections down to a low score, and the chance that each is real."""
         decoded = self._decode(outputs, feeds)
         changes = {"score_threshold": _GUESSED_FROM, "max_detections": _MOST_GUESSES}
         rule = self._model.selection.model_copy(update=changes)
         found = self._select(decoded, outputs, feeds, rule)
         scores = found["scores"].astype(np.float64).clip(0, 1)
-        chances = scores**_SHARPNESS / (scores**_SHARPNESS + (1 - scores) ** _SHARPNESS)
-        return Objects(self._placed(_voted(found, decoded), sample), found["labels"], chances)
+        return (
+            decoded,
+            found,
+            scores**_SHARPNESS / (scores**_SHARPNESS + (1 - scores) ** _SHARPNESS),
+        )
 
-    def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Detections:
+    def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Any:
         rule = self._model.selection
         if sample is None and rule.score_threshold < _SCORED_FROM:  # only an estimate will follow
             rule = rule.model_copy(update={"score_threshold": _SCORED_FROM})
@@ -79,7 +93,7 @@ class DetectionMeter:
         boxes = self._placed(found["boxes"], sample)
         return Detections(boxes=boxes, scores=found["scores"], labels=found["labels"])
 
-    def tally(self, truth: Objects, result: Detections) -> tuple[Tally, bool]:
+    def tally(self, truth: Any, result: Any) -> tuple[Tally, bool]:
         soft = truth.chances is not None
         found = replace(result, masks=None).above(_SCORED_FROM if soft else -np.inf)
         return average_precision.tally(
@@ -96,7 +110,9 @@ class DetectionMeter:
             return partial(_change_in_any_order, rows.steady, outputs)
         before = self._decode(outputs, feeds)
         boxes, scores = before["boxes"][0], before["scores"][0]
-        sizes = np.tile(np.maximum(boxes[:, 2:] - boxes[:, :2], 1), 2)
+        rotated = self._model.decoding.rotation
+        sides = np.maximum(boxes[:, 2:4] - (0 if rotated else boxes[:, :2]), 1)
+        sizes = np.hstack([sides, sides, np.ones((len(boxes), 1))])[:, : boxes.shape[1]]
         weights = scores.max(1) ** 2
 
         def sense(others: Tensors) -> float:
@@ -134,22 +150,13 @@ class DetectionMeter:
         return select(decoded, self._model.decoding, rule, size)
 
     def _placed(self, boxes: Array, sample: Tensors | None) -> Array:
-        if sample is None:
-            return boxes
-        corners = to_original(boxes.reshape(-1, 2, 2), sample)
-        if self._model.selection.clip_to_image:
-            corners = corners.clip(0, sample["original_size"][::-1].astype(np.float32))
-        return corners.reshape(-1, 4)
+        return self._adapter.in_original({"boxes": boxes}, sample)["boxes"] if sample else boxes
 
 
 def _change_in_any_order(steady: Sequence[str], before: Tensors, after: Tensors) -> float:
     """For rows that do not line up: the change of what comes before them, and of sorted scores."""
-    early = (
-        np.mean((after[name] - before[name]) ** 2) / (np.var(before[name]) + 1e-12)
-        for name in steady
-    )
     ours, theirs = (np.sort(side[ROW_SCORES][0], 0) for side in (before, after))
-    return float(sum(early) + ((ours - theirs) ** 2).sum())
+    return relative_change(before, steady)(after) + float(((ours - theirs) ** 2).sum())
 
 
 def _voted(found: Tensors, decoded: Tensors) -> Array:

@@ -17,6 +17,7 @@ from graphport.plugin import Request, Tensors
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
 from graphport_vision._names import INPUT, LOGITS, MASK
+from graphport_vision._preprocess import whole_input
 from graphport_vision._samples.listing import labelled_data
 from graphport_vision._segmentation import masks
 from graphport_vision._segmentation.metrics import confusion_of, label_pairs
@@ -51,7 +52,7 @@ class SegmentationMeter:
         return self._label_files[item]
 
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> _Guess:
-        sample = sample or _whole(feeds)
+        sample = sample or whole_input(feeds[INPUT])
         size, corners = sample["original_size"].tolist(), self._model.align_corners
         planes = (masks.unpadded(plane, sample) for plane in self._planes(outputs, feeds))
         logits = np.stack([_on_grid(plane) for plane in masks.resize(planes, size, corners)])
@@ -63,7 +64,7 @@ class SegmentationMeter:
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Segmentation:
         if self._model.outputs == "final":
             outputs = {MASK: masks.decide(self._planes(outputs, feeds), self._model.cut)[0][None]}
-        return self._adapter.interpret(outputs, sample or _whole(feeds))
+        return self._adapter.interpret(outputs, sample or whole_input(feeds[INPUT]))
 
     def tally(self, truth: Path | _Guess, result: Segmentation) -> Array:
         """For each class: the pixels that are right, that are of it, and that are given it."""
@@ -110,16 +111,6 @@ class SegmentationMeter:
 
     def _planes(self, outputs: Tensors, feeds: Tensors) -> Any:
         return masks.resize(outputs[LOGITS][0], feeds[INPUT].shape[2:], self._model.align_corners)
-
-
-def _whole(feeds: Tensors) -> Tensors:
-    """The sample of an image that is the network's input itself."""
-    height, width = feeds[INPUT].shape[2:]
-    return {
-        "pixels": np.empty((height, width, 0), np.uint8),
-        "content": np.array([0, 0, width, height]),
-        "original_size": np.array([height, width]),
-    }
 
 
 def _on_grid(plane: Array) -> Array:

@@ -16,6 +16,7 @@ import numpy as np
 from graphport.plugin import Request, Tensors
 from graphport_vision._image_model import Array
 from graphport_vision._names import INPUT
+from graphport_vision._preprocess import whole_input
 from graphport_vision._samples.listing import labelled_data
 from graphport_vision._super_resolution import metrics, pixels
 from graphport_vision._super_resolution.description import PIXELS, UPSCALED
@@ -55,9 +56,7 @@ class UpscalingMeter:
         return pixels.spread(self.read(outputs, feeds, sample).image, _KEPT_VALUES)
 
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Upscaled:
-        height, width = feeds[INPUT].shape[2:]
-        whole = {"content": np.array([0, 0, width, height])}
-        return self._adapter.interpret(outputs, sample or whole)
+        return self._adapter.interpret(outputs, sample or whole_input(feeds[INPUT]))
 
     def tally(self, truth: _Label | Array, result: Upscaled) -> float:
         image, model = result.image, self._model

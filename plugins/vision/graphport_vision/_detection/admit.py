@@ -60,6 +60,7 @@ def admit(
     elif rules.limit:
         ranks = best_of(ranks, rules.limit)
     if rules.drop_empty_boxes:
-        crossing = ops.part(decoded["boxes"], 0, 2) - ops.part(decoded["boxes"], 2, 4)
+        far = ops.part(decoded["boxes"], 2, 4)
+        crossing = far * -1 if decoding.rotation else ops.part(decoded["boxes"], 0, 2) - far
         ranks = ops.where(ops.largest(crossing) < slack, ranks, DROPPED)
     return ops.where(ranks < NOT_DROPPED, DROPPED, scores)

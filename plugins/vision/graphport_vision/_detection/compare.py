@@ -18,6 +18,7 @@ import numpy as np
 
 from graphport.plugin import Tensors
 from graphport_vision._detection.description import Selection
+from graphport_vision._detection.rotation import is_rotated, outline
 from graphport_vision._detection.select import cut_among, overlaps
 from graphport_vision._image_model import Array
 
@@ -49,6 +50,8 @@ def gaps_in_limits(boxes: Array, scores: Array, other_boxes: Array, other_scores
 
 def _coordinates(found: Tensors, scale: Array) -> Array:
     """A row of corners and keypoints for each box, at the input's scale."""
+    if is_rotated(found["boxes"]):
+        return np.asarray(outline(found["boxes"]) * scale.mean())
     parts = [
         found["boxes"].reshape(-1, 2, 2),
         *([found["keypoints"]] if "keypoints" in found else []),
@@ -68,7 +71,8 @@ class _Side:
         #: It may rightly be on this side alone, and so may what it suppressed on the other.
         self.uncertain = self.paired.copy()
         #: The boxes that NMS may have seen for each detection. Clipping can make several alike.
-        self.nms_boxes = [row[None, :4] for row in self.coordinates]
+        boxes = self.reported if is_rotated(self.reported) else self.coordinates[:, :4]
+        self.nms_boxes = [row[None] for row in boxes]
 
     def equal_rows(self, index: int, coordinates: Array, scores: Array, gap: float) -> Array:
         """The rows that equal this side's detection, the nearest first."""
@@ -148,9 +152,8 @@ def _is_tie(side: _Side, other: _Side, index: int, selection: Selection, tie: fl
     if len(other.scores) >= selection.max_detections and score <= other.scores[-1] + tie:
         return True
     # Otherwise a box on the other side must have suppressed it, where this side's did not.
-    for rival in np.flatnonzero(
-        (other.labels == side.labels[index]) & (other.scores >= score - tie)
-    ):
+    rivals = (other.labels == side.labels[index]) | selection.across_classes
+    for rival in np.flatnonzero(rivals & (other.scores >= score - tie)):
         box, theirs = side.nms_boxes[index][0], other.nms_boxes[rival]
         if not overlaps(box, theirs, selection.extent_offset + _PIXEL_GAP).any():
             continue  # an IoU of 0 is no tie with a threshold of 0

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphport_vision._array_ops import ArrayOps
+from graphport_vision._detection import rotation
 from graphport_vision._detection.description import Decoding, Level
 from graphport_vision._names import MASK_COEFFICIENTS, ROW_BOXES, ROW_SCORES, TEXTS
 
@@ -15,7 +16,8 @@ from graphport_vision._names import MASK_COEFFICIENTS, ROW_BOXES, ROW_SCORES, TE
 def decoded_shapes(decoding: Decoding) -> dict[str, tuple[int | str, ...]]:
     """The tensors that ``decode`` gives, each with its shape after [B, N]."""
     classes = TEXTS if decoding.varying_classes else decoding.classes
-    shapes: dict[str, tuple[int | str, ...]] = {"boxes": (4,), "scores": (classes,)}
+    shapes: dict[str, tuple[int | str, ...]] = {"boxes": (5 if decoding.rotation else 4,)}
+    shapes["scores"] = (classes,)
     if decoding.keypoints:
         shapes["keypoints"] = (decoding.keypoints, 2)
     if decoding.keep_factors:
@@ -47,7 +49,14 @@ def decode(
         name: ops.join([each[name] for each in levels], axis=1) for name in decoded_shapes(decoding)
     }
     if decoding.clip_margin is not None:
-        decoded["boxes"] = ops.clip(decoded["boxes"], 0, corner - decoding.clip_margin)
+        boxes = decoded["boxes"]
+        last = corner - decoding.clip_margin
+        if decoding.rotation:
+            last = last[:2] if isinstance(last, np.ndarray) else ops.part(last, 0, 2)
+            centres = ops.clip(ops.part(boxes, 0, 2), 0, last)
+            decoded["boxes"] = ops.join([centres, ops.part(boxes, 2, 5)])
+        else:
+            decoded["boxes"] = ops.clip(boxes, 0, last)
     return decoded
 
 
@@ -66,11 +75,13 @@ def _decode_level(
         """[B, H x W, priors, width], against which the priors broadcast."""
         return ops.reshape(array, [0, -1, len(priors), width])
 
-    values = rows(level.boxes, decoding.bins if decoding.bins > 1 else 4)
+    width = 5 if decoding.rotation else 4
+    values = rows(level.boxes, decoding.bins if decoding.bins > 1 else width)
     if decoding.bins > 1:
         values = ops.dot(ops.softmax(values), np.arange(decoding.bins, dtype=np.float32)[:, None])
-    boxes = _boxes(ops, by_prior(values, 4), centres, sizes, level.stride, decoding)
-    decoded = {"boxes": ops.reshape(boxes, [0, -1, 4])}
+    make = _rotated_boxes if decoding.rotation else _boxes
+    boxes = make(ops, by_prior(values, width), centres, sizes, level, decoding)
+    decoded = {"boxes": ops.reshape(boxes, [0, -1, width])}
 
     if decoding.activation == "softmax":
         scores = ops.part(
@@ -98,7 +109,7 @@ def _decode_level(
 
 
 def _boxes(
-    ops: ArrayOps, values: Any, centres: Any, sizes: Any, stride: int, decoding: Decoding
+    ops: ArrayOps, values: Any, centres: Any, sizes: Any, level: Level, decoding: Decoding
 ) -> Any:
     def exp(logarithms: Any) -> Any:
         limit = decoding.log_limit
@@ -110,7 +121,7 @@ def _boxes(
         distances = values if decoding.coder == "distance" else exp(values)
         return distances * np.hstack([-sizes, sizes]) + ops.join([centres, centres])
 
-    shift, extent = ops.part(values, 0, 2), ops.part(values, 2, 4)
+    stride, shift, extent = level.stride, ops.part(values, 0, 2), ops.part(values, 2, 4)
     if decoding.coder == "yolov5":
         doubled = ops.sigmoid(extent) * 2
         shift, extent = (ops.sigmoid(shift) - 0.5) * (2 * stride), doubled * doubled
@@ -120,3 +131,21 @@ def _boxes(
         shift, extent = shift * sizes, extent if decoding.coder == "size" else exp(extent)
     middle, half = shift + centres, extent * (sizes / 2)
     return ops.join([middle - half, middle + half])
+
+
+def _rotated_boxes(
+    ops: ArrayOps, values: Any, centres: Any, sizes: Any, level: Level, decoding: Decoding
+) -> Any:
+    """The upright box around the origin, turned and then moved to its cell."""
+    rule = decoding.rotation
+    assert rule
+    own = np.array(level.angles or [0] * len(level.priors), np.float32)[:, None]
+    angle = ops.part(values, 4, 5) * rule.scale + (own + rule.shift)
+    upright = _boxes(ops, ops.part(values, 0, 4), np.zeros_like(sizes), sizes, level, decoding)
+    low, high = ops.part(upright, 0, 2), ops.part(upright, 2, 4)
+    if decoding.coder == "distance":
+        cos, sin = rotation.cos_and_sin(ops, angle)
+    else:
+        cos, sin = np.cos(own * rule.along_prior), np.sin(own * rule.along_prior)
+    x, y = rotation.columns(ops, (low + high) / 2, 2)
+    return ops.join([ops.join(rotation.turned(x, y, cos, sin)) + centres, high - low, angle])

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -14,7 +14,7 @@ from graphport_vision._image_model import Array, Data, ImageModel
 from graphport_vision._names import (
     CHOSEN,
     KEPT,
-    KEPT_MASKS,
+    KEPT_PREFIX,
     PROTOTYPES,
     ROW_BOXES,
     ROW_PROPOSALS,
@@ -38,13 +38,32 @@ class Level(Data):
     #: Offsets from the prior's centre, in its width and height.
     keypoints: str | None = None
     mask_coefficients: str | None = None
+    #: Of each prior, for rotated boxes.
+    angles: tuple[float, ...] = ()
+
+
+class Rotation(Data):
+    """Boxes are (centre x, centre y, width, height, angle), in radians clockwise.
+
+    A box's fifth value, times ``scale`` and plus ``shift``, is added to its prior's angle.
+    With the coder "distance", the sides lie along the box's own axes.
+    """
+
+    scale: float = 1
+    shift: float = 0
+    #: With the coder "log-size", the centre moves along the prior's axes.
+    along_prior: bool = False
+    #: After NMS a box is turned so that its width is the longer side, if this is set, and then
+    #: by halves of a turn to an angle from ``lowest`` up to half a turn more.
+    longer_side_first: bool = False
+    lowest: float | None = None
 
 
 class MaskDecoding(Data):
     """How a detection's coarse mask comes about, and how that is taken to the original image.
 
     With ``coefficients``, a candidate has that many, and they make its logits from the map named
-    "prototypes". Without, the network gives the masks; see ``Rows.settled``.
+    "prototypes". Without, the network gives the masks; see ``Rows.kept``.
     """
 
     coefficients: PositiveInt | None = None
@@ -115,28 +134,36 @@ class Rows(Data):
     #: The rows are the best pairs of a proposal and a class, with 0 for the other classes.
     #: "row_proposals" int32 [B, N] has the place of each one's proposal.
     pairs: bool = False
-    #: The network does NMS too, with no score threshold, and makes masks. It gives "kept_rows"
-    #: int32 [B, K], best first and -1 where there are no more, and "kept_masks" [B, K, h, w].
-    settled: bool = False
+    #: If there are any, the network does NMS too, with no score threshold, and then makes these.
+    #: It gives "kept_rows" int32 [B, K], best first and -1 where there are no more, and then
+    #: "kept_masks" [B, K, h, w], "kept_keypoints" [B, K, P, 2], "kept_keypoint_scores" [B, K, P].
+    kept: tuple[Literal["masks", "keypoints", "keypoint_scores"], ...] = ()
+    #: Further outputs, which every form of the graph has too.
+    carried: tuple[str, ...] = ()
     #: Further outputs, from before any choice, for verification to compare.
     shown: tuple[str, ...] = ()
+
+    @property
+    def after_nms(self) -> tuple[str, ...]:
+        return (KEPT, *(KEPT_PREFIX + name for name in self.kept)) if self.kept else ()
 
     @property
     def maps(self) -> tuple[str, ...]:
         return (
             ROW_BOXES,
             ROW_SCORES,
-            *(KEPT, KEPT_MASKS) * self.settled,
+            *self.after_nms,
             *(ROW_PROPOSALS,) * self.pairs,
             *(self.proposals.maps if self.proposals else ()),
             *self.shown,
+            *self.carried,
         )
 
     @property
     def steady(self) -> tuple[str, ...]:
         """The outputs that no tie can change."""
         if self.proposals:
-            return (*self.proposals.scores, *self.proposals.boxes, *self.shown)
+            return (*self.proposals.scores, *self.proposals.boxes, *self.shown, *self.carried)
         return self.shown or (ROW_BOXES, ROW_SCORES)
 
 
@@ -164,16 +191,17 @@ class Decoding(Data):
     log_limit: float | None = None
     #: If above 1, each value is the expectation of a softmax over this many bins.
     bins: PositiveInt = 1
-    #: If set, boxes are clipped from 0 to the input's size less this.
+    #: If set, boxes, or rotated ones' centres, are clipped from 0 to the input's size less this.
     clip_margin: NonNegativeInt | None = None
     keypoints: NonNegativeInt = 0
     #: The factors are a decoded tensor of their own, for an ``Admission`` that reads them.
     keep_factors: bool = False
     masks: MaskDecoding | None = None
+    rotation: Rotation | None = None
 
     @property
     def settled(self) -> bool:
-        return bool(self.rows and self.rows.settled)
+        return bool(self.rows and self.rows.kept)
 
     @property
     def maps(self) -> tuple[str, ...]:
@@ -214,6 +242,8 @@ class Selection(Data):
     admission: Admission | None = None
     #: At 1 nothing is suppressed.
     iou_threshold: float = Field(ge=0, le=1)
+    #: A box suppresses those of other classes too. Only networks that do their own NMS have it.
+    across_classes: bool = False
     #: Added to widths and heights in overlaps: 1 where corners count as whole pixels.
     extent_offset: Literal[0, 1] = 0
     max_detections: PositiveInt
@@ -257,6 +287,11 @@ class Detector(ImageModel):
     image_sizes: bool = False
     #: The figure that counts: AP at an overlap of 0.5, or COCO's mean over ten overlaps.
     metric: Literal["AP", "AP50"] = "AP"
+
+    @staticmethod
+    def within(description: Mapping[str, Any]) -> Detector:
+        """The detector in the description of a task that builds on one."""
+        return Detector.model_validate({name: description[name] for name in Detector.model_fields})
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,6 @@ from graphport_vision._detection.survivors import Survivors
 from graphport_vision._graph_ops import GraphOps, Symbol
 from graphport_vision._names import (
     INPUT,
-    KEPT,
-    KEPT_MASKS,
     MASK_COEFFICIENTS,
     NORMALISED,
     PROTOTYPES,
@@ -35,10 +33,11 @@ _MEANINGS = {
     "factors": "objectness or centredness, by which the scores have been multiplied",
     MASK_COEFFICIENTS: "the sigmoid of these times the prototypes is a mask",
 }
+_ROTATED = "centre x, centre y, width, height in the input's pixels, and radians clockwise"
 
 
 def attach_decoding(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
-    detector = Detector.model_validate(conversion.plan.description)
+    detector = Detector.within(conversion.plan.description)
     decoding = detector.decoding
     editor = GraphEditor(graph, "decode")
     ops = GraphOps(editor)
@@ -65,9 +64,12 @@ def attach_decoding(graph: onnx.ModelProto, conversion: Conversion) -> onnx.Mode
         )
         for name, tail in decoded_shapes(decoding).items()
     ]
-    if decoding.masks:
-        passed_on = (KEPT, KEPT_MASKS) if decoding.settled else (PROTOTYPES,)
-        outputs += [(editor[name], specs[name]) for name in passed_on]
+    if decoding.rotation:
+        outputs[0] = outputs[0][0], outputs[0][1].model_copy(update={"meaning": _ROTATED})
+    passed_on: tuple[str, ...] = (PROTOTYPES,) if decoding.masks else ()
+    if decoding.rows:
+        passed_on = (*decoding.rows.after_nms, *decoding.rows.carried)
+    outputs += [(editor[name], specs[name]) for name in passed_on]
     editor.set_outputs(outputs)
     return editor.finish()
 

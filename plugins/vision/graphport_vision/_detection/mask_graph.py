@@ -22,7 +22,7 @@ from graphport_vision._names import (
 
 def attach_masks(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
     """After NMS: a mask for each detection, in place of what the masks are made of."""
-    detector = Detector.model_validate(conversion.plan.description)
+    detector = Detector.within(conversion.plan.description)
     rule = detector.decoding.masks
     assert rule
     specs = {spec.name: spec for spec in output_specs(graph)}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +41,11 @@ class _Annotation(_Entry):
     bbox: tuple[float, float, float, float]
     area: float | None = None
     iscrowd: bool = False
+    #: Polygons, or run lengths.
+    segmentation: list[list[float]] | dict[str, Any] | None = None
 
 
-class _Category(_Entry):
+class Category(_Entry):
     id: str
     name: str
 
@@ -49,7 +53,7 @@ class _Category(_Entry):
 class _Dataset(_Entry):
     images: list[_Image]
     annotations: list[_Annotation]
-    categories: list[_Category]
+    categories: list[Category]
 
 
 class Annotated:
@@ -58,7 +62,7 @@ class Annotated:
     def __init__(self, labels: Sequence[str], folder: Path, annotations: Path) -> None:
         self._file = annotations
         dataset = _read(annotations)
-        label_of = _match_categories(dataset.categories, labels, annotations)
+        label_of = match_categories(dataset.categories, labels, annotations)
         paths = locate([image.file_name for image in dataset.images], folder, annotations)
         self.images = {paths[i.file_name]: i for i in dataset.images if i.file_name in paths}
         self._objects: dict[str, list[dict[str, Any]]] = {i.id: [] for i in self.images.values()}
@@ -70,6 +74,7 @@ class Annotated:
                         "bbox": list(each.bbox),
                         "area": each.bbox[2] * each.bbox[3] if each.area is None else each.area,
                         "iscrowd": int(each.iscrowd),
+                        "segmentation": each.segmentation,
                     }
                 )
         if all(truth["iscrowd"] for truths in self._objects.values() for truth in truths):
@@ -77,6 +82,10 @@ class Annotated:
                 f"{annotations} has no object of the model's classes in these images.",
                 "Give annotations that belong to the images.",
             )
+
+    @property
+    def has_masks(self) -> bool:
+        return all(truth["segmentation"] for truths in self._objects.values() for truth in truths)
 
     def objects(self, path: Path, size: Sequence[int]) -> list[dict[str, Any]]:
         """``size`` is the height and width that the file was found to have."""
@@ -115,19 +124,26 @@ def score_detector(
         )
 
     truths: list[dict[str, Any]] = []
-    found = []
+    found, listed = [], []
+    with_masks = bool(model.decoding.masks) and annotated.has_masks
+    if model.decoding.masks and not with_masks:
+        note(f"Not every object of {annotations} has a segmentation, so only boxes are scored.")
     for number, path in enumerate(track(images)):
         pixels = read_image(path)
+        listed.append({"id": number, "height": pixels.shape[0], "width": pixels.shape[1]})
         for truth in annotated.objects(path, pixels.shape[:2]):
             truths.append({**truth, "id": len(truths) + 1, "image_id": number})
         result = predict(pixels)
-        for (x1, y1, x2, y2), score, label in zip(
-            result.boxes.tolist(), result.scores.tolist(), result.labels.tolist(), strict=True
-        ):
-            box = [x1, y1, x2 - x1, y2 - y1]
-            found.append({"image_id": number, "category_id": label, "bbox": box, "score": score})
+        for row in (result if with_masks else replace(result, masks=None)).to_json()["detections"]:
+            x1, y1, x2, y2 = row["box"]
+            entry = {"image_id": number, "category_id": row["label"], "score": row["score"]}
+            mask = {"segmentation": row["mask"]} if with_masks else {}
+            found.append({**entry, "bbox": [x1, y1, x2 - x1, y2 - y1], **mask})
 
-    figures = _average_precision(truths, found, len(images), len(labels), detection_limit(model))
+    scored = partial(_average_precision, truths, found, listed, len(labels), detection_limit(model))
+    figures = scored("bbox")
+    if with_masks:
+        figures |= {f"mask {name}": value for name, value in scored("segm").items()}
     return {
         model.metric: figures[model.metric],
         **figures,
@@ -148,8 +164,8 @@ def _read(path: Path) -> _Dataset:
         ) from error
 
 
-def _match_categories(
-    categories: Sequence[_Category], labels: Sequence[str], path: Path
+def match_categories(
+    categories: Sequence[Category], labels: Sequence[str], path: Path
 ) -> dict[str, int]:
     """The model's label for each category that it knows, by name."""
 
@@ -175,18 +191,18 @@ def _match_categories(
 
 
 def _average_precision(
-    truths: list[Any], found: list[Any], images: int, classes: int, limit: int
+    truths: list[Any], found: list[Any], images: list[Any], classes: int, limit: int, kind: str
 ) -> dict[str, float]:
     if not found:
         return {"AP": 0.0, "AP50": 0.0, "AP75": 0.0}
     ground = COCO(
         {
-            "images": [{"id": number} for number in range(images)],
+            "images": images,
             "categories": [{"id": label, "name": str(label)} for label in range(classes)],
             "annotations": truths,
         }
     )
-    evaluation = COCOeval_faster(ground, ground.loadRes(found), "bbox")
+    evaluation = COCOeval_faster(ground, ground.loadRes(found), kind)
     evaluation.params.maxDets = [limit]
     evaluation.evaluate()
     evaluation.accumulate()

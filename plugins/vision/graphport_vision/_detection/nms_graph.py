@@ -12,8 +12,9 @@ import onnx_ir as ir
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
 from graphport_vision._detection.admit import DROPPED, NOT_DROPPED, admit
-from graphport_vision._detection.description import Admission, Detector, Selection
+from graphport_vision._detection.description import Admission, Detector, Rows, Selection
 from graphport_vision._detection.plain_nms import image_numbers, plain_nms, side_by_side
+from graphport_vision._detection.rotation import regular
 from graphport_vision._detection.select import strict_threshold
 from graphport_vision._graph_ops import GraphOps, Symbol
 from graphport_vision._names import (
@@ -21,18 +22,26 @@ from graphport_vision._names import (
     DECODED,
     KEPT,
     KEPT_MASKS,
+    KEPT_PREFIX,
+    PROTOTYPES,
     SCORE_THRESHOLD,
     SURVIVING,
 )
 
+_KEPT_MEANINGS = {
+    "keypoints": "x, y in the input's pixels, for each line of labels.txt",
+    "keypoint_scores": "the chance that each keypoint is visible",
+}
+
 
 def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
-    detector = Detector.model_validate(conversion.plan.description)
+    detector = Detector.within(conversion.plan.description)
     selection = detector.selection
     specs = {spec.name: spec for spec in output_specs(graph)}
     editor = GraphEditor(graph, "nms")
     decoded = {name: editor[name] for name in specs}
-    for name in decoded.keys() - {KEPT, KEPT_MASKS}:
+    own = detector.decoding.rows or Rows()
+    for name in decoded.keys() - {*own.after_nms, *own.carried}:
         decoded[name].name = DECODED + name
 
     max_top_k = conversion.capabilities.max_top_k
@@ -62,7 +71,10 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
         picks, scores = plain_nms(symbols["boxes"], admitted, threshold, limit, filled, selection)
     elif selection.form == "plain":
         assert cap, "the plan gives this form a limit"
-        picks, scores = plain_nms(symbols["boxes"], admitted, threshold, limit, cap, selection)
+        rotated = bool(detector.decoding.rotation)
+        picks, scores = plain_nms(
+            symbols["boxes"], admitted, threshold, limit, cap, selection, rotated=rotated
+        )
     else:
         if cap:
             cut = ops.kth_largest(admitted, cap, DROPPED)
@@ -83,13 +95,21 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
     def gathered(name: str) -> tuple[ir.Value, TensorSpec]:
         tail = specs[name].shape[2:]
         taken = editor.op("GatherND", decoded[name], editor.op("Gather", picks, [0, 2], axis=2))
+        if name == "boxes" and detector.decoding.rotation:
+            taken = regular(ops, Symbol(editor, taken), detector.decoding.rotation).value
         return blanked(taken, len(tail)), specs[name].model_copy(update={"shape": rows + tail})
+
+    def kept(name: str) -> tuple[ir.Value, TensorSpec]:
+        tail = specs[KEPT_PREFIX + name].shape[2:]
+        first = editor.slice(decoded[KEPT_PREFIX + name], 1, 0, selection.max_detections)
+        return blanked(first, len(tail)), spec(name, "float32", _KEPT_MEANINGS[name], rows + tail)
 
     def spec(
         name: str, dtype: str, meaning: str, shape: tuple[int | str, ...] = rows
     ) -> TensorSpec:
         return TensorSpec(name=name, dtype=dtype, shape=shape, meaning=meaning)
 
+    passed_on = (PROTOTYPES, KEPT_MASKS, *own.carried)
     # In floats, which every runtime can add up.
     count = editor.along("ReduceSum", editor.cast(found, "float32"), [1], keepdims=1)
     labels = editor.cast(editor.op("Gather", picks, 1, axis=2), "int32")
@@ -109,7 +129,8 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
             (blanked(scores, 0), spec("scores", "float32", "from 0 to 1, best first")),
             (labels, spec("labels", "int32", "line of labels.txt, from 0; -1 in spare rows")),
             *(gathered(name) for name in specs if name in ("keypoints", "mask_coefficients")),
-            *((decoded[name], specs[name]) for name in specs if name in ("prototypes", KEPT_MASKS)),
+            *(kept(name) for name in own.kept if name in _KEPT_MEANINGS),
+            *((decoded[name], specs[name]) for name in specs if name in passed_on),
         ]
     )
     return editor.finish()

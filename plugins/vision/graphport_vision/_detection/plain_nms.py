@@ -15,6 +15,7 @@ import onnx_ir as ir
 from graphport.graphs import GraphEditor
 from graphport_vision._detection.admit import DROPPED
 from graphport_vision._detection.description import Selection
+from graphport_vision._detection.rotation import columns, shared_area
 from graphport_vision._graph_ops import GraphOps, Symbol
 
 
@@ -25,6 +26,8 @@ def plain_nms(
     limit: ir.Value,
     count: int,
     selection: Selection,
+    *,
+    rotated: bool = False,
 ) -> tuple[ir.Value, ir.Value]:
     """Each image's survivors as (image, class, row) [B, M, 3], and their scores; -1 for none.
 
@@ -44,7 +47,8 @@ def plain_nms(
     kept = entering
     if selection.iou_threshold < 1:
         best_boxes = boxes.op("GatherND", side_by_side(editor, images, rows))
-        marks = _marks(best_boxes, labels, ranks, selection)
+        areas = _rotated_areas(best_boxes) if rotated else _areas(best_boxes, selection)
+        marks = _marks(*areas, labels, ranks, selection)
         kept = _settle(editor, editor.cast(entering, "float32"), marks, count)
     width = min(count, selection.max_detections)
     ranked, order = editor.multi_op(
@@ -65,24 +69,37 @@ def side_by_side(editor: GraphEditor, *columns: ir.Value) -> ir.Value:
     return editor.op("Concat", *(editor.along("Unsqueeze", c, [2]) for c in columns), axis=2)
 
 
-def _marks(boxes: Symbol, labels: ir.Value, ranks: ir.Value, selection: Selection) -> ir.Value:
-    """[B, K, K]: 1 where the row's box, if it is kept, suppresses the column's."""
-    editor = boxes.editor
-    x1, y1, x2, y2 = (GraphOps(editor).part(boxes, side, side + 1) for side in range(4))
+def _across(column: Symbol) -> Symbol:
+    return column.op("Reshape", [0, 1, -1])
+
+
+def _areas(boxes: Symbol, selection: Selection) -> tuple[Symbol, Symbol]:
+    """Of each box [B, K, 1], and what each shares with each [B, K, K]."""
+    x1, y1, x2, y2 = columns(GraphOps(boxes.editor), boxes, 4)
     if selection.extent_offset:
         x2, y2 = x2 + selection.extent_offset, y2 + selection.extent_offset
 
-    def across(column: Symbol) -> ir.Value:
-        return column.op("Reshape", [0, 1, -1]).value
-
     def shared_length(low: Symbol, high: Symbol) -> Symbol:
-        return (high.op("Min", across(high)) - low.op("Max", across(low))).op("Relu")
+        return (high.op("Min", _across(high).value) - low.op("Max", _across(low).value)).op("Relu")
 
     areas = (x2 - x1).op("Relu") * (y2 - y1).op("Relu")
-    shared = shared_length(x1, x2) * shared_length(y1, y2)
-    union = (areas.op("Add", across(areas)) - shared).op("Max", float(np.finfo(np.float32).tiny))
+    return areas, shared_length(x1, x2) * shared_length(y1, y2)
+
+
+def _rotated_areas(boxes: Symbol) -> tuple[Symbol, Symbol]:
+    ops = GraphOps(boxes.editor)
+    down = columns(ops, boxes)
+    return down[2] * down[3], shared_area(ops, down, list(map(_across, down)))
+
+
+def _marks(
+    areas: Symbol, shared: Symbol, labels: ir.Value, ranks: ir.Value, selection: Selection
+) -> ir.Value:
+    """[B, K, K]: 1 where the row's box, if it is kept, suppresses the column's."""
+    editor = areas.editor
+    union = (areas + _across(areas) - shared).op("Max", float(np.finfo(np.float32).tiny))
     label, rank = (Symbol(editor, editor.along("Unsqueeze", each, [2])) for each in (labels, ranks))
-    rivals = label.op("Equal", across(label)).op("And", rank.op("Less", across(rank)).value)
+    rivals = label.op("Equal", _across(label).value).op("And", (rank < _across(rank)).value)
     overlapping = shared / union > selection.iou_threshold
     return editor.cast(overlapping.op("And", rivals.value).value, "float32")
 

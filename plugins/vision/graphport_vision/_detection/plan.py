@@ -22,13 +22,20 @@ _USUAL_PLAIN, _MOST_PLAIN = 2000, 10_000
 _NEEDS = {"standard": "NonMaxSuppression", "plain": "Loop"}
 
 
-def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
-    detector = Detector.model_validate(model.description)
+def plan(
+    model: Model,
+    request: Request,
+    batch: Extent | None,
+    capabilities: Capabilities,
+    kind: type[Detector] = Detector,
+) -> Plan:
+    detector = kind.model_validate(model.description)
+    suppresses = detector.selection.iou_threshold < 1 and not detector.decoding.settled
     own = detector.selection.model_dump(include=set(SelectionOptions.model_fields))
     given = request.read(SelectionOptions).model_dump(exclude_none=True)
     asked = request.given.get("outputs")
     final = capabilities.postprocessing and (asked or detector.outputs) == "final"
-    if final and not _forms(capabilities):
+    if final and suppresses and not _forms(detector, capabilities):
         if asked:
             raise RequestError(
                 "The backend cannot take NMS in the graph.", "Use --outputs decoded."
@@ -74,10 +81,12 @@ def plan(model: Model, request: Request, batch: Extent | None, capabilities: Cap
 
 
 def _require_as_settled(built: Selection, given: Mapping[str, Any], nms: NmsOptions) -> None:
-    why = "This network does its own NMS, before it makes the masks"
-    if nms.nms or nms.max_candidates:
-        option = "--nms" if nms.nms else "--max-candidates"
-        raise RequestError(f"{why}, so {option} does not apply.", "Leave it out.")
+    why = "This network does its own NMS, before its last steps"
+    if nms.max_candidates not in (None, built.max_candidates) or nms.nms not in (None, built.form):
+        raise RequestError(
+            f"{why}, in the {built.form} form, so --nms and --max-candidates cannot change it.",
+            "Leave them out. With the checkpoint itself as the source, --nms applies.",
+        )
     overlap, most = built.iou_threshold, built.max_detections
     if given.get("iou_threshold", overlap) != overlap or given.get("max_detections", most) > most:
         raise RequestError(
@@ -109,6 +118,8 @@ def _against_selecting_first(
         return "the graph stops before NMS"
     if detector.decoding.rows:
         return "this network decodes its candidates itself"
+    if detector.decoding.rotation:
+        return "rotated NMS takes a fixed number of candidates"
     if "NonZero" in capabilities.unsupported_operators or not capabilities.dynamic_shapes:
         return "the backend takes no shapes that follow the data"
     if detector.decoding.activation == "softmax" or (rules and rules.peak_window > 1):
@@ -116,15 +127,19 @@ def _against_selecting_first(
     return None
 
 
-def _forms(capabilities: Capabilities) -> list[str]:
-    return [
-        form for form, needs in _NEEDS.items() if needs not in capabilities.unsupported_operators
-    ]
+def _forms(detector: Detector, capabilities: Capabilities) -> list[str]:
+    forms = ["plain"] if detector.decoding.rotation else _NEEDS
+    return [form for form in forms if _NEEDS[form] not in capabilities.unsupported_operators]
 
 
 def _graph_nms(detector: Detector, asked: NmsOptions, capabilities: Capabilities) -> dict[str, Any]:
     """The form of the NMS, and its limit."""
-    selection, forms, top_k = detector.selection, _forms(capabilities), capabilities.max_top_k
+    selection, top_k = detector.selection, capabilities.max_top_k
+    forms = _forms(detector, capabilities) or [selection.form]  # none is needed at an IoU of 1
+    if detector.decoding.rotation and asked.nms == "standard":
+        raise RequestError(
+            "ONNX's NonMaxSuppression takes no rotated boxes.", "Use --nms plain, or leave it out."
+        )
     form = asked.nms or (selection.form if selection.form in forms else forms[0])
     if form not in forms:
         raise RequestError(

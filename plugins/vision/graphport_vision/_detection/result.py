@@ -51,19 +51,15 @@ class Detections(Scored):
     masks: Masks | None = None
     #: The name of each class, by label.
     class_names: tuple[str, ...] = ()
+    #: [N, P], where the model has them.
+    keypoint_scores: Array | None = None
 
     def above(self, score: float) -> Detections:
         """The detections from that score up."""
         keep = self.scores >= score
-        keypoints = None if self.keypoints is None else self.keypoints[keep]
-        return replace(
-            self,
-            boxes=self.boxes[keep],
-            scores=self.scores[keep],
-            labels=self.labels[keep],
-            keypoints=keypoints,
-            masks=None if self.masks is None else self.masks._where(keep),
-        )
+        names = ("boxes", "scores", "labels", "keypoints", "keypoint_scores")
+        arrays = {name: vars(self)[name][keep] for name in names if vars(self)[name] is not None}
+        return replace(self, masks=self.masks and self.masks._where(keep), **arrays)
 
     def to_json(self) -> dict[str, Any]:
         columns = {

@@ -19,7 +19,6 @@ from graphport_vision._image_model import Array
 from graphport_vision._names import (
     CHOSEN,
     DECODED,
-    KEPT_MASKS,
     MASKS,
     ROW_BOXES,
     ROW_SCORES,
@@ -36,7 +35,7 @@ class RowsAdapter(DetectionAdapter):
         assert self.model.decoding.rows
         self._rows = rows = self.model.decoding.rows
         self._maps = rows.steady
-        self._tapped = tuple(name for name in rows.maps if name != KEPT_MASKS)
+        self._tapped = tuple(name for name in rows.maps if name not in rows.after_nms[1:])
         # A row has 0 for the classes that it is not of.
         changes = {"score_threshold": 0.0, "score_inclusive": False}
         self._selections["selection"] = self._selections["selection"].model_copy(update=changes)
@@ -139,7 +138,7 @@ class RowsAdapter(DetectionAdapter):
             for name in ("pair_boxes", "pair_scores", "pair_labels")
         )
         of_class = labels[:, None] == np.arange(self.model.decoding.classes)
-        more = self._in_original({"boxes": boxes, "scores": of_class * scores[:, None]}, sample)
+        more = self.in_original({"boxes": boxes, "scores": of_class * scores[:, None]}, sample)
 
         def admitted(slack: float) -> Array:
             return np.concatenate([own.admitted(slack), of_class & (slack > 0)])

@@ -8,9 +8,10 @@ from graphport.plugin import Tensors
 from graphport_vision._detection.admit import NOT_DROPPED, admit
 from graphport_vision._detection.description import Admission, Decoding, Selection
 from graphport_vision._detection.masks import coarse_masks
+from graphport_vision._detection.rotation import is_rotated, rotated_overlaps
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
-from graphport_vision._names import KEPT, KEPT_MASKS, MASK_COEFFICIENTS, MASKS, PROTOTYPES
+from graphport_vision._names import KEPT, KEPT_PREFIX, MASK_COEFFICIENTS, MASKS, PROTOTYPES
 
 _BLOCK = 128
 
@@ -26,6 +27,8 @@ def strict_threshold(selection: Selection) -> Array:
 
 def overlaps(box: Array, others: Array, extent_offset: float) -> Array:
     """IoU of a box [4], or of boxes [M, 1, 4], with others. Crossed corners overlap nothing."""
+    if is_rotated(box):
+        return rotated_overlaps(box, others, extent_offset)
 
     def area(x1: Array, y1: Array, x2: Array, y2: Array) -> Array:
         width, height = x2 - x1 + extent_offset, y2 - y1 + extent_offset
@@ -86,7 +89,7 @@ def select(
 
 
 def settled(decoded: Tensors, maps: Tensors, selection: Selection) -> dict[str, Array]:
-    """The detections of a network that does its own NMS, with their coarse masks."""
+    """The detections of a network that does its own NMS, with all that it has made for them."""
     rows = maps[KEPT][0, : selection.max_detections]
     scores = decoded["scores"][0, rows]
     passing = (rows >= 0) & (scores.max(1) > strict_threshold(selection))
@@ -94,7 +97,11 @@ def settled(decoded: Tensors, maps: Tensors, selection: Selection) -> dict[str, 
         "boxes": decoded["boxes"][0, rows[passing]],
         "scores": scores[passing].max(1),
         "labels": scores[passing].argmax(1).astype(np.int32),
-        MASKS: maps[KEPT_MASKS][0, : len(rows)][passing],
+        **{
+            name.removeprefix(KEPT_PREFIX): array[0, : len(rows)][passing]
+            for name, array in maps.items()
+            if name.startswith(KEPT_PREFIX) and name != KEPT
+        },
     }
 
 

@@ -44,10 +44,12 @@ _PROBED_DETECTIONS = 50
 
 
 class DetectionAdapter(ImageAdapter[Detector]):
+    described: type[Detector] = Detector
+
     def __init__(
         self, description: Mapping[str, Any], labels: Sequence[str], request: Request
     ) -> None:
-        super().__init__(Detector.model_validate(description), labels, request)
+        super().__init__(self.described.model_validate(description), labels, request)
         selection = self.model.selection
         # With no threshold any model finds something, so the "selection" check can always fail.
         limit = min(_PROBED_DETECTIONS, selection.max_detections)
@@ -60,15 +62,16 @@ class DetectionAdapter(ImageAdapter[Detector]):
         self._maps = whole if selection.first else decoding.maps
         self._decoded = tuple(decoded_shapes(self.model.decoding))
         kept = (name for name in self._decoded if name not in ("factors", MASK_COEFFICIENTS))
-        self._per_detection = (*kept, *[MASKS] * bool(decoding.masks))
+        made = decoding.rows.kept if decoding.rows else (MASKS,) * bool(decoding.masks)
+        self._per_detection = (*kept, *made)
 
     def feed(self, sample: Tensors) -> Tensors:
         return {**super().feed(sample), **(image_sizes(sample) if self.model.image_sizes else {})}
 
-    def interpret(self, outputs: Tensors, sample: Tensors) -> Detections:
+    def interpret(self, outputs: Tensors, sample: Tensors) -> Any:
         return self._detections(self._found(outputs, self.model.selection, sample), sample)
 
-    def source_result(self, reference: Any, image: Array, sample: Tensors) -> Detections:
+    def source_result(self, reference: Any, image: Array, sample: Tensors) -> Any:
         trace = self.trace(reference, Case("", image, sample, keep=False))
         return replace(trace.select(self.model.selection), class_names=self.labels)
 
@@ -141,7 +144,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
             fault = masks.compare_masks(expected, actual, sample)
         return count, fault
 
-    def draw(self, picture: Image.Image, result: Detections) -> None:
+    def draw(self, picture: Image.Image, result: Any) -> None:
         for mask, label in zip(result.masks or (), result.labels.tolist(), strict=False):
             masks.tint(picture, mask, colour_of(label))
         pen = Pen(picture)
@@ -170,7 +173,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
         rule, size = self._selections[step], self.canvas(sample).size
         return Candidates(
             nms_boxes=decoded["boxes"][0],
-            finished=self._in_original({name: array[0] for name, array in decoded.items()}, sample),
+            finished=self.in_original({name: array[0] for name, array in decoded.items()}, sample),
             admitted=partial(admitted, decoded, self.model.decoding, rule, size),
         )
 
@@ -195,7 +198,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
         count = min(int(outputs["num_dets"][0, 0]), selection.max_detections)
         return {name: outputs[name][0, :count].copy() for name in (*self._per_detection, "labels")}
 
-    def _in_original(self, found: Tensors, sample: Tensors) -> dict[str, Array]:
+    def in_original(self, found: Tensors, sample: Tensors) -> dict[str, Array]:
         corners = to_original(found["boxes"].reshape(-1, 2, 2), sample)
         if self.model.selection.clip_to_image:
             corners = corners.clip(0, sample["original_size"][::-1].astype(np.float32))
@@ -205,7 +208,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
         return {**found, **moved}
 
     def _detections(self, found: Tensors, sample: Tensors) -> Detections:
-        fields: dict[str, Any] = self._in_original(found, sample)
+        fields: dict[str, Any] = self.in_original(found, sample)
         if rule := self.model.decoding.masks:
             fields[MASKS] = masks.full_masks(found[MASKS], found["boxes"], sample, rule)
         return Detections(**fields, class_names=self.labels)
@@ -230,6 +233,8 @@ def _arrays(found: Detections, sample: Tensors) -> dict[str, Array]:
     arrays = {"boxes": found.boxes, "scores": found.scores, "labels": found.labels}
     if found.keypoints is not None:
         arrays["keypoints"] = found.keypoints
+    if found.keypoint_scores is not None:
+        arrays["keypoint_scores"] = found.keypoint_scores
     if found.masks is not None:
         arrays[MASKS] = masks.best_masks(found.masks, sample)
     return arrays

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from graphport.plugin import Tensors
+from graphport_vision._detection.description import Detector
 from graphport_vision._image_model import Array, Data, ImageModel
 from graphport_vision._pose.result import Poses
 
@@ -71,6 +72,16 @@ class TopDownPose(ImageModel):
     skeleton: Skeleton = Field(default_factory=Skeleton)
     #: For information: the network also looks at the mirrored input, and gives the mean.
     flip_test: bool = False
+
+
+class OneStagePose(Detector):
+    """The description of a model whose task is "one-stage-pose". Its labels name the keypoints.
+
+    It is a detector of one class whose ``Rows.kept`` are "keypoints" and "keypoint_scores". In
+    place of the pre-processing's ``resize``, ``warpAffine`` fits the image into the input's middle.
+    """
+
+    skeleton: Skeleton = Field(default_factory=Skeleton)
 
 
 @dataclass(frozen=True)

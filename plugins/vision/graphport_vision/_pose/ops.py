@@ -21,9 +21,6 @@ class HostPeaks(HostOps):
     def turned(self, planes: Array) -> Array:
         return planes.swapaxes(2, 3)
 
-    def floor(self, array: Array) -> Array:
-        return np.asarray(np.floor(array))
-
     def log(self, array: Array) -> Array:
         return np.asarray(np.log(array))
 
@@ -40,9 +37,6 @@ class GraphPeaks(GraphOps):
 
     def turned(self, planes: Symbol) -> Symbol:
         return planes.op("Transpose", perm=[0, 1, 3, 2])
-
-    def floor(self, array: Symbol) -> Symbol:
-        return array.op("Floor")
 
     def log(self, array: Symbol) -> Symbol:
         return array.op("Log")

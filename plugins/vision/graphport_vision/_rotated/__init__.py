@@ -1,0 +1,1 @@
+"""Detection with boxes that are turned."""

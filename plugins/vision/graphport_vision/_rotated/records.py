@@ -1,2 +1,20 @@
-TASKS = ()
-POSTPROCESSORS = ()
+"""Declares rotated detection. Detection's steps finish its graphs."""
+
+from graphport.plugin import Postprocessor, Task, deferred
+from graphport_vision import _levers
+from graphport_vision._detection.options import DETECTION_OPTIONS
+from graphport_vision._options import ShowOptions
+from graphport_vision._records import IMAGE_OPTIONS
+
+TASKS = (
+    Task(
+        name="rotated-detection",
+        summary="boxes with an angle, scores and labels",
+        options=(*IMAGE_OPTIONS, ShowOptions, *DETECTION_OPTIONS),
+        plan=deferred("graphport_vision._detection.plan:plan"),
+        adapter=deferred("graphport_vision._rotated.task:RotatedAdapter"),
+        meter=deferred("graphport_vision._budget.rotated:RotatedMeter"),
+        levers=_levers.for_images,
+    ),
+)
+POSTPROCESSORS: tuple[Postprocessor, ...] = ()

@@ -11,22 +11,6 @@ from graphport_vision._names import INPUT, LOGITS, MASK, NORMALISED, SCORES
 from graphport_vision._segmentation.description import Segmenter
 
 
-def hide_choices(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
-    """The inner outputs become inner tensors, of the same names."""
-    editor = GraphEditor(onnx.shape_inference.infer_shapes(graph), "choices")
-    logits, *inner = output_specs(graph)
-    for spec in inner:
-        value = editor[spec.name]
-        # At reduced precision an output is a widened copy. It stays only if the network reads it.
-        if not value.uses() and (node := value.producer()) and (source := node.inputs[0]):
-            readers = [use for use in source.uses() if use.node is not node]
-            again = editor.op("Cast", value, to=int(source.dtype or value.dtype or 0))
-            for reader, place in readers:
-                reader.replace_input_with(place, again)
-    editor.set_outputs([(editor[logits.name], logits)])
-    return editor.finish()
-
-
 def attach_scores(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
     model = Segmenter.model_validate(conversion.plan.description)
     editor = GraphEditor(graph, "scores")

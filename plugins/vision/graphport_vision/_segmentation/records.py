@@ -20,7 +20,7 @@ POSTPROCESSORS = (
         name="hide-choices",
         summary="keeps the points that a segmenter refines out of its outputs",
         applies=lambda c: c.model.task == "segmentation" and len(c.model.outputs) > 1,
-        run=deferred("graphport_vision._segmentation.graph:hide_choices"),
+        run=deferred("graphport_vision._inner_outputs:keep_first"),
         order=15,
     ),
     Postprocessor(

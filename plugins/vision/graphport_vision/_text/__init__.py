@@ -1,0 +1,1 @@
+"""Finding text in an image, and reading a line of it."""

@@ -1,2 +1,28 @@
-TASKS = ()
-POSTPROCESSORS = ()
+"""Declares text detection and text recognition. The host finishes both."""
+
+from graphport.plugin import Postprocessor, Task, deferred
+from graphport_vision import _levers
+from graphport_vision._options import ShowOptions
+from graphport_vision._records import IMAGE_OPTIONS
+
+TASKS = (
+    Task(
+        name="text-detection",
+        summary="a polygon around each piece of text",
+        options=(*IMAGE_OPTIONS, ShowOptions),
+        plan=deferred("graphport_vision._text.detection:plan"),
+        adapter=deferred("graphport_vision._text.detection:TextDetectionAdapter"),
+        meter=deferred("graphport_vision._budget.text:RegionMeter"),
+        levers=_levers.for_images,
+    ),
+    Task(
+        name="text-recognition",
+        summary="the text in an image of one word or line",
+        options=IMAGE_OPTIONS,
+        plan=deferred("graphport_vision._text.recognition:plan"),
+        adapter=deferred("graphport_vision._text.recognition:RecognitionAdapter"),
+        meter=deferred("graphport_vision._budget.text:WordMeter"),
+        levers=_levers.for_images,
+    ),
+)
+POSTPROCESSORS: tuple[Postprocessor, ...] = ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from graphport.plugin import RequestError, depends_on
+from graphport.plugin import RequestError
 from graphport_openmmlab._detectors import settings
 from graphport_openmmlab._detectors.two_stage.network import TwoStage, stages_of
 from graphport_openmmlab._detectors.two_stage.reference import trace
@@ -17,7 +17,6 @@ from graphport_vision import (
     Proposals,
     Rows,
     Selection,
-    SelectionOptions,
 )
 
 _HEADS = ("StandardRoIHead", "CascadeRoIHead", "HybridTaskCascadeRoIHead")
@@ -48,7 +47,8 @@ def describe_stages(built: Built, model: Any) -> Detector:
     own = model.roi_head.test_cfg
     rule = Selection(
         score_threshold=own.score_thr,
-        iou_threshold=settings.iou_threshold(own),
+        iou_threshold=settings.iou_threshold(own, across_classes=model.with_mask),
+        across_classes=bool(own.nms.get("class_agnostic")),
         max_detections=settings.detection_limit(own),
     )
     masks = None
@@ -56,9 +56,9 @@ def describe_stages(built: Built, model: Any) -> Detector:
         if own.mask_thr_binary < 0:
             raise settings.unsupported("negative mask_thr_binary", "a threshold from 0 to 1")
         masks = MaskDecoding(kind="box", threshold=own.mask_thr_binary)
-        rule = _as_asked(rule, built)
+    rule = settings.with_own_nms(rule, built, settled=model.with_mask)
     last = stages_of(model.roi_head.bbox_head)[-1]
-    rows = Rows(proposals=_proposals(model), pairs=True, settled=model.with_mask)
+    rows = Rows(proposals=_proposals(model), pairs=True, kept=("masks",) * model.with_mask)
     return Detector(
         preprocess=built.pipeline.preprocess,
         size_rule=settings.size_rule(built, 32),
@@ -67,15 +67,6 @@ def describe_stages(built: Built, model: Any) -> Detector:
         if last.bbox_coder.clip_border
         else rule,
     )
-
-
-def _as_asked(rule: Selection, built: Built) -> Selection:
-    """NMS comes before the masks, so it is part of the network."""
-    given = built.request.read(SelectionOptions)
-    asked = given.model_dump(include={"iou_threshold", "max_detections"}, exclude_none=True)
-    if asked:
-        depends_on(None)  # the cache knows a network by its loader's options alone
-    return rule.model_copy(update=asked)
 
 
 def _require_supported(model: Any) -> None:

@@ -15,6 +15,7 @@ from graphport_openmmlab._detectors.tensors import (
     far_corner,
     one_hot,
     places_or_none,
+    settle,
     survivors,
     take,
 )
@@ -81,7 +82,10 @@ class TwoStage(nn.Module):
         scores = one_hot(labels, self._classes) * scores[..., None]
         settled: tuple[Tensor, ...] = ()
         if head.with_mask:
-            kept, rows = self._settle(boxes, scores)
+            members = (scores > 0).float().transpose(1, 2)
+            if self._selection.across_classes:
+                members = members.sum(1, keepdim=True)
+            kept, rows = settle(boxes, members, self._selection)
             masks = self._masks(features, semantic, take(boxes, rows), labels.gather(1, rows))
             settled = (kept, masks)
         return (
@@ -116,7 +120,7 @@ class TwoStage(nn.Module):
         rule, most = self._rule, self.model.rpn_head.test_cfg.max_per_img
         assert rule.limit
         assert rule.iou_threshold is not None
-        levels, first = [], 0
+        levels, first, form = [], 0, self._selection.form
         for level_scores, level_boxes in zip(scores, boxes, strict=True):
             values, places = best(level_scores, rule.limit)
             found = take(level_boxes, places)
@@ -124,7 +128,7 @@ class TwoStage(nn.Module):
             entering = (values >= 0) & (
                 torch.min(sides[..., 0], sides[..., 1]) > rule.smallest_side
             )
-            kept = survivors(found, entering.float()[:, None], rule.iou_threshold, most)
+            kept = survivors(found, entering.float()[:, None], rule.iou_threshold, most, form)
             levels.append((values * kept + (kept - 1), places + first, found))
             first = first + level_scores.shape[1]
         values, anchors, found = (torch.cat(each, 1) for each in zip(*levels, strict=True))
@@ -170,14 +174,6 @@ class TwoStage(nn.Module):
         stage = (index,) if hasattr(head, "num_stages") else ()
         results = head._bbox_forward(*stage, features, rois)
         return results["cls_score"], results["bbox_pred"]
-
-    def _settle(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows that NMS keeps: with -1 where there are no more, and with 0 there."""
-        most = self._selection.max_detections
-        members = (scores > 0).float().transpose(1, 2)
-        kept = survivors(boxes, members, self._selection.iou_threshold, most)
-        ranks, rows = best(kept * (kept.shape[1] - positions(kept, 1)).float(), most)
-        return places_or_none(rows, ranks > 0), rows
 
     def _masks(
         self, features: Sequence[Tensor], semantic: Tensor | None, boxes: Tensor, labels: Tensor

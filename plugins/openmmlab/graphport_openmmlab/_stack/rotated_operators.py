@@ -1,1 +1,0 @@
-STAND_INS = ()

@@ -1,0 +1,67 @@
+"""The two kinds of model whose task is "panoptic-segmentation". Their labels start with things."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pydantic import NonNegativeInt
+
+from graphport_vision._detection.description import Detector, DetectorTrace, Selection
+from graphport_vision._image_model import ImageModel
+from graphport_vision._options import Form
+from graphport_vision._panoptic.result import Segments
+
+QUERY_LOGITS, QUERY_MASKS, MASK_FEATURES = "query_logits", "query_masks", "mask_features"
+STUFF_LOGITS = "stuff_logits"
+
+
+class QuerySegmenter(ImageModel):
+    """Each query has a class and a mask. A pixel goes to the highest product of their chances.
+
+    The outputs are "query_logits" [B, Q, classes + 1], whose last is for no object, and the logits
+    "query_masks" [B, Q, h, w], which span the input. The reference is called with a BGR image, a
+    ``Canvas`` and the score threshold, and gives a ``MapsTrace``. Its ``replay`` gets, by the
+    names of ``attention``, the cells that are left out.
+    """
+
+    outputs: Form = "raw"
+    things: NonNegativeInt
+    #: A query takes part with a score above this.
+    score_threshold: float
+    #: It is dropped if it wins fewer pixels than this share of those where its logit is from 0 up.
+    least_share: float
+    #: It gets only those of the pixels that it wins.
+    inside_only: bool = False
+    #: The network has the second input "image_sizes".
+    image_sizes: bool = False
+    #: So many times, each query attends only to the cells where its mask so far has a logit from
+    #: 0 up. The network then also gives "mask_features", and those logits [B, Q, cells].
+    choices: NonNegativeInt = 0
+
+    @property
+    def attention(self) -> tuple[str, ...]:
+        return tuple(f"attention_{layer}" for layer in range(self.choices))
+
+    @property
+    def maps(self) -> tuple[str, ...]:
+        return (QUERY_LOGITS, QUERY_MASKS, *(MASK_FEATURES,) * bool(self.choices), *self.attention)
+
+
+class StackedSegmenter(Detector):
+    """A detector's masks are laid, best first, over the best of "stuff_logits" [B, S + 1, h, w].
+
+    Those span the input, and their last class is for no stuff. The reference gives a
+    ``StackedTrace``.
+    """
+
+    #: A mask is dropped if more than this share of it is taken.
+    most_overlap: float
+    #: Stuff with fewer pixels of the original image is dropped.
+    least_stuff: NonNegativeInt
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackedTrace(DetectorTrace):
+    #: Finishes the whole prediction.
+    merge: Callable[[Selection], Segments]

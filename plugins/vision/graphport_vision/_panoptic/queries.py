@@ -1,0 +1,136 @@
+"""A panoptic model whose queries each have a class and a mask.
+
+Where queries attend only inside their masks, rounding tips a few cells in or out, and all that
+follows moves a little. The source is then run again with the model's choices, which must differ
+from its own by ties alone.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from graphport.plugin import Case, Conversion, Observation, Request, Tensors
+from graphport_vision._image_model import Array, MapsTrace
+from graphport_vision._image_sizes import image_sizes
+from graphport_vision._inner_outputs import keep_first
+from graphport_vision._map_task import TIE, MapsAdapter
+from graphport_vision._panoptic.description import (
+    MASK_FEATURES,
+    QUERY_LOGITS,
+    QUERY_MASKS,
+    QuerySegmenter,
+)
+from graphport_vision._panoptic.merge import merge_queries
+from graphport_vision._panoptic.result import Segments
+from graphport_vision._panoptic.scoring import ScoresSegments
+from graphport_vision._panoptic.segments import compare_segments, record_of
+
+_QUERIES, _OUTPUTS = "queries", (QUERY_LOGITS, QUERY_MASKS)
+_TOLERANCE, _KEPT_CELLS = 1e-4, 64
+# Where the choices differ and the source is not at hand: half of the queries must lie within this
+# share of the peak, and no more than this share of the pixels may be in other segments.
+_MOVED, _MOVED_PIXELS = 1e-2, 0.02
+
+
+def hide_attention(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
+    return keep_first(graph, conversion, len(_OUTPUTS))
+
+
+class QueryAdapter(ScoresSegments, MapsAdapter[QuerySegmenter]):
+    def __init__(
+        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
+    ) -> None:
+        super().__init__(QuerySegmenter.model_validate(description), labels, request)
+        self.maps = (MASK_FEATURES,) if self.model.choices else _OUTPUTS
+        #: The case that the source has run last, with its replays by their choices.
+        self._live: tuple[Tensors, MapsTrace, dict[int, MapsTrace]] | None = None
+
+    def feed(self, sample: Tensors) -> Tensors:
+        return {**super().feed(sample), **(image_sizes(sample) if self.model.image_sizes else {})}
+
+    def interpret(self, outputs: Tensors, sample: Tensors) -> Segments:
+        return merge_queries(outputs, sample, self.model, self.labels)[0]
+
+    def source_result(self, reference: Any, image: Array, sample: Tensors) -> Segments:
+        segments: Segments = super().source_result(reference, image, sample)
+        return replace(segments, class_names=self.labels)
+
+    def trace(self, reference: Any, case: Case) -> MapsTrace:
+        if callable(reference):
+            trace: MapsTrace = reference(
+                case.item, self.canvas(case.sample), self.model.score_threshold
+            )
+            self._live = (case.sample, trace, {})
+            return trace
+        return super().trace(reference, case)
+
+    @property
+    def taps(self) -> Sequence[str]:
+        return tuple(dict.fromkeys((*super().taps, *self.model.maps)))
+
+    def record(self, result: Segments, maps: Tensors, sample: Tensors) -> Mapping[str, Array]:
+        found = record_of(result, merge_queries(maps, sample, self.model, self.labels)[1])
+        if not self.model.choices or MASK_FEATURES not in maps:
+            return found
+        choices = b"".join(np.packbits(maps[name] < 0).tobytes() for name in self.model.attention)
+        masks = maps[QUERY_MASKS][0].reshape(maps[QUERY_MASKS].shape[1], -1)
+        return found | {
+            "choices": np.array(zlib.crc32(choices)),
+            QUERY_LOGITS: maps[QUERY_LOGITS][0],
+            QUERY_MASKS: masks[:, np.linspace(0, masks.shape[1] - 1, _KEPT_CELLS).astype(int)],
+        }
+
+    def _expected(self, trace: MapsTrace, sample: Tensors) -> Observation:
+        return _with_queries(super()._expected(trace, sample), {})
+
+    def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
+        attention = {name: probed[name] < 0 for name in self.model.attention} if probed else {}
+        return _with_queries(super().observe(outputs, probed, sample), attention)
+
+    def compare(
+        self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
+    ) -> tuple[int, str | None]:
+        exact = not self.model.choices or expected.get("choices", -1) == actual.get("choices")
+        live = self._live if self._live and self._live[0] is sample else None
+        if not exact and live and live[1].replay and "choices" in actual:
+            blocked = {name: actual[name] for name in self.model.attention}
+            if (key := int(actual["choices"])) not in live[2]:
+                live[2][key] = live[1].replay(blocked)
+            trace = live[2][key]
+            for name, chosen in blocked.items():
+                logits = trace.maps[name]
+                if (
+                    np.abs(logits[(logits < 0) != chosen]).max(initial=0)
+                    > TIE * np.abs(logits).max()
+                ):
+                    return (
+                        0,
+                        f"{name} takes other cells than the source's, with no tie to explain it",
+                    )
+            expected, exact = self.record(trace.result, trace.maps, sample), True
+        if step == _QUERIES:
+            return _compare_queries(expected, actual, exact)
+        return compare_segments(expected, actual, *() if exact else (_MOVED_PIXELS,))
+
+
+def _with_queries(seen: Observation, attention: Tensors) -> Observation:
+    results = {**seen.results["results"], **attention}
+    if "choices" not in results:
+        return seen
+    queries = {name: results[name] for name in ("choices", *_OUTPUTS, *attention)}
+    return replace(seen, results={_QUERIES: queries, "results": results})
+
+
+def _compare_queries(expected: Tensors, actual: Tensors, exact: bool) -> tuple[int, str | None]:
+    for name in _OUTPUTS:
+        gaps = np.abs(actual[name] - expected[name]).max(1) / np.abs(expected[name]).max()
+        gap, limit = (gaps.max(), _TOLERANCE) if exact else (np.median(gaps), _MOVED)
+        if not gap <= limit:
+            return 0, f"{name} is off by {gap:.1e} of its peak, and {limit:.0e} is allowed"
+    return len(gaps), None

@@ -1,0 +1,94 @@
+"""DOTA's mAP: Pascal VOC 2007's, over 11 recalls at an IoU of 0.5."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from graphport.plugin import RequestError, note, read_text, track
+from graphport_vision._budget.average_precision import Objects, Tally, overlaps, scorer
+from graphport_vision._detection.result import Detections
+from graphport_vision._images import find_images
+
+RECALLS, _OVERLAP = 11, 0.5
+_HEADERS = ("imagesource:", "gsd:")
+
+
+class DotaLabels:
+    """A text file for each image, with a line "x1 y1 ... x4 y4 class difficult" for each object."""
+
+    def __init__(self, labels: Sequence[str], folder: Path, annotations: Path) -> None:
+        if not annotations.is_dir():
+            raise RequestError(
+                f"{annotations} is not a folder.",
+                "Give DOTA's labelTxt folder, with a text file named after each image.",
+            )
+        self._labels = {name.casefold(): label for label, name in enumerate(labels)}
+        self._unknown: set[str] = set()
+        files = {each.stem: each for each in annotations.rglob("*.[tT][xX][tT]")}
+        images = find_images([folder])
+        self.objects = {path: self._read(files[path.stem]) for path in images if path.stem in files}
+        if not any(len(each.labels) for each in self.objects.values()):
+            raise RequestError(
+                f"{annotations} has no object of the model's classes in the images of {folder}.",
+                "Give the labels that belong to the images, with the names of labels.txt.",
+            )
+        if spare := len(images) - len(self.objects):
+            note(f"{spare} images have no file in {annotations}, and are not scored.")
+        if self._unknown:
+            note(f"Classes that the model lacks, such as {min(self._unknown)}, are not scored.")
+
+    def _read(self, path: Path) -> Objects:
+        boxes, labels, difficult = [], [], []
+        for number, line in enumerate(read_text(path).splitlines(), 1):
+            words = line.split()
+            if not words or words[0].casefold().startswith(_HEADERS):
+                continue
+            try:
+                corners = np.array(words[:8], np.float32).reshape(4, 2)
+                name, hard = words[8].casefold(), int(words[9]) if words[9:] else 0
+                np.asarray_chkfinite(corners)
+            except (IndexError, ValueError):
+                raise RequestError(
+                    f"Line {number} of {path} is not a DOTA label.",
+                    "Give x and y of four corners, the class, and 1 if it is difficult or else 0.",
+                ) from None
+            if name not in self._labels:
+                self._unknown.add(words[8])
+                continue
+            centre, sides, degrees = cv2.minAreaRect(corners)
+            boxes.append([*centre, *sides, math.radians(degrees)])
+            labels.append(self._labels[name])
+            difficult.append(hard > 0)
+        return Objects(
+            np.reshape(boxes, (-1, 5)), np.array(labels, np.intp), crowds=np.array(difficult, bool)
+        )
+
+
+def tally(objects: Objects, found: Detections) -> Tally:
+    """A detection goes to the object that it overlaps most, even if that one is taken."""
+    assert objects.crowds is not None
+    hits, counted = np.zeros((len(found), 1), bool), np.ones((len(found), 1), bool)
+    alike = overlaps(found.boxes, objects.boxes) * (found.labels[:, None] == objects.labels)
+    free = ~objects.crowds
+    for row in np.flatnonzero(alike.max(1, initial=0) >= _OVERLAP):
+        best = alike[row].argmax()
+        hits[row], counted[row], free[best] = free[best], not objects.crowds[best], False
+    return Tally(found.scores, found.labels, hits, counted, objects.labels, ~objects.crowds)
+
+
+def score_rotated(
+    predict: Callable[[Any], Detections], labels: DotaLabels
+) -> dict[str, float | int]:
+    """In points, from 0 to 100."""
+    tallies = [tally(labels.objects[path], predict(path)) for path in track(list(labels.objects))]
+    return {
+        "mAP": scorer(tallies, soft=False, recalls=RECALLS)(np.ones(len(tallies))),
+        "images": len(tallies),
+        "objects": sum(int(each.object_weights.sum()) for each in tallies),
+    }

@@ -1,0 +1,45 @@
+"""Reading, drawing and scoring rotated boxes. They are verified as other detections are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from graphport.plugin import Tensors
+from graphport_vision._detection import rotation
+from graphport_vision._detection.task import DetectionAdapter
+from graphport_vision._drawing import Pen, colour_of
+from graphport_vision._host_ops import HostOps
+from graphport_vision._image_model import Array
+from graphport_vision._rotated.metrics import DotaLabels, score_rotated
+from graphport_vision._rotated.result import RotatedDetections
+
+
+class RotatedAdapter(DetectionAdapter):
+    def source_result(self, reference: Any, image: Array, sample: Tensors) -> RotatedDetections:
+        return RotatedDetections(**vars(super().source_result(reference, image, sample)))
+
+    def draw(self, picture: Image.Image, result: RotatedDetections) -> None:
+        pen, names, corners = Pen(picture), result.names, result.corners
+        for index in reversed(range(len(result))):  # the best ones on top
+            caption = f"{names[index]} {result.scores[index]:.2f}"
+            pen.outline(corners[index], caption, colour_of(int(result.labels[index])))
+
+    def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
+        return list(DotaLabels(self.labels, folder, annotations).objects)
+
+    def score(
+        self, predict: Callable[[Any], Any], images: Path, annotations: Path
+    ) -> Mapping[str, float | int]:
+        return score_rotated(predict, DotaLabels(self.labels, images, annotations))
+
+    def in_original(self, found: Tensors, sample: Tensors) -> dict[str, Array]:
+        assert self.model.decoding.rotation
+        boxes = rotation.regular(HostOps(), found["boxes"], self.model.decoding.rotation)
+        return {**found, "boxes": rotation.rescaled(boxes, sample["scale"], sample["offset"])}
+
+    def _detections(self, found: Tensors, sample: Tensors) -> RotatedDetections:
+        return RotatedDetections(**vars(super()._detections(found, sample)))

@@ -1,0 +1,95 @@
+"""Planning, reading, verifying and drawing the polygons of a text detector."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from graphport.plugin import Capabilities, Extent, Model, Plan, Request, Tensors
+from graphport_vision._drawing import Pen, colour_of
+from graphport_vision._image_model import Array
+from graphport_vision._image_task import plan_images
+from graphport_vision._map_task import TIE, MapsAdapter, require_raw
+from graphport_vision._preprocess import to_original
+from graphport_vision._text import metrics
+from graphport_vision._text.description import TEXT_MAP, TextDetector
+from graphport_vision._text.polygons import outlines
+from graphport_vision._text.result import TextRegions
+
+_PIXEL_GAP, _SCORE_GAP = 0.05, 1e-3
+
+
+def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
+    require_raw(request, "polygons are made")
+    return plan_images(TextDetector.model_validate(model.description), request, batch, capabilities)
+
+
+class TextDetectionAdapter(MapsAdapter[TextDetector]):
+    maps = (TEXT_MAP,)
+
+    def __init__(
+        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
+    ) -> None:
+        super().__init__(TextDetector.model_validate(description), labels, request)
+
+    def interpret(self, outputs: Tensors, sample: Tensors) -> TextRegions:
+        found = outlines(outputs[TEXT_MAP][0], self.model.outlining)
+        polygons = tuple(to_original(polygon, sample) for _, polygon in found)
+        return TextRegions(polygons, np.array([score for score, _ in found], np.float32))
+
+    def record(self, result: TextRegions, maps: Tensors, sample: Tensors) -> Mapping[str, Array]:
+        """A region is tied if it comes from these maps, and not from slightly other ones."""
+        chances = maps[TEXT_MAP]
+
+        def survives(change: float) -> Array:
+            others = self.interpret({TEXT_MAP: chances + np.float32(change)}, sample)
+            return _have_twins(result, others, sample)
+
+        tie = TIE * float(chances.max())
+        return {
+            "points": np.concatenate([np.zeros((0, 2), np.float32), *result.polygons]),
+            "lengths": np.array(list(map(len, result.polygons)), np.int32),
+            "scores": result.scores,
+            "tied": survives(0) & ~(survives(tie) & survives(-tie)),
+        }
+
+    def compare(
+        self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
+    ) -> tuple[int, str | None]:
+        for ours, theirs, who in ((actual, expected, "model"), (expected, actual, "source")):
+            regions = regions_of(ours)
+            paired = _have_twins(regions, regions_of(theirs), sample)
+            for index in np.flatnonzero(~paired & ~ours["tied"]):
+                return 0, f"the {who} alone finds text with score {regions.lines()[index]}"
+        return int(paired.sum()), None
+
+    def draw(self, picture: Image.Image, result: TextRegions) -> None:
+        pen = Pen(picture)
+        for polygon, score in zip(result.polygons[::-1], result.scores[::-1], strict=True):
+            pen.outline(polygon, f"{score:.2f}", colour_of(0))
+
+    def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
+        return list(metrics.read_labels(folder, annotations, "polygon"))
+
+    def score(
+        self, predict: Callable[[Any], Any], images: Path, annotations: Path
+    ) -> Mapping[str, float | int]:
+        return metrics.score_regions(predict, images, annotations)
+
+
+def regions_of(record: Tensors) -> TextRegions:
+    polygons = np.split(record["points"], record["lengths"].cumsum())[:-1]
+    return TextRegions(tuple(polygons), record["scores"])
+
+
+def _have_twins(ours: TextRegions, theirs: TextRegions, sample: Tensors) -> Array:
+    def has_twin(polygon: Array, score: float) -> bool:
+        near = np.flatnonzero(np.abs(theirs.scores - score) <= _SCORE_GAP)
+        alike = (each for i in near if (each := theirs.polygons[i]).shape == polygon.shape)
+        return any((np.abs(each - polygon) * sample["scale"]).max() <= _PIXEL_GAP for each in alike)
+
+    return np.array(list(map(has_twin, ours.polygons, ours.scores)), bool)

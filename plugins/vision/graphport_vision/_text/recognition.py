@@ -1,0 +1,90 @@
+"""Planning, reading and verifying a model that reads a word or a line."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from graphport.plugin import Capabilities, Extent, Model, Plan, Request, Tensors
+from graphport_vision._drawing import Pen, colour_of
+from graphport_vision._image_model import Array
+from graphport_vision._image_task import plan_images
+from graphport_vision._map_task import TIE, MapsAdapter, require_raw
+from graphport_vision._preprocess import make_sample
+from graphport_vision._text import metrics
+from graphport_vision._text.description import CHARACTER_SCORES, TextRecogniser
+from graphport_vision._text.result import Text
+
+_SCORE_GAP = 1e-3
+
+
+def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
+    require_raw(request, "the text is put together")
+    return plan_images(
+        TextRecogniser.model_validate(model.description), request, batch, capabilities
+    )
+
+
+class RecognitionAdapter(MapsAdapter[TextRecogniser]):
+    maps = (CHARACTER_SCORES,)
+
+    def __init__(
+        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
+    ) -> None:
+        super().__init__(TextRecogniser.model_validate(description), labels, request)
+
+    def interpret(self, outputs: Tensors, sample: Tensors) -> Text:
+        model, scores = self.model, outputs[CHARACTER_SCORES][0]
+        best = scores.argmax(1)
+        taken = ~np.isin(best, model.skipped)
+        if model.merges_repeats:
+            taken &= np.diff(best, prepend=-1) != 0
+        taken &= np.cumsum(taken & (best == model.end)) == 0
+        return Text("".join(model.characters[each] for each in best[taken]), scores.max(1)[taken])
+
+    def record(self, result: Text, maps: Tensors, sample: Tensors) -> Mapping[str, Array]:
+        second, first = np.sort(maps[CHARACTER_SCORES][0], 1)[:, -2:].T
+        return {
+            "text": np.array(list(map(ord, result.text)), np.int32),
+            "scores": result.scores,
+            "tied": np.array((first - second).min() <= TIE * first.max()),
+        }
+
+    def compare(
+        self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
+    ) -> tuple[int, str | None]:
+        wanted, given = ("".join(map(chr, side["text"])) for side in (expected, actual))
+        if wanted == given and np.allclose(expected["scores"], actual["scores"], 0, _SCORE_GAP):
+            return len(wanted), None
+        if expected["tied"]:
+            return 0, None
+        how = (
+            f"and the source {wanted!r}" if wanted != given else "with other scores than the source"
+        )
+        return 0, f"the model reads {given!r}, {how}"
+
+    def draw(self, picture: Image.Image, result: Text) -> None:
+        Pen(picture).caption(0, 0, result.lines()[0], colour_of(0))
+
+    def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
+        return list(metrics.read_labels(folder, annotations, "text"))
+
+    def score(
+        self, predict: Callable[[Any], Any], images: Path, annotations: Path
+    ) -> Mapping[str, float | int]:
+        return metrics.score_words(predict, images, annotations)
+
+    def _sample(self, image: Array, size: tuple[int, int] | None) -> Tensors:
+        """The image's own width, or else the nearest that the graph takes."""
+        rule, sizes, height = self.model.line_width, self.model.size, self.model.preprocess.size[0]
+        if size or rule is None or sizes is None:
+            return super()._sample(image, size)
+        width = max(math.ceil(height / image.shape[0] * image.shape[1]), rule.least)
+        width = round(min(width, rule.most or width) / rule.multiple) * rule.multiple
+        sample = make_sample(image, self.model.preprocess, (height, sizes.width.clamp(width)))
+        return {**sample, "own_size": np.array(sizes.width.clamp(width) == width)}
