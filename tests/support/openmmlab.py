@@ -49,6 +49,8 @@ def _fewer_candidates(model):
     own = model.get("cfg", model).get("test_cfg") or {}
     if "rpn" in own:
         own["rpn"]["max_per_img"], own["rcnn"]["max_per_img"] = 100, 20
+    elif "panoptic_on" in own:  # seeded queries have like masks, and would all lose their contest
+        own.update(iou_thr=0.1, object_mask_thr=0.3)
     elif model.get("as_two_stage"):
         model["num_queries"] = 100
     elif own.get("nms", {}).get("type") == "nms_rotated":

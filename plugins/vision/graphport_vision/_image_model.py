@@ -61,7 +61,8 @@ class Preprocess(Data):
     shrinking_interpolation: Interpolation | None = None
     #: Where the image lies. With an odd number of pixels to pad, the smaller half comes first
     #: (center) or last (center-up). The start of a central crop is rounded to even.
-    placement: Literal["top-left", "center", "center-up"] = "top-left"
+    #: center-half: as center, but results are moved back by exactly half of the padding.
+    placement: Literal["top-left", "center", "center-up", "center-half"] = "top-left"
     #: The remaining values are in this order, on the scale from 0 to 255. With "grey" the image
     #: is made grey before it is resized, the input has one channel, and the first values count.
     color_order: Literal["RGB", "BGR", "grey"]

@@ -70,12 +70,15 @@ def make_sample(image: Array, rule: Preprocess, size: tuple[int, int] | None) ->
         visible, y1, size[0] - y2, x1, size[1] - x2, cv2.BORDER_CONSTANT, value=pad
     )
 
+    offset = np.array([left, top], float)
+    if rule.placement == "center-half":
+        offset = np.array([size[1] - new_width, size[0] - new_height]) / 2
     scale_y = new_height / height
     scale = np.array([scale_y if rule.resize == "fit-truncated" else new_width / width, scale_y])
     return {
         "pixels": pixels,
         "scale": scale,
-        "offset": np.array([left, top]) - corner * scale,
+        "offset": offset - corner * scale,
         "content": np.array([x1, y1, x2, y2]),
         "original_size": np.array(original_size),
         "own_size": np.array(is_own),

@@ -58,7 +58,7 @@ def favour_background(name, layer, logits):
     if re.search(r"roi_head.*fc_cls$", name):
         lead = logits[:, :-1].amax(1) - logits[:, -1]
         layer.bias[-1] += lead.quantile(0.9)
-    elif re.search(r"(reg_branches\.\d\.4|bbox_embed\.layers\.2|sampling_offsets)$", name):
+    elif re.search(r"(reg_branches\.\d\.4|fc_reg\.layers\.2|sampling_offsets)$", name):
         # Each layer of a DETR samples where the one before has pointed, which blows up rounding.
         layer.weight *= 0.1
         layer.bias *= 0.1

@@ -21,7 +21,9 @@ def _sharpen(name, layer, output):
         layer.weight *= 3
         layer.bias *= 3
         logits = 3 * output.flatten(0, -2)
-        layer.bias[-1] += (logits[:, :-1].amax(1) - logits[:, -1]).quantile(0.9)
+        layer.bias[-1] += (logits[:, :-1].amax(1) - logits[:, -1]).quantile(
+            0.9 if "fc_cls" in name else 0.5
+        )
     elif name.endswith("semantic_head.conv_logits"):
         layer.bias[3:] -= 20  # or no kind of stuff would be large enough
     else:

@@ -16,7 +16,7 @@ from graphport_openmmlab._detectors import settings
 from graphport_openmmlab._detectors.tensors import far_corner
 from graphport_openmmlab._padding_mask import PaddedInput, masks_padding
 from graphport_openmmlab._parts import Built, Parts, altered, require_known
-from graphport_openmmlab._swaps.sampling import positions
+from graphport_openmmlab._swaps.sampling import cell_places, tokens
 from graphport_torch import reference_mode
 from graphport_vision import (
     Admission,
@@ -141,14 +141,10 @@ class _Network(nn.Module):
         return *_rows(model.bbox_head, logits, boxes, corner), *choice.seen
 
 
-def _tokens(maps: Tensor) -> Tensor:
-    return maps.flatten(2).transpose(1, 2)
-
-
 def _single_level(model: Any, maps: Tensor, padded: PaddedInput) -> tuple[Any, Any]:
     mask = padded.mask(maps)
-    places, flat = _tokens(model.positional_encoding(mask)), mask.flatten(1)
-    encoder = {"feat": _tokens(maps), "feat_mask": flat, "feat_pos": places}
+    places, flat = tokens(model.positional_encoding(mask)), mask.flatten(1)
+    encoder = {"feat": tokens(maps), "feat_mask": flat, "feat_pos": places}
     return encoder, {"memory_mask": flat, "memory_pos": places}
 
 
@@ -166,7 +162,8 @@ class _Levels:
         self._ratios = torch.stack(valid, 1) / self._shapes.flip(1).float()
         #: Each level's cells [B, cells, 2], as shares of the image.
         self._centres = [
-            _centres(maps) / each[:, None] for maps, each in zip(features, valid, strict=True)
+            (cell_places(maps) + 0.5) / each[:, None]
+            for maps, each in zip(features, valid, strict=True)
         ]
 
     def model(self) -> Any:
@@ -182,7 +179,7 @@ class _Levels:
     def _inputs(self, *_: Any) -> tuple[Any, Any]:
         model = self._model
         places = [
-            _tokens(model.positional_encoding(mask)) + model.level_embed[level]
+            tokens(model.positional_encoding(mask)) + model.level_embed[level]
             for level, mask in enumerate(self._masks)
         ]
         mask = torch.cat([each.flatten(1) for each in self._masks], 1)
@@ -191,8 +188,8 @@ class _Levels:
             "level_start_index": None,  # for mmcv's compiled operator alone
             "valid_ratios": self._ratios,
         }
-        tokens = torch.cat(list(map(_tokens, self._features)), 1)
-        encoder = {"feat": tokens, "feat_mask": mask, "feat_pos": torch.cat(places, 1)}
+        cells = torch.cat(list(map(tokens, self._features)), 1)
+        encoder = {"feat": cells, "feat_mask": mask, "feat_pos": torch.cat(places, 1)}
         return encoder | common, {"memory_mask": mask, **common}
 
     def _proposals(self, memory: Tensor, mask: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
@@ -208,12 +205,6 @@ class _Levels:
         logits = (boxes / (1 - boxes)).log().masked_fill(unused, float("inf"))
         model = self._model
         return model.memory_trans_norm(model.memory_trans_fc(memory.masked_fill(unused, 0))), logits
-
-
-def _centres(maps: Tensor) -> Tensor:
-    """[cells, 2]: x and y."""
-    rows, columns = (positions(maps, axis).float() + 0.5 for axis in (2, 3))
-    return torch.stack([columns + 0 * rows[:, None], rows[:, None] + 0 * columns], 2).flatten(0, 1)
 
 
 @reference_mode()

@@ -17,6 +17,7 @@ from graphport_openmmlab._detectors import settings
 from graphport_openmmlab._padding_mask import PaddedInput, masks_padding
 from graphport_openmmlab._panoptic import as_segments
 from graphport_openmmlab._parts import Built, Parts, altered, require_known
+from graphport_openmmlab._swaps.sampling import tokens
 from graphport_torch import reference_mode
 from graphport_vision import Canvas, MapsTrace
 from graphport_vision.panoptic import QuerySegmenter
@@ -61,10 +62,6 @@ def describe(built: Built) -> Parts:
     )
 
 
-def _tokens(maps: Tensor) -> Tensor:
-    return maps.flatten(2).transpose(1, 2)
-
-
 def _masks(embedded: Tensor, features: Tensor) -> Tensor:
     return (embedded @ features.flatten(2)).reshape(*embedded.shape[:2], *features.shape[2:])
 
@@ -80,14 +77,14 @@ class _MaskFormer(nn.Module):
         head, features = self.model.panoptic_head, self.model.extract_feat(images)
         mask = PaddedInput(images, sizes).mask(features[-1])
         pixels, memory = _decode_pixels(head.pixel_decoder, features, mask)
-        memory = _tokens(head.decoder_input_proj(memory))
+        memory = tokens(head.decoder_input_proj(memory))
         queries = head.query_embed.weight + 0 * memory[:, :1]
         last = head.transformer_decoder(
             query=0 * queries,
             key=memory,
             value=memory,
             query_pos=queries,
-            key_pos=_tokens(head.decoder_pe(mask)),
+            key_pos=tokens(head.decoder_pe(mask)),
             key_padding_mask=mask.flatten(1),
         )[-1]
         return head.cls_embed(last), _masks(head.mask_embed(last), pixels)
@@ -101,10 +98,8 @@ def _decode_pixels(decoder: Any, features: Sequence[Tensor], mask: Tensor) -> tu
         plain: tuple[Tensor, Tensor] = decoder(features, None)
         return plain
     top = decoder.encoder_in_proj(features[-1])
-    places = _tokens(decoder.positional_encoding(mask))
-    encoded = decoder.encoder(
-        query=_tokens(top), query_pos=places, key_padding_mask=mask.flatten(1)
-    )
+    places = tokens(decoder.positional_encoding(mask))
+    encoded = decoder.encoder(query=tokens(top), query_pos=places, key_padding_mask=mask.flatten(1))
     rest = altered(decoder, last_feat_conv=decoder.encoder_out_proj)
     memory = encoded.transpose(1, 2).reshape_as(top)
     whole: tuple[Tensor, Tensor] = PixelDecoder.forward(rest, [*features[:-1], memory], None)

@@ -79,7 +79,7 @@ class Pipeline:
             image = mmcv.bgr2gray(image)
         with DefaultScope.overwrite_default_scope(self._codebase):
             results = Compose([self._scoped(step) for step in steps])(
-                {"img": image, "img_shape": size, "ori_shape": size, "img_path": ""}
+                {"img": image, "img_shape": size, "ori_shape": size}
             )
             if rule.placement == "center-up" and not as_it_is:
                 self._centre(results, canvas.size)
@@ -87,9 +87,9 @@ class Pipeline:
             content = results["img"].shape[:2]
             meta_keys = [key for key in _META_KEYS if key in results]
             packer = {"type": _PACKERS[self._codebase], "meta_keys": meta_keys}
-            packed = Compose([{"type": "PackTextRecogInputs"} if self._reads_text else packer])(
-                results
-            )
+            if self._reads_text:
+                packer = {"type": "PackTextRecogInputs", "meta_keys": [*meta_keys, "valid_ratio"]}
+            packed = Compose([packer])(results)
         batch = self._preprocessor({key: [value] for key, value in packed.items()}, False)
         tensor = torch.stack(list(batch["inputs"])).float()
         if tensor.shape[2:] != canvas.size or canvas.pad_value != rule.pad_value:

@@ -162,12 +162,13 @@ def _to_height(step: Step) -> Geometry:
 
 def _letterbox(step: Step, *, enlarges: bool = True) -> Geometry:
     step = {"allow_scale_up": True, **step}
-    off = dict.fromkeys(("use_mini_pad", "stretch_only", "half_pad_param"), False)
-    _settings(step, ("scale", "pad_val", "interpolation"), allow_scale_up=enlarges, **off)
+    off = dict.fromkeys(("use_mini_pad", "stretch_only"), False)
+    supported = ("scale", "pad_val", "interpolation", "half_pad_param")
+    _settings(step, supported, allow_scale_up=enlarges, **off)
     fields = {
         "size": _pair(step["scale"]),
         "resize": "fit",
-        "placement": "center",
+        "placement": "center-half" if step.get("half_pad_param") else "center",
         **_method(step),
     }
     return Geometry(

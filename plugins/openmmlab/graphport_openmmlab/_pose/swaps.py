@@ -1,19 +1,21 @@
-"""Stand-ins for mmpose's modules that do not export. Each graph with one takes one size."""
+"""Stand-ins for mmpose's modules that do not export."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from graphport_openmmlab._parts import altered
 from graphport_openmmlab._swaps.pooling import AdaptivePool
+from graphport_openmmlab._swaps.sampling import cell_places
 
 
 class BranchWeights(nn.Module):
-    """Lite-HRNet weighs its branches by all of them, each pooled to the size of the last."""
+    """Lite-HRNet weighs its branches by all of them, pooled to the last one's size, which is fixed."""
 
     def __init__(self, source: Any) -> None:
         super().__init__()
@@ -38,6 +40,22 @@ def _pooled(maps: Tensor, size: tuple[int, int], goal: tuple[int, int]) -> Tenso
     return functional.avg_pool2d(maps, (size[0] // goal[0], size[1] // goal[1]))
 
 
+class HybridEncoder(nn.Module):
+    """When it is exported, mmpose's own reads positions that were stored for one size."""
+
+    def __init__(self, source: Any) -> None:
+        super().__init__()
+        self.source = source
+
+    def forward(self, inputs: Sequence[Tensor]) -> Any:
+        source, stored = self.source, {}
+        for number, level in enumerate(source.use_encoder_idx if source.num_encoder_layers else ()):
+            places = source.sincos_pos_enc(position=cell_places(inputs[level]).flip(1))
+            stored[f"pos_enc_{number}"] = places.transpose(1, 2).flatten(1)[None]
+        return altered(source, **stored).forward(inputs)
+
+
 SWAPS: dict[str, Callable[[Any], nn.Module]] = {
     "mmpose.models.backbones.litehrnet.CrossResolutionWeighting": BranchWeights,
+    "mmpose.models.necks.hybrid_encoder.HybridEncoder": HybridEncoder,
 }

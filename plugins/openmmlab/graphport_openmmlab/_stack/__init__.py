@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from types import ModuleType
 
 from graphport.plugin import Library, UnavailableError, brief, install_line, pip_line
+from graphport_openmmlab._stack.absent import hidden
 
 #: Each of these is also the name of the extra that installs it.
 _WITH_EXTRA = ("mmdet", "mmyolo", "mmpretrain", "mmseg")
@@ -100,14 +101,13 @@ def _register(name: str) -> ModuleType:
         if name in ("mmocr", "mmrotate"):
             with _version_accepted(mmdet):
                 _import(name, name)
-    if name == "mmyolo" and find_spec("mmrotate"):  # which it imports, if it is there
-        import_codebase("mmrotate")
     if name in _ON_TOP:
         import_module(f"{__name__}.{name}").register(partial(_import, extra=name))
         return _import(name, name)
     package = _import(name, name)
-    _import(f"{name}.datasets", name)
-    models = _import(f"{name}.models", name)
+    with hidden("mmpose", "mmrotate"):  # mmyolo would import them, which takes more than that
+        _import(f"{name}.datasets", name)
+        models = _import(f"{name}.models", name)
     if name == "mmdet":
         # In mmdet 3.3.0 this head's prediction reads a loss that it does not have.
         models.SSDHead.loss_cls = property(lambda head: head._modules.get("loss_cls"))

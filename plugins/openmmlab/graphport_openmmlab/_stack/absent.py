@@ -1,4 +1,4 @@
-"""Placeholders for libraries that a codebase imports, and that no supported model calls."""
+"""Standing in for what a codebase imports and does not find, or should not find."""
 
 from __future__ import annotations
 
@@ -23,13 +23,39 @@ def placeholders(packages: Mapping[str, Sequence[str]]) -> Iterator[None]:
                 import_module(name)
         except (ImportError, AttributeError, ValueError):  # the last two if numpy is too new
             placed |= {name: _Absent(name) for name in names}
-            vars(placed[package]).update({part: placed[f"{package}.{part}"] for part in parts})
+            for name in names[1:]:
+                parent, _, own = name.rpartition(".")
+                setattr(placed[parent], own, placed[name])
     sys.modules.update(placed)
     try:
         yield
     finally:
         for name in placed:
             del sys.modules[name]
+
+
+@contextmanager
+def hidden(*packages: str) -> Iterator[None]:
+    """Within this, those of the packages that are not imported yet seem not to be installed."""
+    waiting = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(waiting))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in waiting:
+            del sys.modules[name]
+
+
+@contextmanager
+def with_old_name(module: ModuleType, name: str, value: Any) -> Iterator[None]:
+    """Within this, the module has a name again that it has dropped."""
+    had = name in vars(module)
+    vars(module).setdefault(name, value)
+    try:
+        yield
+    finally:
+        if not had:
+            del vars(module)[name]
 
 
 class _Absent(ModuleType):

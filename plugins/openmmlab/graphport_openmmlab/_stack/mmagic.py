@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from graphport_openmmlab._stack.absent import with_old_name
+
 # The __init__ of each imports all that lies below it. Parents come first.
 _GATHERING = (
     "utils",
@@ -37,12 +39,8 @@ def register(load: Callable[[str], ModuleType]) -> None:
     for package in _GATHERING:
         if f"mmagic.{package}" not in sys.modules:
             _import_lazily(f"mmagic.{package}")
-    # As it is imported, it reads a name that numpy 2 has dropped.
-    vars(np)["bool8"] = np.bool_
-    try:
+    with with_old_name(np, "bool8", np.bool_):
         load("mmagic.utils.trans_utils")
-    finally:
-        del vars(np)["bool8"]
     for module in _NEEDED:
         load(f"mmagic.{module}")
 

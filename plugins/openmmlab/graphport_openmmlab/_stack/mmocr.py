@@ -7,7 +7,7 @@ from graphport_openmmlab._stack.absent import placeholders
 
 #: For training, data sets, metrics and TextSnake.
 _UNUSED = {
-    "imgaug": ("augmenters",),
+    "imgaug": ("augmenters", "augmenters.meta"),
     "lmdb": (),
     "rapidfuzz": ("distance",),
     "skimage": ("morphology",),

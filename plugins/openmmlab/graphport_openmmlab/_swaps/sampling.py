@@ -12,6 +12,17 @@ def positions(x: Tensor, axis: int) -> Tensor:
     return torch.arange(x.shape[axis], dtype=torch.int64)
 
 
+def cell_places(maps: Tensor) -> Tensor:
+    """[H x W, 2]: the column and the row of each cell, as floats."""
+    rows, columns = (positions(maps, axis).float() for axis in (2, 3))
+    return torch.stack([columns + 0 * rows[:, None], rows[:, None] + 0 * columns], 2).flatten(0, 1)
+
+
+def tokens(maps: Tensor) -> Tensor:
+    """[B, C, H, W] as [B, H x W, C]."""
+    return maps.flatten(2).transpose(1, 2)
+
+
 def sample(maps: Tensor, y: Tensor, x: Tensor) -> Tensor:
     """Values [B, N, C] of maps [B, C, H, W] at the pixel coordinates [B, N]. Outside is zero."""
     framed = functional.pad(maps, (1, 1, 1, 1))

@@ -98,7 +98,8 @@ def _resized(coarse: Array, box: Array, sample: Tensors, rule: MaskDecoding) -> 
         inside[y1:y2, x1:x2] = mask[y1:y2, x1:x2]
         mask = inside
     if rule.kind == "cropped-binary":  # its origin takes the padding to be even
-        binary = mask[top : size[0] - top, left : size[1] - left] > rule.threshold
+        right, bottom = (size[::-1] - sample["offset"]).astype(int)
+        binary = mask[top:bottom, left:right] > rule.threshold
         return np.asarray(cv2.resize(binary.astype(np.uint8), (width, height)) > 0)
     return np.asarray(cv2.resize(mask[top:bottom, left:right], (width, height)) > rule.threshold)
 
