@@ -24,7 +24,6 @@ import graphport  # noqa: E402
 from graphport.plugin import brief  # noqa: E402
 from openmmlab.zoo_page import support_page  # noqa: E402
 from support import PHOTOS, ROOT  # noqa: E402
-from support.running import operators  # noqa: E402
 
 with (HERE / "zoo.tsv").open(encoding="utf-8") as table:
     ROWS = {f"{r['codebase']}/{r['config']}": r for r in csv.DictReader(table, delimiter="\t")}
@@ -78,7 +77,7 @@ def _build_engine(bundle, folder):
     options = {"batch": "1..4", "optimization_level": 0, "tensorrt_version": "rtx", "verify": False}
     rows = bundle.manifest.description.get("decoding", {}).get("rows") or {}
     source = bundle
-    if "NonMaxSuppression" in operators(bundle.model) and (rows.get("kept") or rows.get("pairs")):
+    if "keypoints" in rows.get("kept", ()):
         # This network has NMS inside, whose form is chosen as it is exported.
         source, options["size"] = folder.with_name("model.pth"), bundle.manifest.description["size"]
     built = graphport.convert(source, folder, backend="tensorrt", **options)

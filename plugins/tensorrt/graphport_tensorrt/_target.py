@@ -78,7 +78,8 @@ class Target:
         return Capabilities(
             precisions=frozenset({"fp32", "fp16", "int8"}),
             max_opset=None if self.rtx else _HIGHEST_OPSET.get(self._release),
-            unsupported_operators=self.data_dependent,
+            # RoiAlign is one of TensorRT's own plugins, and RTX comes without them.
+            unsupported_operators=self.data_dependent | ({"RoiAlign"} if self.rtx else set()),
             # Any domain may be a plugin's. The check before the build looks for each.
             custom_domains=frozenset({"*"} if self.rtx else {"*", PLUGIN_DOMAIN}),
             max_top_k=MAX_TOP_K,

@@ -103,6 +103,8 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
 
 def _convert(given: argparse.Namespace) -> graphport.Bundle:
     config = parse(read_config(given.deploy_cfg, trust=given.trust_config))
+    if given.dump_info:
+        sdk.require_reader(config)
     options = backend_options(config, given.device)
     model_config = read_config(given.model_cfg, trust=given.trust_config)
     translation = Translation(config, model_config, given.img, given.keep_ratio)

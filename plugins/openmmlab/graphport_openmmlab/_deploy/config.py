@@ -19,19 +19,48 @@ from graphport_openmmlab._deploy.sections import (
     validate,
 )
 
-#: For each codebase: mmdeploy's name for the task, and ours.
+#: For each codebase: mmdeploy's names for its tasks, and ours.
 _TASKS = {
-    "mmdet": ("ObjectDetection", "detection"),
-    "mmyolo": ("ObjectDetection", "detection"),
-    "mmpretrain": ("Classification", "classification"),
-    "mmcls": ("Classification", "classification"),
-    "mmseg": ("Segmentation", "segmentation"),
+    "mmdet": {"ObjectDetection": "detection"},
+    "mmyolo": {"ObjectDetection": "detection"},
+    "mmpretrain": {"Classification": "classification"},
+    "mmcls": {"Classification": "classification"},
+    "mmseg": {"Segmentation": "segmentation"},
+    "mmpose": {"PoseDetection": "pose"},
+    "mmocr": {"TextDetection": "text-detection", "TextRecognition": "text-recognition"},
+    "mmagic": {"SuperResolution": "super-resolution"},
+    "mmrotate": {"RotatedDetection": "rotated-detection"},
 }
-#: For each task: its outputs, with the axes that may vary.
-_OUTPUTS: dict[str, dict[str, tuple[int, ...]]] = {
-    "detection": {"dets": (0, 1), "labels": (0, 1)},
-    "classification": {"output": (0,)},
-    "segmentation": {"output": (0, 2, 3)},
+_Outputs = dict[str, tuple[int, ...]]
+_ROWS, _MAPS = (0, 1), (0, 2, 3)
+_BOXES: _Outputs = {"dets": _ROWS, "labels": _ROWS}
+_MASKS: _Outputs = {**_BOXES, "masks": (0, 1, 2, 3)}
+#: For each task: its sets of outputs, the usual one first, with the axes that a config may name.
+_OUTPUTS: dict[str, tuple[_Outputs, ...]] = {
+    "detection": (_BOXES, _MASKS),
+    "rotated-detection": (_BOXES,),
+    "panoptic-segmentation": (
+        {"cls_logits": (0,), "mask_logits": _MAPS},
+        {**_MASKS, "semseg": _MAPS},
+    ),
+    "one-stage-pose": ({"dets": _ROWS, "keypoints": _ROWS},),
+    "pose": ({"output": (0,)}, {"simcc_x": (0,), "simcc_y": (0,)}),
+    "classification": ({"output": (0,)},),
+    "segmentation": ({"output": _MAPS},),
+    "text-detection": ({"output": (0, 1, 2, 3)},),
+    "text-recognition": ({"output": (0, 1, 2)},),
+    "super-resolution": ({"output": _MAPS},),
+}
+#: The keys of codebase_config that only some tasks read.
+_READERS = {
+    "with_argmax": ("segmentation",),
+    "export_postprocess": ("pose",),
+    "post_processing": (
+        "detection",
+        "rotated-detection",
+        "panoptic-segmentation",
+        "one-stage-pose",
+    ),
 }
 _INPUT_AXES = (0, 2, 3)
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -59,19 +88,20 @@ class PostProcessing(Section):
     keep_top_k: PositiveInt | None = None
     # The model's own selection stands in for these three, so only mmdeploy's stock values pass.
     confidence_threshold: float = Field(0.005, ge=0.005, le=0.005)
-    max_output_boxes_per_class: Literal[200] = 200
-    pre_top_k: Literal[5000, -1] = -1
+    max_output_boxes_per_class: Literal[200, 2000] = 200
+    pre_top_k: Literal[5000, 3000, 2000, -1] = -1
     background_label_id: Literal[-1] = -1
-    export_postprocess_mask: Literal[False] = False
+    export_postprocess_mask: bool = False
 
 
 class CodebaseConfig(Section):
     type: str
     task: str | None = None
-    model_type: Literal["end2end", "vacc_det", "vacc_seg"] = "end2end"
+    model_type: Literal["end2end", "panoptic_end2end", "vacc_det", "vacc_seg"] = "end2end"
     #: It holds rewrites for mmdeploy's tracing, which have no counterpart to import here.
     module: tuple[Literal["mmyolo.deploy"], ...] = ()
     with_argmax: bool = True
+    export_postprocess: bool = False
     post_processing: PostProcessing = PostProcessing()
 
 
@@ -120,18 +150,27 @@ def parse(values: Mapping[str, Any]) -> DeployConfig:
     task = _task(described, exported)
     codebase = validate(CodebaseConfig, described, codebase_key)
     onnx = validate(OnnxConfig, exported, onnx_key)
-    for key, reader in (("with_argmax", "segmentation"), ("post_processing", "detection")):
-        if key in described and task != reader:
-            raise RequestError(f"The deploy config's {key} is for {reader} only.", "Remove it.")
+    for key, readers in _READERS.items():
+        if key in described and task not in readers:
+            raise RequestError(
+                f"The deploy config's {key} is for {' and '.join(readers)} only.", "Remove it."
+            )
     require_plain_name(onnx.save_file, (".onnx",), f"{onnx_key}.save_file")
-    names = (*onnx.input_names, *(onnx.output_names or _OUTPUTS[task]))
-    if not len(set(names)) == len(names) == 1 + len(_OUTPUTS[task]):
+    fitting = (each for each in _OUTPUTS[task] if len(each) == len(onnx.output_names or ()))
+    outputs = next(fitting, _OUTPUTS[task][0])
+    names = (*onnx.input_names, *(onnx.output_names or outputs))
+    if not len(set(names)) == len(names) == 1 + len(outputs):
         raise RequestError(
             f"{onnx_key}.output_names cannot be {list(names[1:])}.",
-            f"Give each of {list(_OUTPUTS[task])} a name of its own, other than the input's.",
+            f"Give each of {list(outputs)} a name of its own, other than the input's.",
         )
-    free = dict(zip(names, (_INPUT_AXES, *_OUTPUTS[task].values()), strict=True))
+    free = dict(zip(names, (_INPUT_AXES, *outputs.values()), strict=True))
     axes = _axes(onnx, free, f"{onnx_key}.dynamic_axes")
+    if (2 in axes[names[0]]) != (3 in axes[names[0]]) and task != "text-recognition":
+        raise RequestError(
+            f"{onnx_key}.dynamic_axes lets only one of the input's height and width vary.",
+            "Name both, or neither.",
+        )
     cut, samples = take_cut(rest, task), take_calibration_file(rest)
     if cut:
         require_plain_name(cut.save_file, (".onnx",), "partition_config's save_file")
@@ -158,20 +197,27 @@ def _take(values: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _task(codebase: Mapping[str, Any], onnx: Mapping[str, Any]) -> str:
-    fix = "Detection, classification and semantic segmentation are supported."
     name = str(codebase.get("type"))
     if name not in _TASKS:
-        raise RequestError(f"The deploy config's codebase {name!r} is not supported.", fix)
-    theirs, ours = _TASKS[name]
-    if (asked := codebase.get("task", theirs)) != theirs:
-        raise RequestError(f"The deploy config's task {asked!r} is not supported for {name}.", fix)
-    # mmdeploy calls these two object detection too.
-    if codebase.get("model_type") == "panoptic_end2end":
-        raise RequestError("Panoptic segmentation (model_type) is not supported.", fix)
-    outputs = onnx.get("output_names")
-    if ours == "detection" and isinstance(outputs, list | tuple) and "masks" in outputs:
-        raise RequestError("Instance segmentation (masks in output_names) is not supported.", fix)
-    return ours
+        raise RequestError(
+            f"The deploy config's codebase {name!r} is not supported.",
+            f"These are: {', '.join(_TASKS)}.",
+        )
+    if (asked := str(codebase.get("task", next(iter(_TASKS[name]))))) not in _TASKS[name]:
+        raise RequestError(
+            f"The deploy config's task {asked!r} is not supported for {name}.",
+            f"Give {' or '.join(_TASKS[name])}.",
+        )
+    task, outputs = _TASKS[name][asked], str(onnx.get("output_names"))
+    if task == "detection" and codebase.get("model_type") == "panoptic_end2end":
+        return "panoptic-segmentation"
+    if task == "pose" and ("post_processing" in codebase or "'dets'" in outputs):
+        return "one-stage-pose"
+    if task == "text-detection" and "'masks'" in outputs:
+        raise RequestError(
+            "Text detection with Mask R-CNN is not supported.", "DBNet and DBNet++ are."
+        )
+    return task
 
 
 def _axes(
@@ -192,9 +238,4 @@ def _axes(
                 f"Its axes {list(free[name])} may vary, each with a label of its own.",
             )
         axes[name] = entry
-    input_axes = axes[onnx.input_names[0]]
-    if (2 in input_axes) != (3 in input_axes):
-        raise RequestError(
-            f"{key} lets only one of the input's height and width vary.", "Name both, or neither."
-        )
     return axes

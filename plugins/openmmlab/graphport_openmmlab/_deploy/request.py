@@ -21,6 +21,12 @@ _THRESHOLDS = (
     ("iou_threshold", "iou_threshold", ("nms", "iou_threshold")),
     ("keep_top_k", "max_detections", ("max_per_img",)),
 )
+#: Its files have one input, and look at an image once.
+_AS_IN_MMDEPLOY: dict[str, dict[str, Any]] = {
+    "detection": {"mask_padding": False},
+    "panoptic-segmentation": {"mask_padding": False},
+    "pose": {"cfg_options": "model.test_cfg.flip_test=False"},
+}
 _NEVER_APPLIED = ("confidence_threshold", "max_output_boxes_per_class", "pre_top_k")
 
 
@@ -90,7 +96,7 @@ class Translation:
             "batch": "dynamic" if 0 in self.config.axes[self.config.input] else 1,
             "size": self._fixed_size,
             "stretch": (self._would_stretch and not self.keep_ratio) or None,
-        }
+        } | _AS_IN_MMDEPLOY.get(self.config.task, {})
 
     def options_for(self, model: Model) -> dict[str, Any]:
         """The rest. Notes are made here, inside the conversion, so that the manifest has them."""
@@ -101,8 +107,15 @@ class Translation:
             )
         self._note_stretching()
         options: dict[str, Any] = {"size": self._size(model)}
-        if model.task == "detection":
-            options |= self._thresholds(Detector.model_validate(model.description))
+        if "decoding" in model.description:
+            detector = Detector.within(model.description)
+            options |= self._thresholds(detector) | self._mask_size(detector)
+        elif "post_processing" in self.config.codebase.model_fields_set:
+            note("post_processing changes nothing: this model's file holds no selection.")
+        if model.task in ("pose", "super-resolution"):
+            options["outputs"] = "final" if self.config.codebase.export_postprocess else "raw"
+        if model.task == "pose" and look_up(self.model_config, "model", "test_cfg", "flip_test"):
+            note("The config's flip test is left out, as mmdeploy leaves it out.")
         if self.config.cut:
             options["outputs"] = "raw" if model.task == "detection" else "decoded"
             note(f"Only the partition is written, and no {self.config.onnx.save_file}.")
@@ -115,7 +128,7 @@ class Translation:
 
     @property
     def _dynamic(self) -> bool:
-        return 2 in self.config.axes[self.config.input]
+        return 3 in self.config.axes[self.config.input]
 
     @property
     def _fixed_size(self) -> tuple[int, int] | None:
@@ -138,7 +151,7 @@ class Translation:
         elif self.keep_ratio and not self._would_stretch:
             note("--keep-ratio changes nothing: this config leaves the model's resizing alone.")
 
-    def _size(self, model: Model) -> str | tuple[int, int]:
+    def _size(self, model: Model) -> str | tuple[int, int] | None:
         if not self._dynamic:
             return self._fixed_size or input_size(model, self.image)
         rule = SizeRule.model_validate(model.description["size_rule"])
@@ -151,16 +164,30 @@ class Translation:
             return height, width
         if self.config.onnx.input_shape:
             note("input_shape does not limit the file: dynamic_axes frees its height and width.")
-        return "dynamic"
+        return None if rule.height else "dynamic"
+
+    def _mask_size(self, detector: Detector) -> dict[str, Any]:
+        """mmdeploy has only the masks that span their boxes in another size than the input's."""
+        masks, asked = detector.decoding.masks, self.config.codebase.post_processing
+        if asked.export_postprocess_mask and not (masks and masks.kind != "box"):
+            raise RequestError(
+                "export_postprocess_mask is not supported for this model, which has "
+                + ("a small mask for each box." if masks else "no masks."),
+                "Set it to False.",
+            )
+        return {"full_size_masks": True} if masks and masks.kind != "box" else {}
 
     def _thresholds(self, detector: Detector) -> dict[str, Any]:
         given = self.config.codebase.post_processing.model_dump(
             exclude_unset=True, exclude_none=True
         )
         test_cfg = look_up(self.model_config, "model", "test_cfg")
+        test_cfg = look_up(test_cfg, "rcnn") or test_cfg
         options, idle = {}, [key for key in _NEVER_APPLIED if key in given]
         for key, option, outranking in _THRESHOLDS:
-            if key in given and look_up(test_cfg, *outranking) is None:
+            # A network that makes its own rows has its own NMS too, or needs none.
+            applies = key == "keep_top_k" or not detector.decoding.rows
+            if key in given and applies and look_up(test_cfg, *outranking) is None:
                 options[option] = given[key]
             elif key in given and given[key] != getattr(detector.selection, option):
                 idle.append(key)

@@ -27,6 +27,14 @@ _DISTRIBUTIONS = {"mmseg": "mmsegmentation", "mmcls": "mmpretrain"}
 _META_KEYS = ["ori_shape", "img_shape", "pad_shape", "scale_factor", "pad_param", "img_norm_cfg"]
 
 
+def require_reader(config: DeployConfig) -> None:
+    if config.task not in _READERS or "masks" in config.outputs:
+        raise RequestError(
+            "--dump-info is for boxes, classification and semantic segmentation only.",
+            "Leave it out. The manifest describes the work before and after the model.",
+        )
+
+
 def write_info(
     bundle: Bundle,
     config: DeployConfig,

@@ -60,7 +60,8 @@ def survivors(boxes: Tensor, members: Tensor, overlap: float, limit: int, form: 
     """
     if form == "plain":
         return _plain_survivors(boxes, members, overlap)
-    count = members.shape[2]
+    count = int(members.shape[2])
+    boxes = boxes.reshape(-1, count, 4)  # OpenVINO must be able to tell these lengths
     # Ranks, so that each runtime settles equal scores in the same way.
     ranks = members * (count - positions(members, 2)).float()
     chosen = _Suppression.apply(boxes, ranks, float(overlap), int(limit))
