@@ -1,7 +1,11 @@
-"""Small models for mmdeploy's commands, each as its config and its checkpoint."""
+"""Small models. Those for mmdeploy's commands come as a config and a checkpoint."""
+
+from functools import cache
 
 import pytest
 
+import graphport
+from openmmlab.tiny import MODELS
 from support.deploy import LOAD, seeded
 
 
@@ -52,3 +56,18 @@ def segmenter(tmp_path_factory):
     small |= {"model.decode_head.num_classes": 5, "model.auxiliary_head": None}
     config = "fcn/fcn_r18-d8_4xb2-80k_cityscapes-512x1024.py"
     return seeded(tmp_path_factory.mktemp("segmenter"), "mmseg", config, steps, small)
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory):
+    return cache(lambda name: MODELS[name].save(tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture(scope="session")
+def tiny_bundle(tiny_checkpoint):
+    @cache
+    def convert(name):
+        file, options = tiny_checkpoint(name), MODELS[name].options
+        return graphport.convert(file, file.with_name("bundle"), batch="dynamic", **options)
+
+    return convert

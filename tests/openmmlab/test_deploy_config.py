@@ -33,15 +33,12 @@ def translate(values, steps=(), keep_ratio=False, device=None):
 @needs_shared
 def test_each_stock_config_is_honoured_or_refused_with_the_reason():
     stock = json.loads((SHARED / "golden/mmdeploy/deploy_configs.json").read_text())
-    reasons = {"instance-seg": "Instance segmentation", "panoptic-seg": "Panoptic segmentation"}
     honoured = Counter()
     for name, values in stock.items():
         backend = values.get("backend_config", {}).get("type")
         if backend not in ("onnxruntime", "tensorrt", "vacc") or "/_base_/" in name:
             continue
-        reason = next((text for word, text in reasons.items() if word in name), None)
-        if not name.startswith(("mmdet/", "mmyolo", "mmpretrain/", "mmseg/")):
-            reason = "is not supported"
+        reason = "is not supported" * (name.startswith(("mmdet3d", "mmaction")) or "mrcnn" in name)
         if reason:
             with pytest.raises(RequestError, match=reason):
                 translate(values)
@@ -140,15 +137,14 @@ def post(**values):
         (deploy_config(save_file="a\\..\\..\\up.onnx"), "save_file"),
         (deploy_config(output_names=["dets"]), "output_names"),
         (deploy_config(output_names=["input", "labels"]), "output_names"),
-        (deploy_config(output_names=["dets", "labels", "masks"]), "Instance segmentation"),
+        (deploy_config(output_names=["a", "b", "c", "d"]), "output_names"),
         (deploy_config(dynamic_axes={"image": {0: "n"}}), "names 'image'"),
         (deploy_config(dynamic_axes={"input": {1: "c"}}), "cannot give input"),
         (deploy_config(dynamic_axes={"input": {2: "s", 3: "s"}}), "label of its own"),
         (deploy_config(dynamic_axes={"input": {3: "w"}}), "only one of"),
-        (deploy_config(settings={"model_type": "panoptic_end2end"}), "Panoptic"),
         (deploy_config(settings={"model_type": "sdk"}), "model_type cannot be 'sdk'"),
         (deploy_config(settings={"module": ["mine"]}), "module cannot be 'mine'"),
-        (deploy_config(settings={"type": "mmpose"}), "codebase 'mmpose'"),
+        (deploy_config(settings={"type": "mmaction"}), "codebase 'mmaction'"),
         (deploy_config(settings={"task": "PoseDetection"}), "task 'PoseDetection'"),
         (deploy_config(settings={"with_argmax": False}), "for segmentation only"),
         (post(background_label_id=0), "post_processing.background_label_id"),

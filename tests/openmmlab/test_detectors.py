@@ -155,7 +155,7 @@ def test_class_names_come_from_the_config_or_its_data_set(convert, weights, tmp_
         ({"steps": [{**KEEP_RATIO, "scale": "big"}]}, "settings cannot be used"),
         ({"steps": [CENTRE_PAD]}, "only with CenterNet"),
         ({"top": {"data": {}, "img_norm_cfg": {}}}, "older generation"),
-        ({"top": {"default_scope": "mmpose"}}, "for mmpose"),
+        ({"top": {"default_scope": "mmdet3d"}}, "for mmdet3d"),
         ({"size": 100}, "nearest that works is 96"),
     ],
 )

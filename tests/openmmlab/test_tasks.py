@@ -1,0 +1,261 @@
+"""What every task promises, on a thin model of each: verified, typed, drawn, and able to fail."""
+
+import copy
+import json
+import shutil
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from onnx.numpy_helper import from_array, to_array
+
+import graphport
+from graphport.plugin import Contract
+from graphport_openmmlab import _loader
+from openmmlab.tiny import MODELS
+from support import PHOTOS
+from support.reduced import crops
+from support.running import cli, cli_json, declared, operators, run_onnx, statuses
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+BOXES = ["num_dets", "boxes", "scores", "labels"]
+TENSORS = {
+    "faster-rcnn": ["images", *BOXES],
+    "mask-rcnn": ["images", *BOXES, "masks"],
+    "rtmdet-ins": ["images", *BOXES, "masks"],
+    "solov2": ["images", *BOXES, "masks"],
+    "detr": ["images", "image_sizes", *BOXES],
+    "dino": ["images", "image_sizes", *BOXES],
+    "rotated-retinanet": ["images", *BOXES],
+    "rtmpose": ["images", "keypoints", "keypoint_scores"],
+    "heatmap": ["images", "keypoints", "keypoint_scores"],
+    "yolox-pose": ["images", *BOXES, "keypoints", "keypoint_scores"],
+    "panoptic-fpn": ["images", *BOXES, "stuff_logits", "masks"],
+    "mask2former": ["images", "query_logits", "query_masks"],
+    "dbnet": ["images", "text_map"],
+    "crnn": ["images", "character_scores"],
+}
+#: Each is of a task, or a way of verifying, that no other has.
+USUAL = (
+    "mask-rcnn",
+    "detr",
+    "rotated-retinanet",
+    "rtmpose",
+    "yolox-pose",
+    "mask2former",
+    "dbnet",
+    "crnn",
+)
+
+
+def models(*names, usual=USUAL):
+    marked = [
+        pytest.param(n, marks=() if n in usual else pytest.mark.long) for n in names or TENSORS
+    ]
+    return pytest.mark.parametrize("name", marked)
+
+
+@pytest.fixture(scope="module")
+def photo():
+    return cv2.resize(cv2.imread(str(PHOTOS[0])), (256, 192))
+
+
+def assert_alike(first, second):
+    if isinstance(first, dict):
+        assert first.keys() == second.keys()
+        first, second = list(first.values()), list(second.values())
+    if isinstance(first, list):
+        assert len(first) == len(second)
+        for pair in zip(first, second, strict=True):
+            assert_alike(*pair)
+    else:
+        assert first == (pytest.approx(second, abs=0.01) if isinstance(first, float) else second)
+
+
+@models()
+def test_a_model_is_verified_and_has_its_tasks_tensors(name, tiny_bundle):
+    bundle = tiny_bundle(name)
+    assert set(statuses(bundle).values()) == {"passed"}
+    assert list(declared(bundle.model)) == TENSORS[name]
+    results = next(check for check in bundle.manifest.checks if check.name == "results")
+    assert "all results agree" in results.detail
+
+
+@models()
+def test_a_black_image_gives_the_same_alone_and_beside_a_photo(name, tiny_bundle, photo):
+    with graphport.load(tiny_bundle(name)) as predict:
+        full, black = predict([photo, np.zeros_like(photo)])
+        assert_alike(predict(photo).to_json(), full.to_json())
+        assert len(predict(np.zeros_like(photo)).lines()) == len(black.lines())
+    assert full.to_json() != black.to_json()
+    json.dumps(black.to_json(), allow_nan=False)
+
+
+@models(
+    "mask-rcnn",
+    "rtmdet-ins",
+    "solov2",
+    "detr",
+    "rotated-retinanet",
+    "yolox-pose",
+    "mask2former",
+    usual=("mask-rcnn", "yolox-pose"),
+)
+def test_an_image_with_nothing_in_it_beside_one_with_something(name, tiny_bundle, photo, out):
+    """Seeded weights see things anywhere, so the threshold is put between two images' best."""
+    images = [photo, np.zeros_like(photo)]
+    threshold, counts = 1.0, [0, 0]
+    if name != "mask2former":
+        best = [each.scores.max(initial=0) for each in graphport.load(tiny_bundle(name))(images)]
+        threshold, counts = float(np.mean(best)), [each > np.mean(best) for each in best]
+    bundle = graphport.convert(tiny_bundle(name).path, out, score_threshold=threshold)
+    assert bundle.verified
+    with graphport.load(bundle) as predict:
+        for results in (predict(images), list(map(predict, images))):
+            assert [len(each) > 0 for each in results] == counts
+            assert results[counts.index(False)].lines() == ["nothing found"]
+
+
+@models(usual=("rotated-retinanet",))
+def test_run_prints_and_draws(name, tiny_bundle, photo, tmp_path):
+    cv2.imwrite(str(path := tmp_path / "photo.png"), photo)
+    shown = ("--min-score", 0) if "num_dets" in TENSORS[name] and "panoptic" not in name else ()
+    (printed,) = cli_json("run", tiny_bundle(name).path, path, "--draw", tmp_path / "drawn", *shown)
+    del printed["image"]
+    assert_alike(printed, graphport.load(tiny_bundle(name))(path).to_json())
+    assert (cv2.imread(str(tmp_path / "drawn/photo.png")) != photo).any()
+
+
+@models()
+def test_a_changed_weight_fails_verification(name, tiny_bundle, out):
+    def spoil(graph, conversion):
+        graph = copy.deepcopy(graph)
+        first = next(node.input[1] for node in graph.graph.node if node.op_type == "Conv")
+        tensor = next(each for each in graph.graph.initializer if each.name == first)
+        tensor.CopyFrom(from_array(to_array(tensor) * np.float32(1.02), first))
+        return graph
+
+    contract = Contract(name="spoilt", summary="", attach=spoil, read=lambda outputs, *_: outputs)
+    with pytest.raises(graphport.VerificationError, match="The network check failed"):
+        graphport.convert(tiny_bundle(name).path, out, contract=contract)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "value"),
+    [
+        ("mask-rcnn", "decoding.masks.threshold", 0.6),
+        ("rtmpose", "warp.padding", 1.2),
+        ("mask2former", "least_share", 1.0),
+        ("dbnet", "outlining.growth", 1.2),
+        ("crnn", "merges_repeats", False),
+        pytest.param("panoptic-fpn", "least_stuff", 10**6, marks=pytest.mark.long),
+        pytest.param("heatmap", "codec.blur", 3, marks=pytest.mark.long),
+    ],
+)
+def test_a_wrong_step_on_the_host_fails_verification(
+    name, keys, value, tiny_checkpoint, monkeypatch, out
+):
+    def misread(*arguments, load=_loader._load):
+        model = load(*arguments)
+        *path, last = keys.split(".")
+        part = description = copy.deepcopy(model.description)
+        for key in path:
+            part = part[key]
+        part[last] = value
+        return replace(model, description=description)
+
+    monkeypatch.setattr(_loader, "_load", misread)
+    with pytest.raises(graphport.VerificationError, match="results"):
+        graphport.convert(tiny_checkpoint(name), out, cache=False, **MODELS[name].options)
+
+
+@models(usual=("mask2former",))
+def test_a_moved_bundle_verifies_without_its_source(name, tiny_bundle, tmp_path):
+    shutil.copytree(tiny_bundle(name).path, tmp_path / "moved")
+    assert "failed" not in cli("verify", tmp_path / "moved").stdout
+
+
+@models(
+    "faster-rcnn",
+    "mask-rcnn",
+    "rtmdet-ins",
+    "dino",
+    "rotated-retinanet",
+    "yolox-pose",
+    "heatmap",
+    "panoptic-fpn",
+    usual=(),
+)
+@pytest.mark.parametrize("options", [{"outputs": "raw"}, {"embed_preprocess": True}])
+def test_another_form_gives_the_same(name, options, tiny_bundle, photo, out):
+    again = graphport.convert(tiny_bundle(name).path, out, **options)
+    assert again.verified
+    first, second = (graphport.load(each)(photo).to_json() for each in (tiny_bundle(name), again))
+    assert_alike(first, second)
+
+
+@models("mask-rcnn", "yolox-pose", usual=())
+def test_nms_inside_a_network_can_be_made_of_plain_operators(
+    name, tiny_bundle, tiny_checkpoint, photo, out
+):
+    plain = graphport.convert(
+        tiny_checkpoint(name), out, nms="plain", batch="1..3", **MODELS[name].options
+    )
+    assert plain.verified
+    assert "NonMaxSuppression" in operators(tiny_bundle(name).model) - operators(plain.model)
+    assert_alike(*(graphport.load(each)(photo).to_json() for each in (tiny_bundle(name), plain)))
+
+
+@models(usual=())
+def test_the_budget_measures_every_task(name, tiny_bundle, tmp_path, out):
+    images = crops(tmp_path / "crops", 12)
+    bundle = graphport.convert(
+        tiny_bundle(name).path, out, precision="fp16", images=images, max_drop=30, min_share=0
+    )
+    assert statuses(bundle)["budget"] in ("passed", "not run")
+    assert bundle.manifest.precision == "fp16"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("mask-rcnn", {"iou_threshold": 0.9}, "does its own NMS"),
+        ("mask-rcnn", {"full_size_masks": True}, "spans its own box"),
+        ("mask-rcnn", {"nms": "plain"}, "checkpoint itself"),
+        ("rotated-retinanet", {"nms": "standard"}, "takes no rotated boxes"),
+        ("rtmpose", {"size": 128}, "256x192 and no other"),
+        ("mask2former", {"iou_threshold": 0.5}, "has no NMS"),
+        ("dbnet", {"outputs": "final"}, "polygons are made on the host"),
+        ("crnn", {"size": "dynamic"}, r"height of 32(.|\n)*32x32..32x1024"),
+        ("crnn", {"embed_preprocess": True}, "takes grey"),
+    ],
+)
+def test_what_a_model_cannot_do_is_refused(name, options, message, tiny_bundle, out):
+    with pytest.raises(graphport.RequestError, match=message):
+        graphport.convert(tiny_bundle(name).path, out, **options)
+
+
+def test_a_detr_keeps_each_image_of_a_batch_to_its_own_size(tiny_bundle):
+    images = np.random.default_rng(0).standard_normal((2, 3, 96, 128), np.float32)
+    images[1] = images[0]
+    found = run_onnx(tiny_bundle("detr").model, images, np.array([[96, 128], [96, 40]], np.int32))
+    assert found["boxes"][1, :, 2].max() <= 40 < found["boxes"][0, :, 2].max()
+    assert np.abs(found["scores"][0] - found["scores"][1]).max() > 1e-3
+
+
+def test_a_top_down_model_takes_boxes_or_a_detector(tiny_bundle, photo):
+    pose, detector = tiny_bundle("rtmpose"), tiny_bundle("mask-rcnn")
+    found = graphport.load(detector)(photo)
+    boxes = found.boxes[
+        (found.labels == found.labels[0]) & (found.boxes[:, 2:] > found.boxes[:, :2]).all(1)
+    ]
+    chained = graphport.load(
+        pose, detector=detector.path, detector_class=found.names[0], detector_score=0
+    )(photo)
+    with graphport.load(pose) as predict:
+        singly = [predict(photo, boxes=box).keypoints[0] for box in boxes]
+        assert predict(photo, boxes=[]).lines() == ["nothing found"]
+    assert len(singly) > 1
+    np.testing.assert_allclose(chained.keypoints, singly, atol=0.01)
