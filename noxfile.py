@@ -128,6 +128,13 @@ def zoo(session: nox.Session) -> None:
     session.run(development_python(session), "tests/openmmlab/zoo.py", *arguments, env=ENV)
 
 
+@nox.session(python=False)
+def random_configs(session: nox.Session) -> None:
+    """Twenty stock configs from outside the support table. Give --seed N after -- for others."""
+    script = "tests/openmmlab/sweep_random_configs.py"
+    session.run(development_python(session), script, *session.posargs, env=ENV)
+
+
 def python_of_2023(session: nox.Session, name: str) -> str:
     """An environment with torch 2.0 and compiled mmcv."""
     if not shutil.which("micromamba"):

@@ -14,15 +14,17 @@ from support import ROOT
     ],
 )
 def test_a_row_passes_with_a_free_batch_and_size(key, tmp_path):
-    assert ".." in zoo.check(zoo.ROWS[key], tmp_path)
+    assert ".." in zoo.check(zoo.ROWS[key], tmp_path).manifest.description["size"]
 
 
 def test_the_page_owns_up_to_rows_that_failed_or_were_not_run():
     atss, fcos, *_ = zoo.ROWS
-    page = zoo.support_page({atss: {"size": "128..256"}, fcos: {"cause": "It broke."}})
-    assert "Of the 2 models that were run, 1 pass" in page
+    passed = {"size": "128..256", "batch": "dynamic", "onnxruntime": "yes", "tensorrt": "Too big."}
+    page = zoo.support_page(zoo.ROWS, {atss: passed, fcos: {"onnxruntime": "It broke."}})
+    assert "models, 1 are verified in ONNX Runtime" in page
+    assert "| yes | yes (128..256) | verified | not run | **no** |" in page
     assert "- FCOS (mmdet): It broke." in page
-    assert "| FoveaBox | `fovea_r50_fpn_4xb4-1x_coco` | not run |" in page
+    assert "| FoveaBox | `fovea_r50_fpn_4xb4-1x_coco` |  |  | not run | not run | not run |" in page
 
 
 def test_the_manual_lists_every_row():

@@ -121,6 +121,7 @@ MODELS = {
         | _under("panoptic_head", {"in_channels": _WIDTHS, "num_queries": 10, **_THINGS})
         | _under("panoptic_head.transformer_decoder", {"num_layers": 3})
         | _under("panoptic_head.pixel_decoder.encoder", {"num_layers": 1})
+        | {"model.test_cfg.instance_on": False}
         | _under("panoptic_fusion_head", _THINGS),
     ),
     "dbnet": Tiny(

@@ -56,6 +56,8 @@ def check(row, folder, backends=("onnxruntime",)):
 
     seeder, checkpoint = seeding.of_task(row["task"]), folder / "model.pth"
     if not checkpoint.exists():
+        if row.get("may be refused") or row["codebase"] in ("mmocr", "mmrotate"):
+            _raise_any_refusal(row, folder)
         seeded_checkpoint(checkpoint, row["codebase"], row["config"], task=row["task"])
     sizes = OWN_SIZES.get(row["model"]) or seeder.SIZES
     bundle = convert(checkpoint, folder / "out", sizes, backends, **getattr(seeder, "OPTIONS", {}))
@@ -71,6 +73,21 @@ def check(row, folder, backends=("onnxruntime",)):
     assert second.size, "the second photo gives no result"
     assert not np.array_equal(first, second), "both photos give the same result"
     return bundle
+
+
+def _raise_any_refusal(row, folder):
+    """A model that is refused before its weights are read needs none, and may not take seeding."""
+    import torch
+
+    from support.openmmlab import stock_config
+
+    torch.save({"state_dict": {"nothing": torch.zeros(1)}}, empty := folder / "empty.pth")
+    config = stock_config(row["codebase"], row["config"])
+    try:
+        graphport.convert(empty, folder / "out", config=config)
+    except graphport.RequestError as error:
+        if "do not fit the network" not in error.cause:
+            raise
 
 
 def _build_engine(bundle, folder):
@@ -112,7 +129,7 @@ def _outcome(row, place, runtimes):
     return outcome
 
 
-def _work(waiting, results, runtimes):
+def _work(rows, waiting, results, runtimes):
     """Rows share a process, as the imports are slow, until one of them ends it."""
     while not waiting.empty():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -125,7 +142,7 @@ def _work(waiting, results, runtimes):
                 started = time.monotonic()
                 with tempfile.TemporaryDirectory(prefix="zoo-") as folder:
                     try:
-                        outcome = process.submit(_outcome, ROWS[key], folder, runtimes).result()
+                        outcome = process.submit(_outcome, rows[key], folder, runtimes).result()
                     except BrokenProcessPool:
                         outcome, alive = {"onnxruntime": "The process crashed."}, False
                 _merged(results, {key: outcome})
@@ -142,6 +159,18 @@ def _merged(results, outcomes):
         known |= outcomes
         results.write_text(json.dumps(known, indent=1, sort_keys=True) + "\n", encoding="utf-8")
     return known
+
+
+def run_rows(rows, jobs, runtimes, results=None):
+    """The outcome of each row, with those that the results file already held."""
+    waiting = SimpleQueue()
+    for key in rows:
+        waiting.put(key)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(jobs) as threads:
+        results = results or Path(folder, "zoo.json")
+        for job in [threads.submit(_work, rows, waiting, results, runtimes) for _ in range(jobs)]:
+            job.result()
+        return _merged(results, {})
 
 
 def main():
@@ -164,15 +193,9 @@ def main():
     keys = [key for key in ROWS if any(part in key for part in options.k or [""])]
     if not keys and not options.write_docs:
         parser.error("-k matches no row")
-    waiting, runtimes = SimpleQueue(), RUNTIMES[: options.runtimes]
-    for key in keys:
-        waiting.put(key)
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as threads:
-        results = options.results or (RESULTS if options.write_docs else Path(folder, "zoo.json"))
-        jobs = [threads.submit(_work, waiting, results, runtimes) for _ in range(options.jobs)]
-        for job in jobs:
-            job.result()
-        outcomes = _merged(results, {})
+    results = options.results or (RESULTS if options.write_docs else None)
+    rows = {key: ROWS[key] for key in keys}
+    outcomes = run_rows(rows, options.jobs, RUNTIMES[: options.runtimes], results)
     if options.write_docs:
         (ROOT / "docs/support.md").write_text(support_page(ROWS, outcomes), encoding="utf-8")
     passed = sum(outcomes[key]["onnxruntime"] == "yes" for key in keys)

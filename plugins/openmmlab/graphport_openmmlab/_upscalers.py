@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from graphport.plugin import RequestError, brief
-from graphport_openmmlab._parts import Built, Parts, require_known
+from graphport_openmmlab._parts import Built, Parts, altered, require_known
 from graphport_openmmlab._pipeline.steps import Step, kind_of, pipeline_of
 from graphport_torch import reference_mode
 from graphport_vision import Canvas, Preprocess, SizeRule, Varying
@@ -164,7 +164,8 @@ def _predict(
         file = Path(folder, "image.png")  # the step that orders the colours reads only files
         file.write_bytes(cv2.imencode(".png", np.pad(image, margins, mode="edge"))[1].tobytes())
         packed = Compose([loading, {"type": "PackInputs"}])({"img_path": file})
-    batch = model.data_preprocessor({key: [value] for key, value in packed.items()}, False)
+    preprocessor = altered(model.data_preprocessor, data_keys=[])  # or it asks for a true image
+    batch = preprocessor({key: [value] for key, value in packed.items()}, False)
     tensor, outputs = batch["inputs"].numpy().copy(), []
     with (
         network.register_forward_hook(lambda _, inputs, output: outputs.append(output.clone())),

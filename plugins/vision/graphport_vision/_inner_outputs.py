@@ -14,10 +14,13 @@ def keep_first(graph: onnx.ModelProto, conversion: Conversion, count: int = 1) -
     specs = output_specs(graph)
     for spec in specs[count:]:
         value = editor[spec.name]
-        # At reduced precision an output is a widened copy. It stays only if the network reads it.
+        # It stays only if the network reads it, which may read what it is a copy of instead: at
+        # reduced precision a narrower one, and after simplification one of another shape.
         if not value.uses() and (node := value.producer()) and (source := node.inputs[0]):
-            readers = [use for use in source.uses() if use.node is not node]
+            readers = [u for u in source.uses() if u.node is not node and u.node.op_type != "Shape"]
             again = editor.op("Cast", value, to=int(source.dtype or value.dtype or 0))
+            if node.op_type == "Reshape":
+                again = editor.op("Reshape", again, editor.op("Shape", source))
             for reader, place in readers:
                 reader.replace_input_with(place, again)
     editor.set_outputs([(editor[spec.name], spec) for spec in specs[:count]])

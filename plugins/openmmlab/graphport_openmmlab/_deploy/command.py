@@ -126,7 +126,12 @@ def _convert(given: argparse.Namespace) -> graphport.Bundle:
             sdk.write_info(bundle, config, model_config, sources)
         if samples:
             store_samples(conversion, samples.format, bundle.file(samples.name))
-        results = [source_result(conversion, images[0])]
+        try:
+            results = [source_result(conversion, images[0])]
+        except RequestError as error:  # as for an image that is too large for an upscaler
+            note(f"No picture is drawn. {error.cause}")
+            pictures.clear()
+            return
         try:
             with graphport.load(bundle) as predict:
                 results.append(predict(images[0]))

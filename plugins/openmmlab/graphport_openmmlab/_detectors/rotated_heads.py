@@ -10,9 +10,10 @@ import torch
 from graphport_openmmlab._detectors.heads import LIMIT_OF_DELTAS, level_wise, levels_of
 from graphport_openmmlab._detectors.registry import HeadParts, register_head
 from graphport_openmmlab._detectors.settings import coder_name, unsupported
-from graphport_vision import Rotation
+from graphport_vision import Level, Rotation
 
 _LOWEST_ANGLES = {"oc": None, "le90": -math.pi / 2, "le135": -math.pi / 4}
+_TALL_PRIORS = {"le90": -math.pi / 2, "le135": math.pi / 2}
 
 
 def describe_anchored(head: Any) -> HeadParts:
@@ -29,7 +30,14 @@ def describe_anchored(head: Any) -> HeadParts:
         lowest=_LOWEST_ANGLES[coder.angle_version],
     )
     deltas = {"means": coder.means[:4], "stds": coder.stds[:4], "log_limit": LIMIT_OF_DELTAS}
-    levels = levels_of(head.prior_generator)
+    generator = head.prior_generator
+    levels = levels_of(generator)
+    if tall := _TALL_PRIORS.get(getattr(generator, "angle_version", "")):
+        rotation = rotation.model_copy(update={"tall_prior": tall})
+        levels = tuple(
+            Level.model_validate({**dict(level), "corners": anchors.tolist()})
+            for level, anchors in zip(levels, generator.base_anchors, strict=True)
+        )
     return level_wise(head, levels, coder="log-size", rotation=rotation, clip_margin=1, **deltas)
 
 

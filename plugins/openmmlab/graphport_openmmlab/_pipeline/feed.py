@@ -164,6 +164,8 @@ class Pipeline:
             fields["size"] = tuple(math.ceil(side / multiple) * multiple for side in fields["size"])
             pads_twice = geometry.pad_colour is not None and multiple != own_multiple
         else:
+            if not geometry.literal and fields["resize"] == "stretch":  # which is our own size
+                fields["size"] = tuple(-(-side // divisor) * divisor for side in fields["size"])
             multiple, pads_twice = divisor, any(side % divisor for side in fields["size"])
         if pads_twice:
             raise RequestError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from graphport_vision._array_ops import ArrayOps
 from graphport_vision._detection import rotation
 from graphport_vision._detection.description import Decoding, Level
+from graphport_vision._host_ops import HostOps
 from graphport_vision._names import MASK_COEFFICIENTS, ROW_BOXES, ROW_SCORES, TEXTS
 
 
@@ -79,7 +81,7 @@ def _decode_level(
     values = rows(level.boxes, decoding.bins if decoding.bins > 1 else width)
     if decoding.bins > 1:
         values = ops.dot(ops.softmax(values), np.arange(decoding.bins, dtype=np.float32)[:, None])
-    make = _rotated_boxes if decoding.rotation else _boxes
+    make = partial(_rotated_boxes, cells) if decoding.rotation else _boxes
     boxes = make(ops, by_prior(values, width), centres, sizes, level, decoding)
     decoded = {"boxes": ops.reshape(boxes, [0, -1, width])}
 
@@ -134,18 +136,28 @@ def _boxes(
 
 
 def _rotated_boxes(
-    ops: ArrayOps, values: Any, centres: Any, sizes: Any, level: Level, decoding: Decoding
+    cells: Any, ops: ArrayOps, values: Any, centres: Any, sizes: Any, level: Level, decoding: Decoding
 ) -> Any:
     """The upright box around the origin, turned and then moved to its cell."""
     rule = decoding.rotation
     assert rule
-    own = np.array(level.angles or [0] * len(level.priors), np.float32)[:, None]
+    own = _prior_angles(ops, level, cells, rule.tall_prior)
     angle = ops.part(values, 4, 5) * rule.scale + (own + rule.shift)
     upright = _boxes(ops, ops.part(values, 0, 4), np.zeros_like(sizes), sizes, level, decoding)
     low, high = ops.part(upright, 0, 2), ops.part(upright, 2, 4)
     if decoding.coder == "distance":
         cos, sin = rotation.cos_and_sin(ops, angle)
     else:
-        cos, sin = np.cos(own * rule.along_prior), np.sin(own * rule.along_prior)
+        of_priors = HostOps() if isinstance(own, np.ndarray) else ops
+        cos, sin = rotation.cos_and_sin(of_priors, own * float(rule.along_prior))
     x, y = rotation.columns(ops, (low + high) / 2, 2)
     return ops.join([ops.join(rotation.turned(x, y, cos, sin)) + centres, high - low, angle])
+
+
+def _prior_angles(ops: ArrayOps, level: Level, cells: Any, tall: float) -> Any:
+    if not level.corners:
+        return np.array(level.angles or [0] * len(level.priors), np.float32)[:, None]
+    ops = HostOps() if isinstance(cells, np.ndarray) else ops
+    corners, shifts = np.array(level.corners, np.float32), cells * level.stride
+    width, height = rotation.columns(ops, (shifts + corners[:, 2:]) - (shifts + corners[:, :2]), 2)
+    return ops.where(height < width, 0.0, tall)

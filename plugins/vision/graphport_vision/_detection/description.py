@@ -40,6 +40,9 @@ class Level(Data):
     mask_coefficients: str | None = None
     #: Of each prior, for rotated boxes.
     angles: tuple[float, ...] = ()
+    #: x1, y1, x2, y2 of each, where a prior is turned to ``Rotation.tall_prior`` unless it is wider
+    #: than high. For a square one, rounding in float32 decides that anew in each cell.
+    corners: tuple[tuple[float, float, float, float], ...] = ()
 
 
 class Rotation(Data):
@@ -57,6 +60,8 @@ class Rotation(Data):
     #: by halves of a turn to an angle from ``lowest`` up to half a turn more.
     longer_side_first: bool = False
     lowest: float | None = None
+    #: See ``Level.corners``.
+    tall_prior: float = 0
 
 
 class MaskDecoding(Data):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphport.plugin import Case, Observation, Request, Tensors, note
+from graphport.plugin import Case, NetworkReference, Observation, Request, Tensors, note
 from graphport_vision._detection import proposals
 from graphport_vision._detection.compare import Candidates
 from graphport_vision._detection.description import DetectorTrace, Selection
@@ -51,7 +51,11 @@ class RowsAdapter(DetectionAdapter):
     def expect(self, reference: Any, case: Case) -> Observation:
         trace = self.trace(reference, case)
         self._live = (case.sample, trace, {}) if trace.replay else None
-        return self._expected(trace, case.sample)
+        seen = self._expected(trace, case.sample)
+        if isinstance(reference, NetworkReference) and (rule := self._rows.proposals):
+            # A bundle's network is itself checked as the model, before it serves as the source.
+            return replace(seen, results={**seen.results, _CHOICES: proposals.choices(trace.maps, rule)})
+        return seen
 
     def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
         seen = super().observe(outputs, probed, sample)
