@@ -42,7 +42,9 @@ def stock_rows():
 
 
 def verdict(outcome):
-    return "verified" if outcome == "yes" else "refused" if outcome.startswith(REFUSALS) else "FAILED"
+    return (
+        "verified" if outcome == "yes" else "refused" if outcome.startswith(REFUSALS) else "FAILED"
+    )
 
 
 def main():
@@ -50,7 +52,9 @@ def main():
     parser.add_argument("--count", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1, help="configs to convert at a time")
-    parser.add_argument("-k", action="append", help="only those of the picked with this in the name")
+    parser.add_argument(
+        "-k", action="append", help="only those of the picked with this in the name"
+    )
     options = parser.parse_args()
     picked = random.Random(options.seed).sample(list(stock_rows()), options.count)
     rows = {key: row for key, row in picked if any(part in key for part in options.k or [""])}

@@ -22,7 +22,11 @@ CASES = {
     "rtmpose": ({}, (192, 256), {"simcc_x": [1, 17, 384], "simcc_y": [1, 17, 512]}),
     "heatmap": ({}, (192, 256), {"output": [1, 17, 64, 48]}),
     "yolox-pose": ({}, (96, 64), {"dets": [1, 100, 5], "keypoints": [1, 100, 17, 3]}),
-    "panoptic-fpn": (PANOPTIC, (96, 64), DETS | {"masks": [1, 20, 28, 28], "semseg": [1, 5, 64, 96]}),
+    "panoptic-fpn": (
+        PANOPTIC,
+        (96, 64),
+        DETS | {"masks": [1, 20, 28, 28], "semseg": [1, 5, 64, 96]},
+    ),
     "mask2former": (PANOPTIC, (96, 64), {"cls_logits": [1, 10, 8], "mask_logits": [1, 10, 64, 96]}),
     "dbnet": ({"task": "TextDetection"}, (128, 96), {"output": [1, 96, 128]}),
     "crnn": ({"task": "TextRecognition"}, (64, 32), {"output": [1, 17, 37]}),
@@ -38,7 +42,11 @@ def test_the_file_is_verified_through_mmdeploys_tensors(name, tiny_checkpoint, t
     settings, shape, outputs = CASES[name]
     opset = 16 if name == "mask2former" else 11
     values = {
-        "onnx_config": {"input_shape": shape, "output_names": list(outputs), "opset_version": opset},
+        "onnx_config": {
+            "input_shape": shape,
+            "output_names": list(outputs),
+            "opset_version": opset,
+        },
         "codebase_config": {"type": MODELS[name].codebase, **settings},
         "backend_config": {"type": "onnxruntime"},
     }

@@ -73,7 +73,9 @@ def test_mask_ap_is_that_of_pycocotools(tiny_bundle, images, tmp_path):
     for number, result in enumerate(graphport.load(bundle)(images)):
         for row, (box, mask) in enumerate(zip(result.boxes.tolist(), result.masks, strict=True)):
             entry = {"image_id": number, "category_id": int(result.labels[row])}
-            found.append({**entry, "score": float(result.scores[row]), "segmentation": encoded(mask)})
+            found.append(
+                {**entry, "score": float(result.scores[row]), "segmentation": encoded(mask)}
+            )
             if row % 3 and mask.any():
                 part = mask & (np.arange(256) % (row + 2) > 0)
                 bbox = [*box[:2], box[2] - box[0], box[3] - box[1]]
@@ -140,7 +142,9 @@ def test_panoptic_quality_counts_overlap_and_misses(tiny_bundle, images, tmp_pat
 
 
 def text_file(path, images, instances):
-    listed = [{"img_path": i.name, "instances": each} for i, each in zip(images, instances, strict=False)]
+    listed = [
+        {"img_path": i.name, "instances": each} for i, each in zip(images, instances, strict=False)
+    ]
     path.write_text(json.dumps({"data_list": listed}))
     return path
 
@@ -150,7 +154,12 @@ def test_h_mean_of_text_regions(tiny_bundle, images, tmp_path):
     bundle = tiny_bundle("dbnet")
     first, *others = (each.ravel().tolist() for each in graphport.load(bundle)(images[0]).polygons)
     missed = {"polygon": [900, 900, 990, 900, 990, 950, 900, 950]}
-    regions = [{"polygon": first}, missed, missed, *({"polygon": p, "ignore": True} for p in others)]
+    regions = [
+        {"polygon": first},
+        missed,
+        missed,
+        *({"polygon": p, "ignore": True} for p in others),
+    ]
     figures, metered = scored(bundle, images, text_file(tmp_path / "a.json", images, [regions]))
     assert [figures["H-mean"], figures["precision"], metered] == pytest.approx([50, 100, 50])
 

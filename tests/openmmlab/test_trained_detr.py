@@ -39,7 +39,9 @@ RENAMED = {
 
 
 def save_for_mmdet(path):
-    files = [hf_hub_download("facebook/detr-resnet-50", n) for n in ("model.safetensors", "config.json")]
+    files = [
+        hf_hub_download("facebook/detr-resnet-50", n) for n in ("model.safetensors", "config.json")
+    ]
     weights = {}
     for key, tensor in load_file(files[0]).items():
         for pattern, replacement in RENAMED.items():

@@ -25,5 +25,7 @@ def test_overlaps_are_those_of_opencv():
 @given(st.floats(1, 500), st.floats(1, 500), st.floats(-4, 4), st.integers(0, 3))
 def test_every_form_of_a_box_is_that_box(width, height, angle, quarters):
     sides = (height, width) if quarters % 2 else (width, height)
-    box, turned = np.array([[9, 7, width, height, angle], [9, 7, *sides, angle + quarters * np.pi / 2]])
+    box, turned = np.array(
+        [[9, 7, width, height, angle], [9, 7, *sides, angle + quarters * np.pi / 2]]
+    )
     assert rotated_overlaps(box, turned) == pytest.approx(1, abs=1e-4)

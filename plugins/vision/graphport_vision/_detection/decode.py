@@ -136,7 +136,13 @@ def _boxes(
 
 
 def _rotated_boxes(
-    cells: Any, ops: ArrayOps, values: Any, centres: Any, sizes: Any, level: Level, decoding: Decoding
+    cells: Any,
+    ops: ArrayOps,
+    values: Any,
+    centres: Any,
+    sizes: Any,
+    level: Level,
+    decoding: Decoding,
 ) -> Any:
     """The upright box around the origin, turned and then moved to its cell."""
     rule = decoding.rotation

@@ -54,7 +54,9 @@ class RowsAdapter(DetectionAdapter):
         seen = self._expected(trace, case.sample)
         if isinstance(reference, NetworkReference) and (rule := self._rows.proposals):
             # A bundle's network is itself checked as the model, before it serves as the source.
-            return replace(seen, results={**seen.results, _CHOICES: proposals.choices(trace.maps, rule)})
+            return replace(
+                seen, results={**seen.results, _CHOICES: proposals.choices(trace.maps, rule)}
+            )
         return seen
 
     def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:

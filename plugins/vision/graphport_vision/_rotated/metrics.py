@@ -28,7 +28,8 @@ class DotaLabels:
                 f"{annotations} is not a folder.",
                 "Give DOTA's labelTxt folder, with a text file named after each image.",
             )
-        self._labels = {name.casefold(): label for label, name in enumerate(labels)}
+        # A class is one word in these files, as in "small-vehicle".
+        self._labels = {"-".join(name.casefold().split()): n for n, name in enumerate(labels)}
         self._unknown: set[str] = set()
         files = {each.stem: each for each in annotations.rglob("*.[tT][xX][tT]")}
         images = find_images([folder])

@@ -67,6 +67,11 @@ class Stages:
 
     @reference_mode()
     def _mask(self, one: Any) -> NDArray[np.bool_]:
+        height, width = self.meta["ori_shape"][:2]
+        corner = one.bboxes[0, :2] / torch.tensor(self.meta["scale_factor"])
+        if (corner > torch.tensor([width, height]) + 1).any():
+            # The box lies in the padding. mmdet pastes nothing on a GPU, and raises on a CPU.
+            return np.zeros((height, width), bool)
         (found,) = self._head.predict_mask(
             self.features, *self._context.values(), [self.meta], [copy.deepcopy(one)], True
         )
