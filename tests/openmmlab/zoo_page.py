@@ -10,17 +10,19 @@ RUNTIMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "tensorrt": "
 INTRODUCTION = """\
 # Supported OpenMMLab models
 
-`nox -s zoo` writes this page. Of {count} models, {onnxruntime} are verified in ONNX Runtime and {openvino} in
-OpenVINO, and TensorRT-RTX builds {tensorrt}. The versions are
+`nox -s zoo` writes this page. Of {count} models, {onnxruntime} are verified in ONNX Runtime and
+{openvino} in OpenVINO, and TensorRT-RTX builds {tensorrt}. The versions are
 {versions}.
 
 Each stock config below is given **seeded weights, not trained ones**. It passes if the bundle is
 verified against the codebase's own prediction, its results for two photos are not empty and differ,
 and a black image beside them gives a valid result. That shows that the architecture converts; it
-says nothing about accuracy. The engines are built in FP32 for batches of 1 to 4, and are **not run**.
+says nothing about accuracy. Engines are built in FP32 for batches of 1 to 4, and are **not run**.
 
 The size in brackets is the `--size` of that conversion. Small ranges keep the run short, and are
-not limits. Where the size is not dynamic, the model refused a free one.
+not limits. Where the size is not dynamic, the model refused a free one. For the same reason,
+two-stage models get 100 proposals and 20 masks, DINO 100 queries, and rotated models 100 candidates
+a level. MaskFormer's thresholds are lowered, so that seeded weights give segments.
 """
 HEADER = (
     "| Model | Config | Dynamic batch | Dynamic size | ONNX Runtime | OpenVINO | TensorRT-RTX |"

@@ -20,6 +20,8 @@ TOLERANCE = 1e-4
 # Runtimes approximate sigmoid and softmax to about 1e-7, however small the true value is.
 _FLOOR = 1e-6
 _STORED_VALUES = 8192
+# A source that rounding alone moves may be missed by so many times that move, up to a ceiling.
+_TIMES_OWN_ROUNDING, _CEILING = 4, 1e-3
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,15 @@ class Expected:
     peak: float
     stride: int
     values: NDArray[Any]
+    limit: float = TOLERANCE
 
     @classmethod
-    def of(cls, array: NDArray[Any]) -> Expected:
+    def of(cls, array: NDArray[Any], nudged: NDArray[Any] | None = None) -> Expected:
         values = np.ravel(array)
         finite = values[np.isfinite(values)].astype(np.float64)
-        return cls(array.shape, float(np.abs(finite).max(initial=0)), 1, values)
+        expected = cls(array.shape, float(np.abs(finite).max(initial=0)), 1, values)
+        moved = 0 if nudged is None else expected.compare(nudged)[0]
+        return replace(expected, limit=min(max(TOLERANCE, _TIMES_OWN_ROUNDING * moved), _CEILING))
 
     def thinned(self) -> Expected:
         stride = max(1, math.ceil(self.values.size / _STORED_VALUES))
@@ -60,11 +65,11 @@ class Expected:
             return math.inf, "is not infinite or NaN where the source is"
         gap = float(np.abs(values[finite].astype(np.float64) - self.values[finite]).max(initial=0))
         share = gap / (self.peak + _FLOOR / TOLERANCE)
-        if share <= TOLERANCE:
+        if share <= self.limit:
             return share, None
         if not math.isfinite(share):
             return math.inf, "holds NaN or infinity"
-        return share, f"is off by {share:.1e} of its peak, and {TOLERANCE:.0e} is allowed"
+        return share, f"is off by {share:.1e} of its peak, and {self.limit:.0e} is allowed"
 
     def gap(self, array: NDArray[Any]) -> float:
         """The RMS error as a share of the RMS. Infinite only if a finite value was lost."""
@@ -92,7 +97,9 @@ class Expectation:
     @classmethod
     def of(cls, name: str, sample: Tensors, seen: Observation) -> Expectation:
         tensors = {
-            step: {key: Expected.of(array) for key, array in arrays.items()}
+            step: {
+                key: Expected.of(a, seen.nudged.get(step, {}).get(key)) for key, a in arrays.items()
+            }
             for step, arrays in seen.tensors.items()
         }
         return cls(name, sample, tensors, seen.results)
@@ -140,7 +147,7 @@ def read_evidence(path: Path) -> list[Expectation]:
 
         def expected(entry: Mapping[str, Any]) -> Expected:
             return Expected(
-                tuple(entry["shape"]), entry["peak"], entry["stride"], arrays[entry["values"]]
+                **{**entry, "shape": tuple(entry["shape"]), "values": arrays[entry["values"]]}
             )
 
         return [

@@ -15,6 +15,7 @@ from graphport.plugin._data import Check
 class _Tally:
     cases: int = 0
     largest_gap: float | None = None
+    limit: float = TOLERANCE
     agreeing: int | None = None
     fault: str | None = None
     why_skipped: str | None = None
@@ -29,7 +30,7 @@ class _Tally:
         parts = [f"{self.cases} inputs" if self.cases != 1 else "1 input"]
         if self.largest_gap is not None:
             parts.append(
-                f"tensors within {self.largest_gap:.0e} of their peak (limit {TOLERANCE:.0e})"
+                f"tensors within {self.largest_gap:.0e} of their peak (limit {self.limit:.0e})"
                 if self.largest_gap
                 else "tensors equal"
             )
@@ -65,6 +66,7 @@ class Scorecard:
                     array = seen.tensors[step].get(key)
                     gap, fault = (0, "is missing") if array is None else tensor.compare(array)
                     tally.largest_gap = max(tally.largest_gap or 0, gap)
+                    tally.limit = max(tally.limit, tensor.limit)
                     if fault:
                         self.fail(name, f"{key} {fault} ({expected.name})")
             elif step in seen.results:

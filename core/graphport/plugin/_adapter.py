@@ -52,6 +52,9 @@ class Observation:
     tensors: Mapping[str, Tensors]
     #: Results after selection, which ``Adapter.compare`` compares.
     results: Mapping[str, Tensors] = field(default_factory=dict)
+    #: From a source that amplifies rounding: ``tensors`` again, with every input value moved to
+    #: the next float. How far that moves a tensor is allowed for.
+    nudged: Mapping[str, Tensors] = field(default_factory=dict)
 
 
 class Adapter(ABC):

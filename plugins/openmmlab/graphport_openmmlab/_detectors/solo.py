@@ -132,7 +132,7 @@ class _Network(nn.Module):
         head, count = self.model.mask_head, cells.shape[1]
         if len(outputs) > 2:
             kernels = torch.cat([as_rows(each, head.kernel_out_channels) for each in outputs[0]], 1)
-            logits = take(kernels, cells) @ outputs[2].flatten(2)
+            logits: Tensor = take(kernels, cells) @ outputs[2].flatten(2)
             return logits.reshape(-1, count, *outputs[2].shape[2:]).sigmoid()
         levels, first, size = [], 0, outputs[0][0].shape[2:]
         for logits, side in zip(outputs[0], head.num_grids, strict=True):
@@ -153,7 +153,7 @@ class _Network(nn.Module):
         overlaps = overlaps * (better & (labels[:, :, None] == labels[:, None])).float()
         own_worst = overlaps.amax(1)[:, :, None]
         if own.kernel == "gaussian":
-            return (-own.sigma * (overlaps**2 - own_worst**2).amax(1)).exp()
+            return torch.exp(-own.sigma * (overlaps**2 - own_worst**2).amax(1))
         return ((1 - overlaps) / (1 - own_worst).clamp(min=1e-12)).amin(1)
 
 

@@ -23,9 +23,9 @@ def as_segments(found: Any, head: Any) -> Segments:
     """From mmdet's map, in which a pixel has its class plus a multiple for its object."""
     from mmdet.evaluation.functional import INSTANCE_OFFSET
 
-    codes, mask = np.unique(found.sem_seg[0].numpy(), return_inverse=True)
+    codes, places = np.unique(found.sem_seg[0].numpy(), return_inverse=True)
     labels = (codes % INSTANCE_OFFSET).astype(np.int32)
     real = labels < head.num_classes
     numbers = np.where(real, real.cumsum() - 1, -1).astype(np.int32)
-    mask = numbers[mask].reshape(found.sem_seg.shape[1:])
+    mask = numbers[places].reshape(found.sem_seg.shape[1:])
     return Segments(mask, labels[real], labels[real] < head.num_things_classes)

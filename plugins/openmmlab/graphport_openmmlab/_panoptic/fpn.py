@@ -66,7 +66,8 @@ def _trace(
         masks = np.array(list(found.masks or ()), bool).reshape(-1, *sample.ori_shape)
         arrays = {
             "bboxes": found.boxes,
-            "scores": found.scores,
+            # Only their order counts, and mmdet's sort would shuffle equal ones.
+            "scores": -np.arange(len(found), dtype=np.float32),
             "labels": found.labels,
             "masks": masks,
         }

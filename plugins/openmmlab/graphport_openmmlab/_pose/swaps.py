@@ -15,7 +15,7 @@ from graphport_openmmlab._swaps.sampling import cell_places
 
 
 class BranchWeights(nn.Module):
-    """Lite-HRNet weighs its branches by all of them, pooled to the last one's size, which is fixed."""
+    """Lite-HRNet weighs its branches by all of them, pooled to the last one's fixed size."""
 
     def __init__(self, source: Any) -> None:
         super().__init__()

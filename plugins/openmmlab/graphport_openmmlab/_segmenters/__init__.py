@@ -135,10 +135,8 @@ def _predict(
     built: Built, inner_names: tuple[str, ...], image: NDArray[Any], canvas: Canvas
 ) -> SegmenterTrace:
     inputs, samples = built.pipeline.prepare(image, canvas)
-    with (
-        reference_mode(),
-        recorded_choices(built.model) if inner_names else nullcontext([]) as inner,
-    ):
+    recorder: Any = recorded_choices(built.model) if inner_names else nullcontext([])
+    with reference_mode(), recorder as inner:
         # The two halves of ``predict``, which keeps to itself the scores between them.
         scores = built.model.inference(inputs, [sample.metainfo for sample in samples])
         (result,) = built.model.postprocess_result(scores, samples)

@@ -58,7 +58,8 @@ class Refining(nn.Module):
 @contextmanager
 def recorded_choices(model: Any) -> Iterator[list[Tensor]]:
     """Gathers a ``Segmenter``'s inner outputs while the model's PointHead predicts."""
-    head, inner = model.decode_head[-1], []
+    head = model.decode_head[-1]
+    inner: list[Tensor] = []
     choose = head.get_points_test
 
     def recording(logits: Tensor, doubt_of: Callable[[Tensor], Tensor], cfg: Any) -> Any:

@@ -74,7 +74,7 @@ class _Similarity:
         if people.boxes is not None:
             low, high = people.boxes[:, None, :2], people.boxes[:, None, 2:]
             outside = points[:, None] - points[:, None].clip(2 * low - high, 2 * high - low)
-            blank = ~weights.any(1, keepdims=True)
+            blank = np.asarray(~weights.any(1, keepdims=True))
             gaps, weights = np.where(blank[..., None], outside, gaps), weights | blank
         return _mean(gaps / self._units(people.areas), weights)
 
@@ -174,7 +174,7 @@ class OneStageMeter(DetectionMeter):
         points, scores = (each[: metrics.MOST_POSES] for each in (result.keypoints, result.scores))
         alike, shape = self._similarity.matrix(points, truth), (len(points), len(_LIMITS))
         hits, counted = np.zeros(shape), np.ones(shape, bool)
-        weights = truth.weights.any(1) if truth.chances is None else truth.chances
+        weights = np.asarray(truth.weights.any(1) if truth.chances is None else truth.chances)
         if truth.chances is not None:
             rows, columns = pair_off(alike, weights)
             expected = self._similarity.expected_hits(points[rows], truth, columns)

@@ -62,7 +62,7 @@ def boxes_around(coarse: Array, sample: Tensors, rule: MaskDecoding) -> Array:
     """In the input's pixels. An empty mask has none that means anything."""
     inside, sides = coarse > rule.threshold, []
     for axis, length in ((1, sample["pixels"].shape[1]), (2, sample["pixels"].shape[0])):
-        line = inside.any(axis)
+        line = np.asarray(inside.any(axis))
         ends = np.stack([line.argmax(1), line.shape[1] - line[:, ::-1].argmax(1)], 1)
         sides.append(ends * (length / line.shape[1]))
     return np.stack(sides, 2).reshape(-1, 4)

@@ -75,7 +75,7 @@ def compare_choices(expected: Tensors, actual: Tensors, rule: Proposals) -> tupl
 
 
 def pairs(maps: Tensors, rows: Rows) -> dict[str, Array]:
-    """One image's best pairs of an anchor and a class, and the anchors whose pooling is unsteady."""
+    """One image's best pairs of an anchor and a class, and the anchors with unsteady pooling."""
     assert rows.proposals
     chosen, scores = maps[CHOSEN][0].astype(np.int64), maps[ROW_SCORES][0]
     places, labels = np.nonzero(scores > 0)

@@ -84,7 +84,7 @@ def rotated_overlaps(boxes: Array, others: Array, grown: float = 0) -> Array:
 
 class _Exact(HostOps):
     def where(self, condition: Array, chosen: Any, otherwise: Any) -> Array:
-        return np.where(condition, chosen, otherwise)
+        return np.asarray(np.where(condition, chosen, otherwise))
 
 
 def corners(boxes: Array) -> Array:

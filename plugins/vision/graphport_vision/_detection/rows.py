@@ -104,6 +104,9 @@ class RowsAdapter(DetectionAdapter):
 
         decoded = {"boxes": trace.maps.get(ROW_BOXES, np.zeros((1, 1, 4))), "scores": scores}
         seen = super()._expected(replace(trace, select=select, decoded=decoded), sample)
+        if rows := trace.nudged:
+            again = {"boxes": rows[ROW_BOXES], "scores": rows[ROW_SCORES]}
+            seen = replace(seen, nudged={"network": rows, "decode": again})
         chosen = {CHOSEN: trace.maps[CHOSEN]} if self._rows.proposals else {}
         return self._with_choices(seen, trace.maps, chosen)
 

@@ -41,7 +41,7 @@ def merge_queries(
         own_areas.append(np.count_nonzero(logits >= 0))
         return np.asarray(scores[query] * HostOps().sigmoid(logits))
 
-    winners, highest = _best(map(weighed, queries), sample)
+    winners, highest = _best(map(weighed, queries.tolist()), sample)
     won = np.bincount(winners.ravel() + 1, minlength=len(queries) + 1)[1:]
     spare = won - model.least_share * np.array(own_areas)
     present = (won > 0) & (np.array(own_areas) > 0)

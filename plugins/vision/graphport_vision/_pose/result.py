@@ -26,7 +26,8 @@ class Poses:
     def above(self, score: float) -> Poses:
         """The poses whose boxes have that score or more."""
         keep = self.scores >= score
-        return replace(self, **{name: array[keep] for name, array in self.arrays().items()})
+        kept: dict[str, Any] = {name: array[keep] for name, array in self.arrays().items()}
+        return replace(self, **kept)
 
     def arrays(self) -> dict[str, Array]:
         """The fields that have a row for each pose."""

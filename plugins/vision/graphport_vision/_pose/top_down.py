@@ -115,13 +115,9 @@ class TopDownAdapter(ImageAdapter[TopDownPose]):
         if labelled := labelled_data(request):
             return largest_people(len(self.labels), *labelled)
         if not request.given.get("images") and super().user_inputs(request, fallback):
-            listed = [each for each in fallback if each.listing and each.indices is None]
+            listed = [(s.folder, s.listing) for s in fallback if s.listing and s.indices is None]
             if len(listed) == len(fallback):
-                return [
-                    path
-                    for each in listed
-                    for path in largest_people(len(self.labels), each.folder, each.listing)
-                ]
+                return [path for each in listed for path in largest_people(len(self.labels), *each)]
         return super().user_inputs(request, fallback)
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Poses:

@@ -69,9 +69,9 @@ def compare(model: Segmenter, expected: Tensors, actual: Tensors) -> tuple[int, 
             return 0, f"step {step} refines {others} other points, with no tie to explain it"
         # A point that both sides recompute no longer depends on what it held.
         reach = (reach | wanted | given) & ~(wanted & given)
-    reach = _spread(reach, expected["shape"][1:], model).ravel()
+    reached = _spread(reach, expected["shape"][1:], model).ravel()
     size = int(expected["shape"].prod())
-    held = ~reach[np.arange(0, size, _stride(size)) % reach.size]
+    held = ~reached[np.arange(0, size, _stride(size)) % reached.size]
     gap = np.abs(expected[SCORES] - actual[SCORES])[held].max(initial=0)
     share = gap / (expected["peak"] + _FLOOR / _TOLERANCE)
     if not share <= _TOLERANCE:

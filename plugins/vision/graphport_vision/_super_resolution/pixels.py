@@ -45,7 +45,8 @@ def pixels_of(outputs: Tensors, rule: Preprocess) -> Array:
     """[H, W, 3], padding included."""
     if PIXELS in outputs:
         return np.asarray(outputs[PIXELS][0])
-    return np.nan_to_num(levels_of(outputs, rule)[0]).round().astype(np.uint8).transpose(1, 2, 0)
+    levels = np.nan_to_num(levels_of(outputs, rule)[0])
+    return np.asarray(levels.round(), np.uint8).transpose(1, 2, 0)
 
 
 def spread(image: Array, count: int) -> Array:

@@ -1,4 +1,4 @@
-"""Text models as data. A reference takes a BGR image and a ``Canvas``, and gives a ``MapsTrace``."""
+"""Text models as data. A reference makes a ``MapsTrace`` of a BGR image and a ``Canvas``."""
 
 from __future__ import annotations
 

@@ -88,6 +88,7 @@ def _attach_maps(graph: onnx.ModelProto, conversion: Conversion, *, nhwc: bool) 
         return planes, TensorSpec(name=name, dtype="float32", shape=shape, meaning=meaning)
 
     outputs, mask_outputs = [], []
+    count = decoding.masks.coefficients if decoding.masks else None
     for level in decoding.levels:
         sides, stride = editor[level.boxes], level.stride
         if not keeps_bins:
@@ -97,11 +98,10 @@ def _attach_maps(graph: onnx.ModelProto, conversion: Conversion, *, nhwc: bool) 
         meaning = f"a logit for each text, then {'bins of the ' * keeps_bins}{_DISTANCES}"
         joined = editor.op("Concat", editor[level.scores], sides, axis=1)
         outputs.append(output(f"stride_{stride}", joined, channels, stride, meaning))
-        if decoding.masks and level.mask_coefficients:
-            planes, count = editor[level.mask_coefficients], decoding.masks.coefficients
+        if count and level.mask_coefficients:
+            planes = editor[level.mask_coefficients]
             mask_outputs.append(output(f"mask_coefficients_{stride}", planes, count, stride, ""))
-    if decoding.masks:
-        count = decoding.masks.coefficients
+    if count:
         mask_outputs.append(output("mask_prototypes", editor["prototypes"], count, 4, ""))
     editor.set_outputs([*outputs, *mask_outputs])
     return editor.finish()

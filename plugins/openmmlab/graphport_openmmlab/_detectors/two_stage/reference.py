@@ -96,7 +96,8 @@ def _propose(
     assert rule.iou_threshold is not None
     logits, deltas = head(features)
     grids = head.prior_generator.grid_priors([each.shape[2:] for each in logits], device="cpu")
-    maps, ranked, first = {}, [], 0
+    maps: dict[str, Tensor] = {}
+    ranked, first = [], 0
     for level, grid in enumerate(grids):
         rows = logits[level][0].permute(1, 2, 0).reshape(len(grid), -1)
         scores = (rows.sigmoid() if head.use_sigmoid_cls else rows.softmax(1))[:, 0]
