@@ -21,7 +21,8 @@ TOLERANCE = 1e-4
 _FLOOR = 1e-6
 _STORED_VALUES = 8192
 # A source that rounding alone moves may be missed by so many times that move, up to a ceiling.
-_TIMES_OWN_ROUNDING, _CEILING = 4, 1e-3
+# Runtimes also fold weights and reorder sums: a trained DETR was 0.3 to 5 such moves away.
+_TIMES_OWN_ROUNDING, _CEILING = 10, 1e-3
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Expected:
             return share, None
         if not math.isfinite(share):
             return math.inf, "holds NaN or infinity"
-        return share, f"is off by {share:.1e} of its peak, and {self.limit:.0e} is allowed"
+        return share, f"is off by {share:.1e} of its peak, and {self.limit:.1e} is allowed"
 
     def gap(self, array: NDArray[Any]) -> float:
         """The RMS error as a share of the RMS. Infinite only if a finite value was lost."""
