@@ -48,6 +48,15 @@ def gaps_in_limits(boxes: Array, scores: Array, other_boxes: Array, other_scores
     return np.asarray(np.nan_to_num(gaps, nan=np.inf))
 
 
+def leeway_for(boxes: Array, nudged: Array) -> Array:
+    """How many times the usual pixels a box may move, where rounding alone moves the source's.
+
+    It is what the check of the decoded boxes allows them.
+    """
+    peak, moved = np.abs(boxes).max(), np.abs(nudged - boxes).max()
+    return np.array(max(1, np.clip(10 * moved, 1e-4 * peak, 1e-3 * peak) / _PIXEL_GAP))
+
+
 def _coordinates(found: Tensors, scale: Array) -> Array:
     """A row of corners and keypoints for each box, at the input's scale."""
     if is_rotated(found["boxes"]):

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphport.plugin import Case, NetworkReference, Observation, Request, Tensors, note
 from graphport_vision._detection import proposals
-from graphport_vision._detection.compare import Candidates
+from graphport_vision._detection.compare import Candidates, leeway_for
 from graphport_vision._detection.description import DetectorTrace, Selection
 from graphport_vision._detection.masks import boxes_around
 from graphport_vision._detection.result import Detections
@@ -106,7 +106,9 @@ class RowsAdapter(DetectionAdapter):
         seen = super()._expected(replace(trace, select=select, decoded=decoded), sample)
         if rows := trace.nudged:
             again = {"boxes": rows[ROW_BOXES], "scores": rows[ROW_SCORES]}
-            seen = replace(seen, nudged={"network": rows, "decode": again})
+            leeway = leeway_for(decoded["boxes"], again["boxes"])
+            results = {step: {**each, "leeway": leeway} for step, each in seen.results.items()}
+            seen = Observation(seen.tensors, results, nudged={"network": rows, "decode": again})
         chosen = {CHOSEN: trace.maps[CHOSEN]} if self._rows.proposals else {}
         return self._with_choices(seen, trace.maps, chosen)
 

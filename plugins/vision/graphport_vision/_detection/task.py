@@ -138,8 +138,8 @@ class DetectionAdapter(ImageAdapter[Detector]):
         candidates = None
         if DECODED + "boxes" in actual:
             candidates = self._candidates(step, expected, actual, sample)
-        selection = self._selections[step]
-        count, fault = compare_detections(expected, actual, candidates, selection, sample["scale"])
+        selection, scale = self._selections[step], sample["scale"] / expected.get("leeway", 1)
+        count, fault = compare_detections(expected, actual, candidates, selection, scale)
         if self.model.decoding.masks and not fault:
             fault = masks.compare_masks(expected, actual, sample)
         return count, fault
