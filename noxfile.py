@@ -19,6 +19,8 @@ PINNED = {"GRAPHPORT_PIN_SIBLINGS": "1"}
 TORCH = ("torch==2.14.1", "torchvision==0.29.1")
 # As docs/install.md has them installed: beside the extra mmdet, without their requirements.
 ON_TOP = ("mmpose==1.3.2", "mmocr==1.0.1", "mmagic==1.2.0", "mmrotate==1.0.0rc1")
+# Only its protobuf schema is read. Its requirements would hold back onnx's.
+TRITON_CLIENT = "tritonclient>=2.50"
 INSIGHTFACE = ("insightface==2.1", "onnxruntime")
 # Libraries are installed without bytecode, as few of their files are ever imported. Python must
 # then be free to cache it, or each command that a test starts would compile them again.
@@ -60,7 +62,9 @@ def shared_python(
 def development_python(session: nox.Session) -> str:
     tools = group("types", "test")
     ours = editable(".[all,tensorrt-rtx]", *PLUGINS)
-    return shared_python(session, "development", *TORCH, *tools, *ours, alone=ON_TOP)
+    return shared_python(
+        session, "development", *TORCH, *tools, *ours, alone=(*ON_TOP, TRITON_CLIENT)
+    )
 
 
 def pytest(session: nox.Session, python: str, *arguments: str, **env: str) -> None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from graphport.plugin._data import Check
 
 
 class GraphportError(Exception):
@@ -24,6 +27,9 @@ class GraphportError(Exception):
 
 class VerificationError(GraphportError):
     """A check did not hold."""
+
+    #: The checks of the step that failed, those that passed too.
+    checks: tuple[Check, ...] = ()
 
 
 class RequestError(GraphportError):

@@ -6,7 +6,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -26,6 +26,24 @@ class Inputs:
 
 
 _inputs: ContextVar[Inputs | None] = ContextVar("inputs", default=None)
+_watcher: ContextVar[dict[str, str | None] | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watching() -> Iterator[dict[str, str | None]]:
+    """The fingerprints of all that is named meanwhile, whether or not the cache is on."""
+    seen: dict[str, str | None] = {}
+    token = _watcher.set(seen)
+    try:
+        yield seen
+    finally:
+        _watcher.reset(token)
+
+
+def tell_watcher(fingerprints: Mapping[str, str]) -> None:
+    """Of what a kept result was made from."""
+    if (seen := _watcher.get()) is not None:
+        seen.update(fingerprints)
 
 
 @contextmanager
@@ -43,7 +61,9 @@ def depends_on(path: Path | None) -> None:
     The source, ``Model.files``, paths in options and what ``read_text`` reads are known already.
     None stands for what no file shows, such as code that is executed: nothing is then cached.
     """
-    inputs = _inputs.get()
+    inputs, seen = _inputs.get(), _watcher.get()
+    if path is not None and seen is not None and str(path.absolute()) not in seen:
+        seen[str(path.absolute())] = fingerprint(path)
     if inputs is None or not inputs.complete:
         return
     if path is None:

@@ -8,6 +8,8 @@ import sys
 import threading
 from contextlib import suppress
 
+#: Tells a process of the plugins whose import has ended an earlier one, and how: JSON, by name.
+CRASHED_PLUGINS = "_GRAPHPORT_CRASHED_PLUGINS"
 _PR_SET_PDEATHSIG = 1
 
 

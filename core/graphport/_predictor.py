@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from graphport._bundle.bundle import Bundle, artifact_of, require_whole
 from graphport._errors import RequestError, UnavailableError
-from graphport._progress import stage
+from graphport._progress import note, stage
 from graphport._registry import Registry
 from graphport._requests import make_request, refuse_unread
 from graphport._session import Session
@@ -104,6 +104,8 @@ class Predictor:
         self._adapter = opened.adapter
         self._registry = opened.registry
         require_whole(self.bundle)
+        if self.bundle.failed:
+            note(f"{self.bundle.path} has FAILED verification. Its results are not the source's.")
         self._runner = opened.start(*opened.backends[0])
         self._session = Session(self._runner, self.bundle.manifest, opened.contract)
 

@@ -29,6 +29,9 @@ class Observer:
     def noted(self, text: str) -> None:
         _log.warning("%s", text)
 
+    def loading_plugin(self, name: str | None) -> None:
+        """Told of each plugin as it is imported, should that end the process, and then None."""
+
     def made_scratch(self, path: str) -> None:
         """Told of each folder to remove should the process die."""
 
@@ -103,3 +106,22 @@ def collect_notes() -> Iterator[list[str]]:
         _notes.reset(token)
         if (outer := _notes.get()) is not None:
             outer.extend(text for text in notes if text not in outer)
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """For work that is done a second time, and whose stages and notes have been told."""
+    tokens = observer.set(_Deaf()), _notes.set(None)
+    try:
+        yield
+    finally:
+        observer.reset(tokens[0])
+        _notes.reset(tokens[1])
+
+
+class _Deaf(Observer):
+    def stage_started(self, name: str) -> None:
+        pass
+
+    def noted(self, text: str) -> None:
+        pass

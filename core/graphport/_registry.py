@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -12,9 +14,12 @@ import pluggy
 
 from graphport._errors import RequestError, UnavailableError, brief
 from graphport._install import extras, install_line
+from graphport._lifeline import CRASHED_PLUGINS
+from graphport._progress import observer
 from graphport._speed.options import BenchOptions, TuneOptions
 from graphport.plugin import _hookspecs, _records
 from graphport.plugin._calibration import CalibrationFormat, DatasetOptions, SampleOptions
+from graphport.plugin._executors import BatchOptions, Executor
 from graphport.plugin._options import ConvertOptions, Options, RuntimeOptions, flag
 from graphport.plugin._precision import BudgetOptions, Reducer
 from graphport.plugin._records import Record
@@ -29,6 +34,7 @@ CORE_OPTIONS: tuple[type[Options], ...] = (
     RuntimeOptions,
     BenchOptions,
     TuneOptions,
+    BatchOptions,
 )
 _HOOKS: dict[type[Record], str] = {
     _records.Loader: "graphport_loaders",
@@ -42,9 +48,14 @@ _HOOKS: dict[type[Record], str] = {
     _records.Contract: "graphport_contracts",
     _records.Command: "graphport_commands",
     _records.Library: "graphport_libraries",
+    Executor: "graphport_executors",
 }
+SWITCH = "GRAPHPORT_DISABLE_PLUGINS"
 # Arguments of the commands and functions themselves, which no option may be named after.
-_RESERVED = frozenset({"source", "output", "contract", "bundle", "inputs", "json", "debug", "help"})
+_RESERVED = frozenset(
+    {"source", "output", "contract", "bundle", "inputs", "json", "debug", "help"}
+    | {"recipe", "matrix", "jobs", "gpu", "format_version"}
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,8 @@ class Plugin:
     records: tuple[Record, ...] = ()
     #: Why it could not be loaded.
     problem: str | None = None
+    #: The user has switched it off, and it was not imported.
+    off: bool = False
 
 
 def kind_name(kind: type[Record]) -> str:
@@ -101,7 +114,11 @@ class Registry:
     def broken_hint(self) -> str:
         """Further lines for an error that a broken plugin may be behind."""
         broken = (plugin for plugin in self.plugins if plugin.problem)
-        return "".join(f"\nThe plugin {p.name} is broken: {p.problem}" for p in broken)
+        lines = [f"The plugin {p.name} is broken: {p.problem}" for p in broken]
+        lines += [
+            f"The plugin {p.name} is switched off by {SWITCH}." for p in self.plugins if p.off
+        ]
+        return "".join(f"\n{line}" for line in lines)
 
     def options(self, command: str) -> dict[type[Options], str]:
         """The option classes of a command, each with the name of a plugin that reads it."""
@@ -141,12 +158,28 @@ class Registry:
         return f"The {kind_name(type(twins[0]))} {twins[0].name!r} is provided by {owners}."
 
 
+def switched_off() -> set[str]:
+    """The names of plugins, or of their distributions."""
+    return set(map(_plain, os.environ.get(SWITCH, "").replace(",", " ").split()))
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
 def _load(point: metadata.EntryPoint) -> Plugin:
     distribution, version = (point.dist.name, point.dist.version) if point.dist else ("?", "?")
+    if switched_off() & {_plain(point.name), _plain(distribution)}:
+        return Plugin(point.name, distribution, version, off=True)
+    if how := json.loads(os.environ.get(CRASHED_PLUGINS, "{}")).get(point.name):
+        return Plugin(point.name, distribution, version, problem=f"It ends the process ({how}).")
+    observer.get().loading_plugin(point.name)
     try:
         return Plugin(point.name, distribution, version, tuple(_records_of(point)))
     except (Exception, SystemExit) as error:  # one plugin's fault must not stop the others
         return Plugin(point.name, distribution, version, problem=brief(error))
+    finally:
+        observer.get().loading_plugin(None)
 
 
 def _records_of(point: metadata.EntryPoint) -> Iterator[Record]:
@@ -160,12 +193,32 @@ def _records_of(point: metadata.EntryPoint) -> Iterator[Record]:
     manager = pluggy.PluginManager("graphport")
     manager.add_hookspecs(_hookspecs)
     manager.register(module, point.name)
-    manager.check_pending()
+    _check_hooks(manager, module)
     for kind, hook in _HOOKS.items():
         for records in getattr(manager.hook, hook)():
             for record in records:
                 if not isinstance(record, kind):
                     raise TypeError(f"{hook} gave a {type(record).__name__}, not a {kind.__name__}")
-                if taken := _RESERVED & {n for o in record.options for n in o.model_fields}:
-                    raise ValueError(f"the option name {min(taken)!r} is reserved")
+                for options in record.options:
+                    _check_options(options)
                 yield record
+
+
+def _check_hooks(manager: pluggy.PluginManager, module: object) -> None:
+    marked = {caller.name for caller in manager.get_hookcallers(module) or ()}
+    named = {n for n in dir(module) if n.startswith("graphport_") and callable(getattr(module, n))}
+    for name in sorted(marked | named):
+        if name not in _HOOKS.values():
+            near = get_close_matches(name, _HOOKS.values(), n=1, cutoff=0)
+            raise ValueError(f"there is no hook {name}; the nearest is {near[0]}")
+        if name not in marked:
+            raise ValueError(f"{name} lacks the decorator @hookimpl")
+
+
+def _check_options(options: type[Options]) -> None:
+    """Every class is read for every command, so a fault in one would stop them all."""
+    for name, field in options.model_fields.items():
+        if name in _RESERVED:
+            raise ValueError(f"the option name {name!r} is reserved")
+        if field.is_required():
+            raise ValueError(f"the option {name!r} has no default")

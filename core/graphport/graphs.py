@@ -79,13 +79,21 @@ def declare(graph: onnx.ModelProto, specs: Sequence[TensorSpec]) -> None:
 
 
 def example_feeds(plan: Plan, lengths: Mapping[str, int] | None = None) -> Tensors:
-    """Seeded inputs at the traced lengths, or with some of them replaced."""
+    """The plan's example, or seeded noise, at the traced lengths, or with some of them replaced."""
     lengths = {name: axis.traced for name, axis in plan.axes.items()} | dict(lengths or {})
+    if plan.example:
+        return {s.name: _repeated(plan.example[s.name], s.shape_at(lengths)) for s in plan.inputs}
     random = np.random.default_rng(0)
     return {
         spec.name: random.random(spec.shape_at(lengths), dtype=np.float32).astype(spec.dtype)
         for spec in plan.inputs
     }
+
+
+def _repeated(array: Any, shape: Sequence[int]) -> Any:
+    for axis, length in enumerate(shape):
+        array = array.take(np.arange(length), axis, mode="wrap")
+    return np.array(array)
 
 
 def measure_outputs(run: Callable[[Tensors], Tensors], plan: Plan) -> tuple[TensorSpec, ...]:

@@ -46,10 +46,12 @@ def test_each_stock_config_is_honoured_or_refused_with_the_reason():
         options = translate(values)
         precision = next((word for word in ("fp16", "int8") if word in name), "fp32")
         assert options.get("precision", "fp32") == precision
-        assert options["opset"] == (13 if precision == "int8" and backend != "vacc" else 11)
+        own = values["onnx_config"]["opset_version"]
+        assert options["opset"] == (13 if precision == "int8" and backend != "vacc" else own)
         if backend == "onnxruntime":
             assert options["batch"] == ("dynamic" if "dynamic" in name else 1)
             size = name.removesuffix(".py").partition("static-")[2]
+            size = size if values["onnx_config"]["input_shape"] else ""  # one belies its name
             assert not size or options["size"] == tuple(map(int, size.split("x")))
         honoured[backend] += 1
     assert honoured == {"onnxruntime": 13, "tensorrt": 49, "vacc": 6}

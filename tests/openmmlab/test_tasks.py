@@ -192,6 +192,7 @@ def test_a_moved_bundle_verifies_without_its_source(name, tiny_bundle, tmp_path)
 def test_another_form_gives_the_same(name, options, tiny_bundle, photo, out):
     again = graphport.convert(tiny_bundle(name).path, out, **options)
     assert again.verified
+    photo = cv2.resize(photo, (288, 192))  # with no padding, whose colour bytes would round
     first, second = (graphport.load(each)(photo).to_json() for each in (tiny_bundle(name), again))
     assert_alike(first, second)
 
@@ -212,7 +213,13 @@ def test_nms_inside_a_network_can_be_made_of_plain_operators(
 def test_the_budget_measures_every_task(name, tiny_bundle, tmp_path, out):
     images = crops(tmp_path / "crops", 12)
     bundle = graphport.convert(
-        tiny_bundle(name).path, out, precision="fp16", images=images, max_drop=30, min_share=0
+        tiny_bundle(name).path,
+        out,
+        precision="fp16",
+        images=images,
+        batch=1,
+        max_drop=30,
+        min_share=0,
     )
     assert statuses(bundle)["budget"] in ("passed", "not run")
     assert bundle.manifest.precision == "fp16"

@@ -81,10 +81,10 @@ def _raise_any_refusal(row, folder):
 
     from support.openmmlab import stock_config
 
-    torch.save({"state_dict": {"nothing": torch.zeros(1)}}, empty := folder / "empty.pth")
+    torch.save({"state_dict": {"backbone.nothing": torch.zeros(1)}}, empty := folder / "empty.pth")
     config = stock_config(row["codebase"], row["config"])
     try:
-        graphport.convert(empty, folder / "out", config=config)
+        graphport.convert(empty, folder / "out", config=config, loader="openmmlab")
     except graphport.RequestError as error:
         if "do not fit the network" not in error.cause:
             raise

@@ -65,6 +65,11 @@ class Bundle:
         """Whether the conversion ran every check, and all passed."""
         return all(check.status == "passed" for check in self.manifest.checks)
 
+    @property
+    def failed(self) -> bool:
+        """Whether this is the work of a failed conversion, which ``--keep-failed`` has kept."""
+        return any(check.status == "failed" for check in self.manifest.checks)
+
     def file(self, name: str) -> Path:
         """The path of a file that the manifest names."""
         return self._folder / name

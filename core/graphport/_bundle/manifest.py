@@ -17,7 +17,7 @@ from graphport.plugin._data import Check, Interface, Stored
 FORMAT_VERSION = 1
 #: The key of the ONNX metadata entry that repeats the interface.
 METADATA_KEY = "graphport"
-_SEAL = "manifest_sha256"
+SEAL = "manifest_sha256"
 
 
 def _inside(name: str) -> str:
@@ -149,13 +149,13 @@ class Manifest(Interface):
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
     data = manifest.model_dump(mode="json")
-    text = json.dumps({**data, _SEAL: _seal(data)}, indent=2, ensure_ascii=False)
+    text = json.dumps({**data, SEAL: _seal(data)}, indent=2, ensure_ascii=False)
     path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
 def _seal(data: dict[str, Any]) -> str:
     """A hash of all that the files' own hashes do not cover. It shows edits, not forgery."""
-    content = {key: value for key, value in data.items() if key not in (_SEAL, "files")}
+    content = {key: value for key, value in data.items() if key not in (SEAL, "files")}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
@@ -180,4 +180,4 @@ def read_manifest(path: Path) -> tuple[Manifest, bool]:
     named = {manifest.model, manifest.network, manifest.evidence, *manifest.assets} - {None}
     if not manifest.backends or not named <= set(manifest.files):
         raise RequestError(f"{path} does not list the bundle's backends and files.", fix)
-    return manifest, data.get(_SEAL) == _seal(data)
+    return manifest, data.get(SEAL) == _seal(data)

@@ -19,9 +19,10 @@ from typing import Any, TypeVar
 
 from graphport._cache.store import Store
 from graphport._errors import brief
-from graphport._inputs import IMPORTED_AT, Inputs, depends_on, fingerprint, stamp
+from graphport._inputs import IMPORTED_AT, Inputs, depends_on, fingerprint, stamp, tell_watcher
 from graphport._machine import cpu_features, cpu_name
 from graphport._progress import observer
+from graphport._registry import switched_off
 from graphport.plugin._data import Source
 from graphport.plugin._options import ConvertOptions, Options, Request
 
@@ -33,7 +34,8 @@ class Cache:
     """One conversion's use of the store."""
 
     def __init__(self, source: Source, request: Request) -> None:
-        self._store = Store.from_environment() if request.read(ConvertOptions).cache else None
+        wanted = request.read(ConvertOptions).cache and source.value is None
+        self._store = Store.from_environment() if wanted else None
         self._source = source
         #: None if the cache is off.
         self.inputs = Inputs() if self._store and self._store.limit else None
@@ -66,6 +68,8 @@ class Cache:
             return None
         with suppress(OSError):
             os.utime(path)
+        if found is not None:
+            tell_watcher(index["inputs"])
         return found
 
     def keep(self, key: str, data: object, files: Mapping[str, bytes | Path]) -> None:
@@ -92,7 +96,8 @@ class Cache:
         installed = [
             sorted(path.name for path in Path(folder).glob("*-info")) for folder in sys.path
         ]
-        return [Path.cwd(), sys.executable, sys.version, cpu_name(), cpu_features(), installed]
+        machine = [sys.executable, sys.version, cpu_name(), cpu_features()]
+        return [Path.cwd(), *machine, installed, sorted(switched_off())]
 
 
 def given_values(request: Request, classes: Iterable[type[Options]]) -> dict[str, Any]:

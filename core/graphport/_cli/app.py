@@ -104,6 +104,11 @@ _BUILTINS = {
             ),
         ],
     ),
+    "batch": _Builtin(
+        "Do the conversions that a recipe lists.",
+        deferred("graphport._cli.batch:batch"),
+        [_argument("recipe", "A TOML file with the options of one conversion, or of many.")],
+    ),
     "inspect": _Builtin(
         "Describe a bundle, an ONNX file or another source.",
         deferred("graphport._cli.inspection:inspect"),
@@ -121,6 +126,24 @@ _BUILTINS = {
     "plugins": _Builtin(
         "List the installed plugins.", deferred("graphport._cli.environment:plugins")
     ),
+    "new-plugin": _Builtin(
+        "Write a plugin's package, with tests that pass, to start from.",
+        deferred("graphport._cli.outsiders:new_plugin"),
+        [
+            _argument("kind", "backend, loader or postprocessor."),
+            _argument("name", "What users will call it."),
+            parameter(
+                "output",
+                str | None,
+                typer.Option(
+                    None, "--output", "-o", help="Default: graphport-NAME.", metavar="DIR"
+                ),
+            ),
+        ],
+    ),
+    "schema": _Builtin(
+        "Print the JSON Schema of manifest.json.", deferred("graphport._cli.outsiders:schema")
+    ),
     "doctor": _Builtin(
         "Say what works on this machine, and how to fix what does not.",
         deferred("graphport._cli.environment:doctor"),
@@ -136,6 +159,8 @@ def dispatch(arguments: Sequence[str], terminal: Terminal) -> int:
     with stage("plugins"):
         registry = Registry()
     summaries = {command.name: command.summary for command in registry.all(Command)}
+    if arguments and arguments[0].lower().endswith(".toml"):
+        arguments = ["batch", *arguments]
     first = arguments[0] if arguments else ""
     if first in summaries and first not in _BUILTINS:
         with suppress(HelpShown):

@@ -16,9 +16,11 @@ from graphport._cli.terminal import Terminal
 from graphport._errors import GraphportError
 from graphport._install import install_line, installed_versions, pip_line
 from graphport._progress import stage
-from graphport._registry import Plugin, Registry, kind_name
+from graphport._registry import SWITCH, Plugin, Registry, kind_name
 from graphport.plugin._options import Request
 from graphport.plugin._records import Backend, Library
+
+_SWITCHED_OFF = f"switched off by {SWITCH}"
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def _describe(registry: Registry, plugin: Plugin) -> dict[str, Any]:
         "name": plugin.name,
         "distribution": plugin.distribution,
         "version": plugin.version,
-        "status": "broken" if problem else "ok",
+        "status": "off" if plugin.off else "broken" if problem else "ok",
         "problem": problem,
         "provides": [f"{kind_name(type(record))}:{record.name}" for record in records],
     }
@@ -53,7 +55,9 @@ def plugins(terminal: Terminal, registry: Registry, /) -> None:
             status_text(p["status"]),
             p["name"],
             p["version"],
-            p["problem"] or ", ".join(p["provides"]) or "options for other plugins",
+            _SWITCHED_OFF
+            if p["status"] == "off"
+            else p["problem"] or ", ".join(p["provides"]) or "options for other plugins",
         )
         for p in listing
     ]
@@ -91,8 +95,11 @@ def doctor(terminal: Terminal, registry: Registry, /) -> int:
 def _plugin_findings(registry: Registry) -> Iterator[_Finding]:
     for plugin in registry.plugins:
         if problem := _describe(registry, plugin)["problem"]:
-            fix = f"update it, or {pip_line('uninstall', plugin.distribution)}"
+            removal = pip_line("uninstall", plugin.distribution)
+            fix = f"update it, set {SWITCH}={plugin.name}, or {removal}"
             yield _Finding(plugin.name, "broken", problem, fix)
+        elif plugin.off:
+            yield _Finding(plugin.name, "off", _SWITCHED_OFF)
         else:
             yield _Finding(plugin.name, "ok", f"{plugin.distribution} {plugin.version}")
     for extra in registry.missing_extras():

@@ -37,6 +37,7 @@ def parse(
         )
         for options, owner in option_classes.items()
         for name in options.model_fields
+        if not options.python_only
     }
     # These two are taken out before parsing, and stand here for the help alone.
     shared = [

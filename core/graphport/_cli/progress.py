@@ -23,6 +23,7 @@ _LONG_STAGES = (
     "run",
     "eval",
     "import",
+    "locate",
 )
 _SECONDS_BETWEEN_LINES = 5
 
@@ -72,8 +73,14 @@ class ProgressDisplay(Observer):
             self._last_line = now
             self._console.print(f"  {done}/{total}")
 
+    def say(self, text: str) -> None:
+        self._console.print(text)
+
     def noted(self, text: str) -> None:
         self._console.print(Text.assemble(("note: ", "yellow"), text))
+
+    def loading_plugin(self, name: str | None) -> None:
+        self._journal.write("plugin", name)
 
     def made_scratch(self, path: str) -> None:
         self._journal.write("scratch", path)

@@ -24,6 +24,7 @@ _COLOURS = {
     "chosen": "green",
     "slower": "",
     "passed": "green",
+    "verified": "green",
     "ok": "green",
     "failed": "bold red",
     "broken": "bold red",

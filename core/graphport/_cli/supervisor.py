@@ -18,7 +18,7 @@ from pathlib import Path
 from graphport._bundle.workspace import clear
 from graphport._cli.journal import error_json, read_journal
 from graphport._errors import GraphportError
-from graphport._lifeline import ending, python_command
+from graphport._lifeline import CRASHED_PLUGINS, ending, python_command
 
 _SECONDS_TO_CLEAN_UP = 3
 
@@ -43,6 +43,11 @@ def supervise(program: str, arguments: Sequence[str]) -> int:
         clear(folder)
     if "status" in state and not stopped_by:
         return int(state["status"])
+    crashed = json.loads(os.environ.get(CRASHED_PLUGINS, "{}"))
+    if state.get("plugin") not in (None, *crashed) and not stopped_by:
+        crashed[state["plugin"]] = ending(worker.returncode)
+        os.environ[CRASHED_PLUGINS] = json.dumps(crashed)
+        return supervise(program, arguments)
 
     if sys.stderr.isatty():
         sys.stderr.write("\r\x1b[2K\x1b[?25h")  # the progress line may have hidden the cursor

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from graphport._bundle.bundle import artifact_of
 from graphport._bundle.manifest import BackendInfo
-from graphport._errors import UnavailableError
+from graphport._errors import UnavailableError, VerificationError
+from graphport._locate.search import locate
 from graphport._pipeline import provenance
 from graphport._pipeline.choose import stand_in_backend
 from graphport._pipeline.graph import GraphBuild
@@ -20,6 +22,7 @@ from graphport._session import stacked, under_file_names
 from graphport._verify.evidence import Expectation
 from graphport._verify.reference import Reference
 from graphport._verify.scorecard import raise_on_failure
+from graphport._verify.sightings import Sightings
 from graphport._verify.trial import Subject
 from graphport._verify.verify import at_precision, not_run, run_checks
 from graphport.graphs import all_nodes, input_specs, output_specs
@@ -44,6 +47,7 @@ class Delivery:
         self._model = model
         self._loose = loose
         self._calibration = calibration
+        self.sightings = Sightings()
         self._request = job.conversion.request
         self._options = self._request.read(ConvertOptions)
         self._infos = {
@@ -83,7 +87,7 @@ class Delivery:
                 return self._unverified("there is nothing to compare with")
             subject, unable = self._subject()
             subject = subject if subject.backends else self._stand_in(subject, scratch)
-            return _passing(run_checks(subject, reference)) + unable
+            return self._passing(run_checks(subject, reference), scratch) + unable
 
     def verify_draft(self, reference: Reference, scratch: Path) -> list[Check]:
         """An FP32 graph that is yet to be reduced, which no backend need compile."""
@@ -91,10 +95,8 @@ class Delivery:
             if not self._options.verify:
                 reference.keep_only()
                 return []
-            job = self._job
-            subject = Subject(self._interface, job.adapter, job.recipe.contract, self._model, [])
-            checks = _passing(run_checks(self._stand_in(subject, scratch), reference))
-            return at_precision("fp32", checks)
+            checks = run_checks(self._stand_in(self._subject_on([]), scratch), reference)
+            return at_precision("fp32", self._passing(checks, scratch))
 
     def verify_reduced(
         self, reducing: Reducing, kept: Sequence[Expectation], scratch: Path
@@ -109,6 +111,22 @@ class Delivery:
             raise_on_failure(checks, reducing.advice)
             return [*checks, *reducing.checks(subject), *unable]
 
+    def run_once(self, sample: Tensors, scratch: Path) -> tuple[str, Tensors, Tensors]:
+        """The backend that has run the sample, the feeds, and the outputs."""
+        subject, _ = self._subject()
+        if not subject.backends and not self._build.portable:
+            subject = self._stand_in(subject, scratch)
+        if not subject.backends or self._job.conversion.model.reference is None:
+            raise UnavailableError(
+                "--raw-sample needs the model's outputs, and it cannot be run here.",
+                "Leave it out, or convert on a machine where the backend runs.",
+            )
+        backend, request, artifact = subject.backends[0]
+        feeds = stacked([self._job.adapter.feed(sample)], self._interface)
+        feeds = under_file_names(feeds, self._interface)
+        with closing(backend.open(artifact, request)) as runner:
+            return backend.name, feeds, runner.run(feeds)
+
     def _unverified(self, reason: str) -> list[Check]:
         return [not_run(backend.name, reason) for backend in self._job.backends]
 
@@ -117,12 +135,32 @@ class Delivery:
         job = self._job
         reasons = {backend.name: self._why_not_run(backend) for backend in job.backends}
         able = [(b, self._request, self._artifact(b)) for b in job.backends if not reasons[b.name]]
-        subject = Subject(self._interface, job.adapter, job.recipe.contract, self._model, able)
+        subject = self._subject_on(able)
         unable = [not_run(name, why) for name, why in reasons.items() if why]
         if self._compiler_reduces:
             reason = f"the backend's compiler makes the {self._interface.precision} model itself"
             unable.append(Check(name="budget", status="not run", detail=reason))
         return subject, unable
+
+    def _subject_on(self, backends: Sequence[tuple[Backend, Request, Artifact]]) -> Subject:
+        adapter, contract = self._job.adapter, self._job.recipe.contract
+        return Subject(
+            self._interface, adapter, contract, self._model, backends, sightings=self.sightings
+        )
+
+    def _passing(self, checks: list[Check], scratch: Path) -> list[Check]:
+        try:
+            raise_on_failure(
+                checks,
+                "Nothing was written. Try another exporter or opset, or fixed shapes, "
+                "to narrow it down.",
+            )
+        except VerificationError as error:
+            if failure := self.sightings.failure:
+                place = locate(self._job, self._build, self._interface, failure, scratch)
+                error.cause += f"\n{place}"
+            raise
+        return checks
 
     @property
     def _compiler_reduces(self) -> bool:
@@ -175,11 +213,3 @@ class Delivery:
             subject = replace(subject, interface=interface, contract=None, model=model)
         artifact = Artifact(subject.model, scratch, axes=subject.interface.axes)
         return replace(subject, backends=[(backend, Request(), artifact)])
-
-
-def _passing(checks: list[Check]) -> list[Check]:
-    raise_on_failure(
-        checks,
-        "Nothing was written. Try another exporter or opset, or fixed shapes, to narrow it down.",
-    )
-    return checks

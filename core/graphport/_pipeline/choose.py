@@ -47,18 +47,15 @@ def choose_loader(registry: Registry, source: Source, name: str | None) -> Loade
 def _unknown_source(
     registry: Registry, source: Source, faults: Sequence[GraphportError]
 ) -> RequestError:
-    lines = [
-        "Check the path. These loaders are installed:"
-        if source.path is None
-        else "These loaders are installed:"
-    ]
+    exists = source.path or source.value is not None
+    lines = [f"{'' if exists else 'Check the path. '}These loaders are installed:"]
     lines += [f"  {loader.name}: {loader.summary}" for loader in registry.all(Loader)] or ["  none"]
     lines += [f"Could not ask {fault.stage}: {fault.cause}" for fault in faults]
     if missing := registry.missing_extras():
         lines.append(f"For a NAME among {', '.join(missing)}: {install_line('NAME')}")
     cause = (
         f"No installed loader knows {source.text}."
-        if source.path
+        if exists
         else f"There is no file or folder {source.text}, and no installed loader knows that name."
     )
     return RequestError(cause, "\n".join(lines) + registry.broken_hint())

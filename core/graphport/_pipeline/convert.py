@@ -25,13 +25,15 @@ _INSIDE = "bundle"
 
 
 def convert(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | object,
     output: str | os.PathLike[str] | FileLayout | None = None,
     *,
     contract: str | Contract | None = None,
     **options: Any,
 ) -> Bundle:
     """Convert a source into a verified bundle, or raise a ``GraphportError`` and write nothing.
+
+    The source is a path, a name, or an object that a loader knows, such as a PyTorch module.
 
     The keywords are the command line's flags, with underscores: ``size="480x640"``,
     ``batch="1..8"``, ``embed_preprocess=True``. ``contract`` names a plugin's tensor contract, or
@@ -40,7 +42,10 @@ def convert(
     with stage("request"):
         registry = Registry()
         request = make_request(registry, "convert", options)
-        given = Source(os.fspath(source))
+        if isinstance(source, str | os.PathLike):
+            given = Source(os.fspath(source))
+        else:
+            given = Source(type(source).__name__, source)
         destination = Destination(output, given)
         destination.refuse_overwriting(filter(None, [given.path]))
         destination.refuse_foreign_files()

@@ -43,10 +43,18 @@ class GraphBuild:
     """Runs a recipe. ``network`` is the raw FP32 network, and ``graph`` the finished one.
 
     ``portable`` is the graph before a step added operators of ``added_domains``, if one did.
+    ``watch`` is shown the graph after each step that has changed it.
     """
 
-    def __init__(self, recipe: Recipe, conversion: Conversion, obtain: NetworkSource) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        conversion: Conversion,
+        obtain: NetworkSource,
+        watch: Callable[[str, onnx.ModelProto], None] = lambda step, graph: None,
+    ) -> None:
         self.conversion = conversion
+        self._watch = watch
         self._recipe = recipe
         self.steps: list[str] = []
         self.axes = dict(conversion.plan.axes)
@@ -169,6 +177,7 @@ class GraphBuild:
             )
         if step:
             self.steps.append(step)
+            self._watch("{} ({})".format(*step.split(": ", 1)), graph)
 
     def _finish(self) -> Check:
         first: dict[str, str] = {}

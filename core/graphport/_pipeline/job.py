@@ -66,6 +66,11 @@ def settle(
             options = request.read(ConvertOptions)
         task = registry.get(Task, model.task)
         names = options.backend
+        if model.bundle and model.bundle.failed:
+            raise RequestError(
+                f"{model.bundle.path} has failed verification, and cannot be a source.",
+                "Convert the original source.",
+            )
         if model.bundle:
             bind(task, model.bundle, Request())
             stored = model.bundle.manifest.backends

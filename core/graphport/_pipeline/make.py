@@ -5,41 +5,34 @@ from __future__ import annotations
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
-import onnx
-
-from graphport import __version__
 from graphport._bundle.bundle import Bundle
 from graphport._bundle.destination import Destination
 from graphport._bundle.manifest import (
-    FORMAT_VERSION,
-    METADATA_KEY,
-    BackendInfo,
-    Manifest,
+    Budget,
     write_manifest,
 )
 from graphport._bundle.workspace import workspace
 from graphport._cache.cache import Cache
 from graphport._cache.network import network_of
-from graphport._inputs import depends_on, recording, sha256
-from graphport._pipeline import provenance
+from graphport._errors import GraphportError, RequestError, VerificationError
+from graphport._inputs import depends_on, recording
+from graphport._pipeline import files
 from graphport._pipeline.backends import Delivery
 from graphport._pipeline.graph import GraphBuild
 from graphport._pipeline.job import Job, settle
 from graphport._pipeline.reduce import Reducing
 from graphport._progress import observer, stage
 from graphport._registry import Registry
+from graphport._report.page import add_report
 from graphport._samples import gather
 from graphport._verify.evidence import write_evidence
 from graphport._verify.reference import Reference
-from graphport.graphs import input_specs, output_specs
-from graphport.plugin._data import Check, Interface, Source, Tensors
+from graphport.plugin._data import Check, Source, Tensors
 from graphport.plugin._options import ConvertOptions, Request
 from graphport.plugin._records import Contract
 
-_NETWORK = "source/network.onnx"
-_EVIDENCE = "source/results.npz"
+_FAILED = "FAILED.txt"
 
 
 def make(
@@ -53,64 +46,140 @@ def make(
     keep: Callable[[Bundle, Sequence[Path]], None],
 ) -> Bundle:
     """``keep`` is shown the finished bundle, and the source's files, before it is published."""
-    layout = destination.layout
     job = settle(registry, source, request, contract)
     with stage("request"):
         destination.refuse_overwriting(job.conversion.model.files)
         for path in job.conversion.model.files or [None]:
             depends_on(path)
-        reference = Reference(job.conversion, job.task, job.adapter)
-        reducing = Reducing(job, job.reducer, cache) if job.reducer else None
-        calibration = _for_the_compiler(job)
+        work = _Work(job, destination, cache, notes)
     build = GraphBuild(job.recipe, job.conversion, network_of(job, cache))
-    interface = _interface(job, build)
 
     with stage("write"), workspace(destination.resolved) as scratch:
         observer.get().made_scratch(str(scratch))
-        folder = scratch / "finished"
-        folder.mkdir()
-        delivered = folder / destination.model_name
-        compiled_only = layout and layout.compiled
-        model = delivered.with_suffix(".onnx") if compiled_only else delivered
-        if not destination.loose:
-            _write_extras(folder, interface, build.network)
-        _write_assets(job, build, folder)
-        checks = [*job.conversion.model.checks, *reference.checks, build.check]
-        common = set(folder.iterdir())
-
-        def deliver(build: GraphBuild) -> tuple[GraphBuild, Delivery, list[Check]]:
-            _remove(set(folder.iterdir()) - common)  # those of a build that missed the budget
-            _write_model(model, interface, build.graph)
-            delivery = Delivery(job, build, interface, model, destination.loose, calibration)
-            delivery.compile()
-            if reducing:
-                return build, delivery, delivery.verify_reduced(reducing, reference.kept, scratch)
-            return build, delivery, delivery.verify(reference, scratch)
-
-        if reducing:
-            draft = scratch / "fp32.onnx"
-            _write_model(draft, interface, build.graph)
-            checks += Delivery(job, build, interface, draft, True).verify_draft(reference, scratch)
-            outcome = reducing.reduce(build, interface, reference.kept, scratch, deliver)
-        else:
-            outcome = deliver(build)
-        build, delivery, delivery_checks = outcome
-        checks += delivery_checks
-        delivery.prepare(reference.kept)
-        if compiled_only:
-            model.unlink()
-        if reference.kept and not destination.loose:
-            write_evidence(folder / _EVIDENCE, reference.kept)
-        manifest = _manifest(job, build, interface, delivered, delivery.infos, checks, notes)
-        if reducing:
-            manifest = manifest.model_copy(update={"budget": reducing.budget()})
-        write_manifest(folder / destination.manifest_name, manifest)
+        folder, layout = scratch / "finished", destination.layout
+        build = work.fill(folder, build, scratch)
         if layout and layout.add_files:
-            layout.add_files(Bundle(delivered), build.conversion)
+            layout.add_files(Bundle(folder / destination.model_name), build.conversion)
         if not layout:
             with recording(None):  # its manifest is no input
                 keep(Bundle(folder), job.conversion.model.files)
         return destination.publish(folder)
+
+
+class _Work:
+    """Made before the export, so that wrong inputs are refused at once."""
+
+    def __init__(
+        self, job: Job, destination: Destination, cache: Cache, notes: Sequence[str]
+    ) -> None:
+        self._job, self._destination, self._notes = job, destination, notes
+        self._options = job.conversion.request.read(ConvertOptions)
+        self._reference = Reference(job.conversion, job.task, job.adapter)
+        self._reducing = Reducing(job, job.reducer, cache) if job.reducer else None
+        self._calibration = _for_the_compiler(job)
+        self._aside = None
+        if destination.loose and (self._options.keep_failed or self._options.raw_sample):
+            raise RequestError("--keep-failed and --raw-sample are for bundles.", "Leave them out.")
+        if self._options.keep_failed:
+            self._aside = Destination(f"{destination.resolved}-failed", job.source)
+            self._aside.refuse_overwriting(job.conversion.model.files)
+            self._aside.refuse_foreign_files()
+
+    def fill(self, folder: Path, build: GraphBuild, scratch: Path) -> GraphBuild:
+        """Write and verify all files. Returns the build that was delivered."""
+        job, layout = self._job, self._destination.layout
+        self._folder, self._scratch = folder, scratch
+        self._interface = files.interface_of(job, build)
+        delivered = folder / self._destination.model_name
+        compiled_only = layout and layout.compiled
+        self._model = delivered.with_suffix(".onnx") if compiled_only else delivered
+        folder.mkdir()
+        if not layout:
+            files.write_extras(folder, self._interface, build.network)
+        files.write_assets(job, build, folder)
+        self._common = set(folder.iterdir())
+        self._checks = [*job.conversion.model.checks, *self._reference.checks, build.check]
+        try:
+            checks = self._verified(build)
+        except VerificationError as error:
+            if self._aside:
+                self._keep_failed(self._aside, error)
+            raise
+        self._checks += checks
+        self._delivery.prepare(self._reference.kept)
+        if self._options.raw_sample:
+            self._write_raw_sample()
+        if compiled_only:
+            self._model.unlink()
+        self._describe(self._reducing.budget() if self._reducing else None)
+        return self._build
+
+    def _verified(self, build: GraphBuild) -> list[Check]:
+        if not self._reducing:
+            return self._deliver(build)
+        draft = self._scratch / "fp32.onnx"
+        files.write_model(draft, self._interface, build.graph)
+        self._build = build
+        self._delivery = Delivery(self._job, build, self._interface, draft, True)
+        self._checks += self._delivery.verify_draft(self._reference, self._scratch)
+        kept = self._reference.kept
+        return self._reducing.reduce(build, self._interface, kept, self._scratch, self._deliver)
+
+    def _deliver(self, build: GraphBuild) -> list[Check]:
+        _remove(set(self._folder.iterdir()) - self._common)  # of a build that missed the budget
+        files.write_model(self._model, self._interface, build.graph)
+        loose, scratch = self._destination.loose, self._scratch
+        self._build = build
+        self._delivery = delivery = Delivery(
+            self._job, build, self._interface, self._model, loose, self._calibration
+        )
+        delivery.compile()
+        if self._reducing:
+            return delivery.verify_reduced(self._reducing, self._reference.kept, scratch)
+        return delivery.verify(self._reference, scratch)
+
+    def _write_raw_sample(self) -> None:
+        cases = self._reference.kept
+        # One of zeros would hide a wrong order of the values.
+        telling = [case for case in cases if any(each.std() for each in case.sample.values())]
+        case = next(iter(telling or cases), None)
+        run = self._delivery.run_once(case.sample if case else {}, self._scratch)
+        assert case
+        files.write_raw_sample(self._folder / "sample", self._interface, case.name, *run)
+
+    def _describe(self, budget: Budget | None) -> None:
+        """Write the source's results, the report and the manifest."""
+        job, destination, delivery = self._job, self._destination, self._delivery
+        if self._reference.kept and not destination.loose:
+            write_evidence(self._folder / files.EVIDENCE, self._reference.kept)
+        delivered = self._folder / destination.model_name
+        manifest = files.manifest_of(
+            job, self._build, self._interface, delivered, delivery.infos, self._checks, self._notes
+        ).model_copy(update={"budget": budget})
+        if not destination.loose:
+            manifest = add_report(
+                self._folder, manifest, job.registry, job.adapter, delivery.sightings
+            )
+        write_manifest(self._folder / destination.manifest_name, manifest)
+
+    def _keep_failed(self, aside: Destination, error: VerificationError) -> None:
+        if not self._model.exists():  # nothing that was reduced got so far
+            self._interface = self._interface.model_copy(update={"precision": "fp32"})
+            files.write_model(self._model, self._interface, self._build.graph)
+        whole = Check(name="conversion", status="failed", detail=error.cause)
+        self._checks += [*error.checks, whole]
+        try:
+            with stage("write", "failed work"), workspace(aside.resolved) as scratch:
+                warning = (
+                    f"This model has FAILED verification. Do not deploy it.\n\n{error.cause}\n"
+                )
+                (self._folder / _FAILED).write_text(warning, encoding="utf-8")
+                self._describe(None)
+                aside.publish(Path(shutil.move(self._folder, scratch / "finished")))
+            kept = f"The failed work is in {aside.path}."
+        except GraphportError as other:
+            kept = f"The failed work could not be kept: {other.cause}"
+        error.fix = kept + error.fix.removeprefix("Nothing was written.")
 
 
 def _remove(paths: Iterable[Path]) -> None:
@@ -126,87 +195,3 @@ def _for_the_compiler(job: Job) -> Sequence[Tensors]:
     if job.reducer or conversion.request.read(ConvertOptions).precision != "int8":
         return ()
     return gather(job.registry, conversion, job.adapter, hold_out=False).calibration
-
-
-def _interface(job: Job, build: GraphBuild) -> Interface:
-    model, plan = job.conversion.model, job.conversion.plan
-    return Interface(
-        format_version=FORMAT_VERSION,
-        name=model.name,
-        task=model.task,
-        description=dict(plan.description),
-        labels=model.labels,
-        contract=job.recipe.contract.name if job.recipe.contract else None,
-        inputs=input_specs(build.graph),
-        outputs=output_specs(build.graph),
-        axes=build.axes,
-        batch=plan.batch,
-        opset=build.conversion.opset,
-        precision=job.conversion.request.read(ConvertOptions).precision,
-    )
-
-
-def _write_extras(folder: Path, interface: Interface, network: onnx.ModelProto) -> None:
-    (folder / _NETWORK).parent.mkdir()
-    (folder / _NETWORK).write_bytes(network.SerializeToString())
-    lines = "".join(" ".join(label.splitlines()) + "\n" for label in interface.labels)
-    (folder / "labels.txt").write_text(lines, encoding="utf-8", newline="\n")
-
-
-def _write_model(path: Path, interface: Interface, graph: onnx.ModelProto) -> None:
-    entries = {entry.key: entry.value for entry in graph.metadata_props}
-    onnx.helper.set_model_props(graph, entries | {METADATA_KEY: interface.model_dump_json()})
-    graph.producer_name, graph.producer_version = "graphport", __version__
-    path.write_bytes(graph.SerializeToString())
-
-
-def _write_assets(job: Job, build: GraphBuild, folder: Path) -> None:
-    for name, write in job.conversion.model.assets.items():
-        with stage("write", name):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            write(folder / name, build.conversion)
-    job.adapter.use_assets(folder.joinpath)
-
-
-def _manifest(
-    job: Job,
-    build: GraphBuild,
-    interface: Interface,
-    model_file: Path,
-    backends: Sequence[BackendInfo],
-    checks: Sequence[Check],
-    notes: Sequence[str],
-) -> Manifest:
-    model, plan, request = job.conversion.model, job.conversion.plan, job.conversion.request
-    folder = model_file.parent
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    files = {path.relative_to(folder).as_posix(): sha256(path) for path in paths}
-    # The values of the options that were left open, by where they came from.
-    from_model: dict[str, Any] = {"loader": job.loader.name, **plan.settings}
-    defaults = {
-        "backend": [backend.name for backend in job.backends],
-        "exporter": job.recipe.exporter.name,
-        "batch": plan.batch and str(plan.batch),
-        "opset": interface.opset,
-    }
-    if model.batch:
-        from_model["batch"] = defaults["batch"]
-    if model.opset or interface.opset != job.conversion.opset:
-        from_model["opset"] = interface.opset
-    earlier = model.bundle and model.bundle.manifest
-    return Manifest(
-        **dict(interface),
-        source=provenance.source_info(job.source, job.loader, model),
-        original_source=(earlier.original_source or earlier.source) if earlier else None,
-        backends=tuple(backends),
-        options=provenance.effective_options(request, job.records, from_model, defaults),
-        steps=tuple(build.steps),
-        tools=provenance.tool_versions(job.registry, job.records),
-        model=model_file.name,
-        network=_NETWORK if _NETWORK in files else None,
-        evidence=_EVIDENCE if _EVIDENCE in files else None,
-        assets=tuple(model.assets),
-        files=files,
-        checks=tuple(checks),
-        notes=tuple(notes),
-    )

@@ -10,12 +10,12 @@ from typing import Any
 
 from graphport._bundle.bundle import MANIFEST, Bundle, require_whole, sidecar
 from graphport._errors import UnavailableError
+from graphport._isolated import isolated
 from graphport._pipeline.convert import convert
 from graphport._predictor import open_bundle
 from graphport._progress import note, observer, stage
 from graphport._registry import Registry
 from graphport._requests import make_request, option_classes
-from graphport._speed.isolated import isolated
 from graphport._speed.timing import Timing, time_bundle
 from graphport.plugin._records import Backend
 

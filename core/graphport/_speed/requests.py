@@ -52,6 +52,11 @@ class Requests:
             raise RequestError(
                 f"{option} does not apply: tuning runs and checks its candidates.", "Leave it out."
             )
+        if asked.keep_failed:
+            raise RequestError(
+                "--keep-failed does not apply: tuning lists its failed candidates.",
+                "Convert with that candidate's flags to keep it.",
+            )
         self.backends = [registry.get(Backend, name) for name in dict.fromkeys(asked.backend)]
         self.backends = self.backends or list(registry.all(Backend))
         self.precision = self._given.get("precision")

@@ -16,10 +16,10 @@ from graphport._budget.judge import describe
 from graphport._bundle.bundle import Bundle
 from graphport._bundle.manifest import Candidate, Measurement
 from graphport._errors import GraphportError, RequestError, UnavailableError, VerificationError
+from graphport._isolated import OutOfTimeError, isolated
 from graphport._pipeline.convert import convert
 from graphport._progress import stage
 from graphport._speed.compare import compare
-from graphport._speed.isolated import OutOfTimeError, isolated
 from graphport._speed.requests import Choice, Requests
 from graphport._speed.timing import race
 from graphport.plugin._options import Request

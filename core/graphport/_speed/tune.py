@@ -21,6 +21,7 @@ from graphport._pipeline.convert import convert
 from graphport._predictor import OpenBundle, open_bundle
 from graphport._progress import note, observer, stage
 from graphport._registry import Registry
+from graphport._report.page import revise_report
 from graphport._requests import make_request
 from graphport._samples.gather import split
 from graphport._speed.options import TuneOptions
@@ -87,7 +88,8 @@ def tune(
             check = as_check(winner.measured, max_drop)
             checks.append(check.model_copy(update={"name": "against the plain conversion"}))
         changes = {"tuning": tuning, "checks": tuple(checks), "notes": (*manifest.notes, *notes)}
-        write_manifest(winner.bundle / MANIFEST, manifest.model_copy(update=changes))
+        revised = revise_report(winner.bundle, manifest.model_copy(update=changes))
+        write_manifest(winner.bundle / MANIFEST, revised)
         for text in (*manifest.notes, *notes):
             if text not in plain.manifest.notes:
                 note(text)

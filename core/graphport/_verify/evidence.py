@@ -21,7 +21,7 @@ TOLERANCE = 1e-4
 _FLOOR = 1e-6
 _STORED_VALUES = 8192
 # A source that rounding alone moves may be missed by so many times that move, up to a ceiling.
-# Runtimes also fold weights and reorder sums: a trained DETR was 0.3 to 5 such moves away.
+# Runtimes also fold weights and reorder sums: a trained DETR was up to 9 such moves away.
 _TIMES_OWN_ROUNDING, _CEILING = 10, 1e-3
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from graphport._errors import VerificationError
@@ -50,6 +50,11 @@ class Scorecard:
         self._adapter = adapter
         self._backend = backend
         self._tallies: dict[str, _Tally] = {}
+
+    @property
+    def differs(self) -> bool:
+        """Whether a comparison has failed. A model that does not run has none."""
+        return any(tally.fault and tally.cases for tally in self._tallies.values())
 
     def add(self, expected: Expectation, seen: Observation, check: str | None = None) -> None:
         """Compare each step that was observed. Each is its own check, unless one is named."""
@@ -106,7 +111,7 @@ class Scorecard:
         return checks
 
 
-def raise_on_failure(checks: Iterable[Check], fix: str) -> None:
+def raise_on_failure(checks: Sequence[Check], fix: str) -> None:
     """The first failed check is nearest to the cause, as checks follow the data's way."""
     failed = [check for check in checks if check.status == "failed"]
     if failed:
@@ -118,5 +123,5 @@ def raise_on_failure(checks: Iterable[Check], fix: str) -> None:
         error = VerificationError(
             f"The {first.name} check failed{where}: {first.detail}.{also}", fix
         )
-        error.stage = f"verify ({first.name})"
+        error.stage, error.checks = f"verify ({first.name})", tuple(checks)
         raise error

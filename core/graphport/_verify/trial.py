@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from graphport._errors import GraphportError, UnavailableError, brief
@@ -12,6 +13,7 @@ from graphport._session import Session, shapes_of
 from graphport._verify.evidence import Expectation
 from graphport._verify.rough import Allowance, RoughScorecard
 from graphport._verify.scorecard import Scorecard
+from graphport._verify.sightings import Failure, Sightings
 from graphport.plugin._adapter import Adapter, Observation
 from graphport.plugin._data import Check, Interface, Tensors
 from graphport.plugin._options import Request
@@ -31,6 +33,7 @@ class Subject:
     backends: Sequence[tuple[Backend, Request, Artifact]]
     #: For a model at reduced precision, which cannot be held to the usual tolerance.
     allowance: Allowance | None = None
+    sightings: Sightings = field(default_factory=Sightings)
 
 
 class _ShapeWatcher:
@@ -77,6 +80,7 @@ class Trial:
     ) -> None:
         self._subject = subject
         self._backend = backend.name
+        self._failure = partial(Failure, backend, request, artifact)
         self._scorecard = (
             RoughScorecard(subject.allowance, backend.name)
             if subject.allowance
@@ -110,6 +114,8 @@ class Trial:
     def add(self, expected: Expectation) -> None:
         for seen in self._observe([expected], "run"):
             self._scorecard.add(expected, seen)
+            self._subject.sightings.add(self._backend, expected, seen)
+            self._remember_failure([expected])
             batch = self._subject.interface.batch
             if batch and batch.high != 1:
                 feeds = self._subject.adapter.feed(expected.sample)
@@ -146,6 +152,13 @@ class Trial:
         cases = [group[row % len(group)] for row in range(batch.clamp(size))]
         for alone, seen in zip(cases, self._observe(cases, "batch"), strict=False):
             self._scorecard.add(alone, seen, "batch")
+            self._remember_failure(cases)
+
+    def _remember_failure(self, cases: Sequence[Expectation]) -> None:
+        sightings = self._subject.sightings
+        differs = isinstance(self._scorecard, Scorecard) and self._scorecard.differs
+        if differs and not sightings.failure:
+            sightings.failure = self._failure([case.sample for case in cases])
 
     def _observe(self, cases: Sequence[Expectation], check: str) -> list[Observation]:
         """Run one batch. A model that cannot be run fails the check, and nothing is observed."""

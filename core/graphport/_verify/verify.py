@@ -93,6 +93,7 @@ def verify_bundle(opened: OpenBundle) -> list[Check]:
         checks = at_precision(bundle.manifest.precision, checks)
         # These checks show that it is the model that was written, not that that one was good.
         checks += [c for c in bundle.manifest.checks if (c.name, c.status) == ("budget", "not run")]
+    checks += [check for check in bundle.manifest.checks if check.name == "conversion"]
     # An edited manifest is run all the same, since the step that then fails says more.
     return [*checks, files]
 

@@ -23,6 +23,7 @@ from graphport.plugin._data import (
     TensorSpec,
     ValidationSet,
 )
+from graphport.plugin._executors import Executor, Job
 from graphport.plugin._hookspecs import API_VERSION, hookimpl
 from graphport.plugin._options import Extent, Options, Request, option
 from graphport.plugin._precision import Meter, Reducer, Reduction
@@ -34,6 +35,7 @@ from graphport.plugin._records import (
     Command,
     Contract,
     Exporter,
+    Layer,
     Lever,
     Library,
     Loader,
@@ -62,10 +64,13 @@ __all__ = [
     "Command",
     "Contract",
     "Conversion",
+    "Executor",
     "Exporter",
     "Extent",
     "FileLayout",
     "GraphportError",
+    "Job",
+    "Layer",
     "Lever",
     "Library",
     "Loader",

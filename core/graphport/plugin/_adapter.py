@@ -34,7 +34,8 @@ class Case:
     """One input to verify with."""
 
     name: str
-    #: The input as a predictor takes it, and what ``Adapter.prepare`` made of it.
+    #: The input as a predictor takes it, and what ``Adapter.prepare`` made of it. A stored case,
+    #: to which a bundle's network is held before it serves as the source, has no item.
     item: Any
     sample: Tensors
     #: Whether the bundle may keep it. The user's own data stays out.
@@ -153,6 +154,22 @@ class Adapter(ABC):
     def probe_constants(self) -> Tensors:
         """New values for initializers, such as a threshold so low that something is found."""
         return {}
+
+    def pictures(
+        self, cases: Sequence[tuple[str, Tensors, Tensors, Tensors]]
+    ) -> Sequence[tuple[str, bytes, bytes]]:
+        """For the report: titles, each with a JPEG of the source's side and one of the model's.
+
+        It gets the name and sample of some cases, and what the step "results" saw on each side.
+        """
+        return ()
+
+    def snippet(self) -> str | None:
+        """For the report: Python that makes ``inputs``, the graph's in order, for one sample.
+
+        It runs in the bundle's folder, has numpy as ``np``, and uses nothing of graphport.
+        """
+        return None
 
     @abstractmethod
     def fingerprint(self) -> Any:

@@ -79,16 +79,18 @@ class Check(Stored):
 
 @dataclass(frozen=True)
 class Source:
-    """What the user asked to convert: a path, or a name that a loader knows."""
+    """What the user asked to convert: a path, a name that a loader knows, or an object."""
 
     text: str
+    #: What was given to ``graphport.convert`` in place of a path. ``text`` is its class's name.
+    value: Any = field(default=None, compare=False, repr=False)
 
     @property
     def path(self) -> Path | None:
         """The file or folder of that name, if there is one."""
         path = Path(self.text)
         try:
-            return path if self.text and path.exists() else None
+            return path if self.text and self.value is None and path.exists() else None
         except OSError:  # a name need not be a legal path
             return None
 
@@ -128,6 +130,8 @@ class Model:
     files: tuple[Path, ...] = ()
     #: Writers of further files that the task needs at run time, by their paths in the bundle.
     assets: Mapping[str, Callable[[Path, Conversion], None]] = field(default_factory=dict)
+    #: Inputs that the network is known to take. They are the user's, and go into no bundle.
+    example: Tensors | None = None
     #: Checks that the loader made, such as strict loading.
     checks: tuple[Check, ...] = ()
     #: Defaults for ``--batch`` and ``--opset``, where the source has its own.
@@ -174,6 +178,8 @@ class Plan:
     axes: Mapping[str, Axis] = field(default_factory=dict)
     #: Batch sizes along the first axis of every input and output; None if there is no such axis.
     batch: Extent | None = None
+    #: Inputs that the network is known to take, to trace it with. Without them it gets noise.
+    example: Tensors | None = None
     #: Values taken from the model for options that the user left open, by option name.
     settings: Mapping[str, Any] = field(default_factory=dict)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import pluggy
 
 from graphport.plugin._calibration import CalibrationFormat
+from graphport.plugin._executors import Executor
 from graphport.plugin._precision import Reducer
 from graphport.plugin._records import (
     Backend,
@@ -90,4 +91,10 @@ def graphport_commands() -> Iterable[Command]:
 @hookspec
 def graphport_libraries() -> Iterable[Library]:
     """Name the libraries that the plugin imports."""
+    return ()
+
+
+@hookspec
+def graphport_executors() -> Iterable[Executor]:
+    """Run the jobs of a batch somewhere else."""
     return ()

@@ -26,12 +26,16 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    #: Where the fields are offered: convert, dataset, run, verify, eval, and load (the Python
-    #: function). A loader's options for convert are offered for dataset too.
+    #: Where the fields are offered: convert, dataset, run, verify, eval, batch, and load (the
+    #: Python function). A loader's options for convert are offered for dataset too.
     #: tune takes those of convert, and bench those of load.
     commands: ClassVar[tuple[str, ...]] = ("convert",)
     #: Whether these are the options that ``Adapter.user_inputs`` reads.
     names_inputs: ClassVar[bool] = False
+    #: Whether they are keywords alone, and neither flags nor keys of a recipe.
+    python_only: ClassVar[bool] = False
+    #: The fields that can make code run. A recipe sets them only with ``--trust-recipe``.
+    run_code: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def offered_for(cls, command: str) -> bool:
@@ -107,7 +111,7 @@ class Extent:
         return str(self.low) if self.fixed else f"{self.low}..{self.high}"
 
 
-ExtentText = Annotated[Extent, PlainValidator(Extent.parse), PlainSerializer(str)]
+ExtentText = Annotated[Extent, PlainValidator(Extent.parse), PlainSerializer(str, return_type=str)]
 
 
 class ConvertOptions(Options):
@@ -135,6 +139,12 @@ class ConvertOptions(Options):
     )
     verify: bool = option(True, "Check the result against the source.")
     cache: bool = option(True, "Use and keep the results of earlier conversions.")
+    keep_failed: bool = option(
+        False, "If verification fails, keep the work in <output>-failed, marked as failed."
+    )
+    raw_sample: bool = option(
+        False, "Write one sample's inputs and outputs into sample/, as raw binary files."
+    )
 
 
 class RuntimeOptions(Options):

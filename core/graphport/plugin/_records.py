@@ -15,6 +15,7 @@ from graphport.plugin._data import Axis, Capabilities, Conversion, Model, Plan, 
 from graphport.plugin._options import Extent, Options, Request
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from onnx import ModelProto
 
     from graphport._bundle.bundle import Bundle
@@ -33,7 +34,9 @@ def deferred(target: str) -> Callable[..., Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
+    #: Unique among the installed records of its kind.
     name: str
+    #: One line, for listings and errors.
     summary: str
     #: The option classes that the record reads. Records may share a class.
     options: tuple[type[Options], ...] = ()
@@ -52,6 +55,7 @@ class Loader(Record):
     #: Imports no framework. May raise ``RequestError`` for a damaged file of the loader's kind,
     #: which is reported if no other loader claims the source.
     claim: Callable[[Source], Claim]
+    #: Reads the source that it has claimed.
     load: Callable[[Source, Request], Model]
 
 
@@ -64,13 +68,28 @@ class OpsetTooLowError(RequestError):
         self.needed = needed
 
 
+@dataclass(frozen=True)
+class Layer:
+    """One call of a part of the source's network."""
+
+    name: str
+    #: What it is, such as its class.
+    kind: str
+    inputs: Sequence[NDArray[Any]]
+    outputs: Sequence[NDArray[Any]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Exporter(Record):
+    #: As in ``Model.framework``.
     framework: str
     #: Gives the raw network, with the plan's inputs and the model's output names.
     export: Callable[[Conversion], ModelProto]
     #: Whether this is the framework's exporter when the user names none.
     default: bool = False
+    #: For finding a fault: runs the network on these feeds, and gives its layers as they end. The
+    #: last is the whole network, with an empty name.
+    layers: Callable[[Conversion, Tensors], Sequence[Layer]] | None = None
 
 
 def _always(conversion: Conversion) -> bool:
@@ -81,6 +100,7 @@ def _always(conversion: Conversion) -> bool:
 class GraphStep(Record):
     #: Returns a new graph and leaves the given one alone; or that very one, if it did nothing.
     run: Callable[[ModelProto, Conversion], ModelProto]
+    #: Whether it runs in this conversion. By default it always does.
     applies: Callable[[Conversion], bool] = _always
     #: Steps of one kind run by rising order, and then by name.
     order: int = 50
@@ -141,6 +161,8 @@ class Task(Record):
     meter: Callable[..., Meter] | None = None
     #: For a description, groups of levers. At most one of each group is kept.
     levers: Callable[[Mapping[str, Any]], Sequence[Sequence[Lever]]] | None = None
+    #: The pydantic models that its description may be, as "module:Class", for the JSON Schema.
+    described_by: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,7 +210,9 @@ class Runner(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Backend(Record):
+    #: What it can do on this machine.
     availability: Callable[[Request], Availability]
+    #: Loads its files, to run them.
     open: Callable[[Artifact, Request], Runner]
     #: Writes the backend's files into the artifact's folder. None if it runs ONNX as it is.
     #: What it returns, as JSON data, goes into the manifest.
@@ -204,6 +228,11 @@ class Backend(Record):
     #: Turns the backend's sections of a deploy config, and a device such as "cuda:0" if one was
     #: named, into options. It refuses each key that it does not honour.
     read_config: Callable[[Mapping[str, Any], str | None], Mapping[str, Any]] | None = None
+    #: Whether ``batch`` must give this conversion a machine with a GPU.
+    needs_gpu: Callable[[Request], bool] | None = None
+    #: For the report: Python that runs the bundle's files with the bare runtime, from the bundle's
+    #: folder. It finds the dict ``feeds`` and the list ``names``, and sets the dict ``outputs``.
+    snippet: str | None = None
 
     def capabilities_for(self, request: Request) -> Capabilities:
         return self.capabilities(request) if callable(self.capabilities) else self.capabilities
@@ -234,6 +263,7 @@ class Shell(Protocol):
 class Command(Record):
     """A subcommand that parses its own arguments. The core takes out --debug and --json."""
 
+    #: Gets the words after the command's name.
     run: Callable[[Sequence[str], Shell], None]
 
 

@@ -13,6 +13,8 @@ from graphport_mmconfig._reader import MissingBase, parse_config, read_config
 class ConfigOptions(Options):
     """Options of every loader that reads an OpenMMLab config."""
 
+    run_code = ("trust_config",)
+
     config: Path | None = option(
         None, "OpenMMLab config, .py or .json. Default: the one in the checkpoint.", metavar="FILE"
     )

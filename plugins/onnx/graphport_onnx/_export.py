@@ -26,7 +26,8 @@ def export(conversion: Conversion) -> onnx.ModelProto:
     else:
         shared = isinstance(model.reference, NetworkReference)
         run = model.reference.run if shared else SourceRunner(model.network)
-        run.open()
+        if isinstance(run, SourceRunner):  # another loader may have a reference of its own
+            run.open()
         measured = measure_outputs(run, plan)
 
     graph = onnx.ModelProto()

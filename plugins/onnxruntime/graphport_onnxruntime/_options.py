@@ -5,6 +5,7 @@ from graphport.plugin import Options, option
 
 class ProviderOptions(Options):
     commands = ("convert", "load", "run", "verify", "eval")
+    run_code = ("provider_option",)  # some name a library to load
 
     provider: str | None = option(
         None,

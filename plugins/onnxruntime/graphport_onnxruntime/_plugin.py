@@ -2,10 +2,22 @@
 
 from collections.abc import Iterator
 
-from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
+from graphport.plugin import Backend, Capabilities, Library, Request, deferred, hookimpl
 from graphport_onnxruntime._options import ProviderOptions
 
 GRAPHPORT_API = 1
+
+_GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml")
+_SNIPPET = """\
+import onnxruntime
+
+session = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
+outputs = dict(zip(names, session.run(names, feeds)))
+"""
+
+
+def _needs_gpu(request: Request) -> bool:
+    return (request.read(ProviderOptions).provider or "").lower().startswith(_GPU_PROVIDERS)
 
 
 @hookimpl
@@ -18,6 +30,8 @@ def graphport_backends() -> Iterator[Backend]:
         open=deferred("graphport_onnxruntime._runner:SessionRunner"),
         capabilities=Capabilities(precisions=frozenset({"fp32", "fp16", "int8"})),
         default=True,
+        needs_gpu=_needs_gpu,
+        snippet=_SNIPPET,
         read_config=deferred("graphport_onnxruntime._deploy_config:read_config"),
     )
 

@@ -2,10 +2,24 @@
 
 from collections.abc import Iterator
 
-from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
+from graphport.plugin import Backend, Capabilities, Library, Request, deferred, hookimpl
 from graphport_openvino._options import DeviceOptions, FileOptions
 
 GRAPHPORT_API = 1
+
+_SNIPPET = """\
+import openvino
+
+# Without the hint, OpenVINO lowers the precision by itself on some CPUs.
+model = openvino.Core().compile_model(
+    "openvino/model.xml", "CPU", {"EXECUTION_MODE_HINT": "ACCURACY"}
+)
+outputs = dict(zip(names, model(list(feeds.values())).values()))
+"""
+
+
+def _needs_gpu(request: Request) -> bool:
+    return "GPU" in (request.read(DeviceOptions).openvino_device or "").upper()
 
 
 @hookimpl
@@ -22,6 +36,8 @@ def graphport_backends() -> Iterator[Backend]:
         availability=deferred("graphport_openvino._device:availability"),
         compile=deferred("graphport_openvino._build:write_ir"),
         open=deferred("graphport_openvino._runner:IrRunner"),
+        needs_gpu=_needs_gpu,
+        snippet=_SNIPPET,
         read_config=deferred("graphport_openvino._deploy_config:read_config"),
     )
 

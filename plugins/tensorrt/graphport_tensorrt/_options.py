@@ -149,6 +149,7 @@ class BuildOptions(Options):
 
 class MachineOptions(Options):
     commands = ("convert", "load", "run", "verify", "eval")
+    run_code = ("tensorrt_plugin",)
 
     device_id: int = option(0, "The GPU that TensorRT uses, from 0.", metavar="N", ge=0, le=1023)
     tensorrt_plugin: tuple[Path, ...] = option(

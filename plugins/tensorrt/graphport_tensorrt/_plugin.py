@@ -25,6 +25,7 @@ def graphport_backends() -> Iterator[Backend]:
         open=deferred("graphport_tensorrt._backend:open_runner"),
         compile=deferred("graphport_tensorrt._build:compile_engine"),
         prepare=deferred("graphport_tensorrt._trtexec:prepare"),
+        needs_gpu=lambda request: True,
         read_config=deferred("graphport_tensorrt._deploy_config:read_config"),
     )
 

@@ -1,10 +1,27 @@
-"""Declares PyTorch's two ONNX exporters."""
+"""Declares PyTorch's modules as sources, and its two ONNX exporters."""
 
 from collections.abc import Iterator
 
-from graphport.plugin import Exporter, Library, deferred, hookimpl
+from graphport.plugin import Claim, Exporter, Library, Loader, Source, deferred, hookimpl
+from graphport_torch._module.options import ModuleOptions
 
 GRAPHPORT_API = 1
+
+
+def _claim(source: Source) -> Claim:
+    kinds = {f"{kind.__module__}.{kind.__name__}" for kind in type(source.value).__mro__}
+    return Claim.GENERIC if "torch.nn.modules.module.Module" in kinds else Claim.NONE
+
+
+@hookimpl
+def graphport_loaders() -> Iterator[Loader]:
+    yield Loader(
+        name="module",
+        summary="any torch.nn.Module, given to graphport.convert in Python",
+        options=(ModuleOptions,),
+        claim=_claim,
+        load=deferred("graphport_torch._module.loader:load"),
+    )
 
 
 @hookimpl
@@ -13,6 +30,7 @@ def graphport_exporters() -> Iterator[Exporter]:
         name="torchscript",
         summary="PyTorch's tracing exporter: the faster one, and the only way to low opsets",
         framework="torch",
+        layers=deferred("graphport_torch._layers:layers"),
         export=deferred("graphport_torch._export:export_torchscript"),
         default=True,
     )
@@ -20,6 +38,7 @@ def graphport_exporters() -> Iterator[Exporter]:
         name="dynamo",
         summary="PyTorch's newer exporter, built on torch.export",
         framework="torch",
+        layers=deferred("graphport_torch._layers:layers"),
         export=deferred("graphport_torch._export:export_dynamo"),
     )
 

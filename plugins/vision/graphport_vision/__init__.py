@@ -23,7 +23,7 @@ from graphport_vision._prompts.options import TextsOption
 from graphport_vision._rotated.result import RotatedDetections
 from graphport_vision._segmentation.description import Segmenter, SegmenterTrace
 from graphport_vision._segmentation.result import Segmentation
-from graphport_vision._tensors.description import describe_tensors
+from graphport_vision._tensors.description import describe_tensors, image_axes
 
 __all__ = [
     "DECODED_BOXES",
@@ -56,4 +56,5 @@ __all__ = [
     "TextsOption",
     "Varying",
     "describe_tensors",
+    "image_axes",
 ]

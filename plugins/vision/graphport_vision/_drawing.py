@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import colorsys
+import io
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,6 +21,12 @@ def colour_of(label: int) -> tuple[int, int, int]:
     """Light colours, far apart for neighbouring labels."""
     red, green, blue = colorsys.hsv_to_rgb((0.33 + label * 0.618) % 1, 0.7, 1)
     return int(red * 255), int(green * 255), int(blue * 255)
+
+
+def as_jpeg(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=70)
+    return file.getvalue()
 
 
 class Pen:

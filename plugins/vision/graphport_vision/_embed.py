@@ -16,7 +16,7 @@ from graphport_vision._names import INPUT, NORMALISED
 def embed_preprocess(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
     rule = Preprocess.model_validate(conversion.plan.description["preprocess"])
     batch, channels, height, width = conversion.plan.inputs[0].shape
-    editor = GraphEditor(graph, "preprocess")
+    editor, form = GraphEditor(graph, "preprocess"), conversion.plan.description["pixel_format"]
 
     swapped = rule.color_order == "RGB"
     folded = swapped and _reverse_first_filters(editor[INPUT])
@@ -28,18 +28,23 @@ def embed_preprocess(graph: onnx.ModelProto, conversion: Conversion) -> onnx.Mod
         return editor.constant(np.array(as_given, np.float32).reshape(1, 3, 1, 1))
 
     def normalise(pixels: ir.Value) -> ir.Value:
-        # The cast comes first: some runtimes can do nothing else with uint8.
-        planes = editor.op("Transpose", editor.cast(pixels, "float32"), perm=[0, 3, 1, 2])
+        planes = pixels
+        if form == "bytes":  # the cast comes first: some runtimes can do nothing else with uint8
+            planes = editor.op("Transpose", editor.cast(pixels, "float32"), perm=[0, 3, 1, 2])
+        elif form == "planar-rgb":
+            planes = editor.op("Gather", pixels, [2, 1, 0], axis=1)
         centred = editor.op("Sub", planes, per_channel(rule.mean))
         planes = editor.op("Div", centred, per_channel(rule.std))
         planes.name = NORMALISED
         return editor.op("Gather", planes, [2, 1, 0], axis=1) if swapped and not folded else planes
 
+    planar, colours = form != "bytes", "RGB" if form == "planar-rgb" else "BGR"
     spec = TensorSpec(
         name=INPUT,
-        dtype="uint8",
-        shape=(batch, height, width, channels),
-        meaning="BGR pixels, resized and padded as description.preprocess says",
+        dtype="float32" if planar else "uint8",
+        shape=(batch, channels, height, width) if planar else (batch, height, width, channels),
+        meaning=f"{colours} pixels{' from 0 to 255' * planar}, "
+        "resized and padded as description.preprocess says",
     )
     editor.replace_input(INPUT, spec, normalise)
     return editor.finish()

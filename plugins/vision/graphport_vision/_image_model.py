@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
-from graphport_vision._options import Form, SizeText
+from graphport_vision._options import Form, PixelFormat, SizeText
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -103,6 +103,8 @@ class ImageModel(Data):
     size: SizeText | None = None
     outputs: Form = "final"
     embed_preprocess: bool = False
+    #: What the graph takes if it does the normalising.
+    pixel_format: PixelFormat = "bytes"
     #: An image is scaled for ``preprocess.size``, and gets the smallest input that holds it.
     pad_to_stride: bool = False
 

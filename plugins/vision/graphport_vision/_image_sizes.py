@@ -9,6 +9,7 @@ import numpy as np
 from graphport.plugin import Plan, Tensors, TensorSpec
 
 IMAGE_SIZES = "image_sizes"
+SIZES_SNIPPET = "inputs.append(np.array([[h, w]], np.int32))  # without the padding\n"
 
 
 def with_image_sizes(plan: Plan) -> Plan:

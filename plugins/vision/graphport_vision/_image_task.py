@@ -25,7 +25,8 @@ from graphport.plugin import (
     ValidationSet,
     note,
 )
-from graphport_vision._drawing import PictureFolder
+from graphport_vision import _snippets as snippets
+from graphport_vision._drawing import PictureFolder, as_jpeg
 from graphport_vision._image_model import Array, Canvas, ImageModel
 from graphport_vision._images import find_images, read_image, read_picture, shipped_photos
 from graphport_vision._labelled import locate
@@ -53,6 +54,7 @@ from graphport_vision._sizes import Side, batch_axis, check_size, other_sizes
 Described = TypeVar("Described", bound=ImageModel)
 
 _SHOWN_FROM = 0.3
+_PICTURED = (3, 20)
 _ROUNDING, _STRAY_SHARE = 8, 0.01
 _PHOTOS_AT_OTHER_SIZES = 2
 
@@ -67,6 +69,16 @@ def _sides(model: ImageModel) -> tuple[Side, Side]:
     return Side(size.height, own[0], model.size_rule), Side(size.width, own[1], model.size_rule)
 
 
+def _form(request: Request) -> dict[str, Any]:
+    form = request.read(FormOptions).model_dump(exclude_unset=True)
+    if "pixel_format" in form and not form.setdefault("embed_preprocess", True):
+        raise RequestError(
+            "--pixel-format is for a graph that normalises its pixels.",
+            "Leave it out, or leave out --no-embed-preprocess.",
+        )
+    return form
+
+
 def _within(capabilities: Capabilities, model: ImageModel, request: Request) -> ImageModel:
     """The model with defaults that the backend can take."""
     if not (capabilities.dynamic_shapes or request.read(SizeOptions).size or _size(model).fixed):
@@ -76,8 +88,9 @@ def _within(capabilities: Capabilities, model: ImageModel, request: Request) -> 
     if capabilities.postprocessing:
         return model
     asked = request.read(FormOptions)
-    if asked.embed_preprocess or ("outputs" in asked.model_fields_set and asked.outputs != "raw"):
-        option = "--embed-preprocess" if asked.embed_preprocess else f"--outputs {asked.outputs}"
+    embeds = _form(request).get("embed_preprocess")
+    if embeds or ("outputs" in asked.model_fields_set and asked.outputs != "raw"):
+        option = "--embed-preprocess" if embeds else f"--outputs {asked.outputs}"
         raise RequestError(
             f"The backend takes the network alone, so {option} cannot be had.",
             "Leave it out. The manifest describes the work before and after the network.",
@@ -97,9 +110,7 @@ def plan_images(
     size = request.read(SizeOptions).size or _size(model)
     check_size(size, model.preprocess.size, model.size_rule)
     inherited = model.model_dump(include=set(FormOptions.model_fields), exclude_defaults=True)
-    model = model.model_copy(
-        update={"size": size, **request.read(FormOptions).model_dump(exclude_unset=True)}
-    )
+    model = model.model_copy(update={"size": size, **_form(request)})
     height, width = _sides(model)
     changes: dict[str, Any] = {"size": (height.usual, width.usual)}
     if size.fixed:
@@ -164,6 +175,10 @@ class ImageAdapter(Adapter, Generic[Described]):
     def source_result(self, reference: Any, image: Array, sample: Tensors) -> Result:
         """What the loader's reference makes of the image, as ``interpret`` would give it."""
 
+    @abstractmethod
+    def recorded_result(self, record: Tensors) -> Any:
+        """What ``draw`` takes, from one side of the step "results"."""
+
     def read(self, path: Path) -> Array:
         return read_image(path)
 
@@ -174,11 +189,13 @@ class ImageAdapter(Adapter, Generic[Described]):
         return self._sample(read_image(item), self._asked_size)
 
     def feed(self, sample: Tensors) -> Tensors:
-        return {
-            INPUT: sample["pixels"][None]
-            if self.model.embed_preprocess
-            else self.network_input(sample)
-        }
+        if not self.model.embed_preprocess:
+            return {INPUT: self.network_input(sample)}
+        pixels, form = sample["pixels"][None], self.model.pixel_format
+        if form == "bytes":
+            return {INPUT: pixels}
+        planes = pixels.transpose(0, 3, 1, 2)[:, :: -1 if form == "planar-rgb" else 1]
+        return {INPUT: np.ascontiguousarray(planes, np.float32)}
 
     def network_feed(self, sample: Tensors) -> Tensors:
         return {**self.feed(sample), INPUT: self.network_input(sample)}
@@ -258,6 +275,19 @@ class ImageAdapter(Adapter, Generic[Described]):
             *(partial(self._case, str(path), path, None, keep=False) for path in own),
         ]
 
+    def pictures(
+        self, cases: Sequence[tuple[str, Tensors, Tensors, Tensors]]
+    ) -> Sequence[tuple[str, bytes, bytes]]:
+        photos = {photo.stem: photo for photo in shipped_photos()}
+        return [
+            (name, as_jpeg(self._picture(photo, source)), as_jpeg(self._picture(photo, model)))
+            for name, _, source, model in cases
+            if (photo := photos.get(name.partition(" at ")[0]))
+        ]
+
+    def snippet(self) -> str | None:
+        return snippets.resized(self.model) + snippets.as_input(self.model)
+
     def fingerprint(self) -> Any:
         return self.model.model_dump(mode="json", exclude=set(FormOptions.model_fields))
 
@@ -275,6 +305,16 @@ class ImageAdapter(Adapter, Generic[Described]):
             return {"preprocess": {INPUT: self.network_input(sample)}}
         order = -1 if self.model.preprocess.color_order == "RGB" else 1
         return {"preprocess": {INPUT: probed[NORMALISED][:, ::order]}} if probed else {}
+
+    def _picture(self, photo: Path, record: Tensors) -> Image.Image:
+        """With the best few results even if their scores are low, or it could show nothing."""
+        picture, result = read_picture(photo), self.recorded_result(record)
+        if hasattr(result, "above") and len(result):
+            best = np.sort(result.scores)[::-1]
+            fewest, most = (best[:count][-1] for count in _PICTURED)
+            result = result.above(max(min(_SHOWN_FROM, fewest), most))
+        self.draw(picture, result)
+        return picture
 
     def _sample(self, image: Array, size: tuple[int, int] | None) -> Tensors:
         """With no size given: the image's own if the graph takes that, and else the usual one."""

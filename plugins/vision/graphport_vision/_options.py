@@ -12,6 +12,7 @@ from pydantic import PlainSerializer, PlainValidator
 from graphport.plugin import Extent, Options, option
 
 Form = Literal["raw", "decoded", "final"]
+PixelFormat = Literal["bytes", "planar-rgb", "planar-bgr"]
 
 _SIDES = r"([0-9]+)(?:[x\N{MULTIPLICATION SIGN}]([0-9]+))?"
 _LARGEST_SIDE = 16384
@@ -53,7 +54,7 @@ class Size:
         return low if self.fixed else f"{low}..{self.height.high}x{self.width.high}"
 
 
-SizeText = Annotated[Size, PlainValidator(Size.parse), PlainSerializer(str)]
+SizeText = Annotated[Size, PlainValidator(Size.parse), PlainSerializer(str, return_type=str)]
 
 
 class SizeOptions(Options):
@@ -71,6 +72,11 @@ class FormOptions(Options):
     # Optional, so that it has a --no- form for a source bundle that has it on.
     embed_preprocess: bool | None = option(
         False, "Take uint8 BGR pixels, [B,H,W,3], and normalise them inside the graph."
+    )
+    pixel_format: PixelFormat = option(
+        "bytes",
+        "What --embed-preprocess takes, which this turns on: those bytes, or float32 planes "
+        "[B,3,H,W] from 0 to 255, as DeepStream gives them.",
     )
 
 

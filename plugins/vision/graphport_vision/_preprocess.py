@@ -94,6 +94,7 @@ def whole_input(images: Array) -> Tensors:
         "offset": np.zeros(2),
         "content": np.array([0, 0, width, height]),
         "original_size": np.array([height, width]),
+        "own_size": np.array(False),
     }
 
 

@@ -79,6 +79,7 @@ class Fp16:
         graph = onnx.ModelProto()
         graph.CopyFrom(self._network.graph)
         left = {*floats, *self.pinned}
+        outputs = {value.name for value in graph.graph.output}
         halves: dict[str, str] = {}
         casts = []
 
@@ -103,8 +104,11 @@ class Fp16:
                 node.input[place] = half(node.input[place])
             for place in self._halved[node.name].outputs:
                 name = node.output[place]
-                node.output[place] = halves[name] = f"{name}/{self.suffix}"
-                casts.append(cast(halves[name], name, TensorProto.FLOAT))
+                if name in outputs:  # later nodes read it, so that it stays once it is no output
+                    node.output[place] = f"{name}/own/{self.suffix}"
+                else:
+                    node.output[place] = halves[name] = f"{name}/{self.suffix}"
+                casts.append(cast(node.output[place], name, TensorProto.FLOAT))
         graph.graph.node.extend(casts)
         return pruned(graph)
 

@@ -9,6 +9,7 @@ TASKS = (
     Task(
         name="classification",
         summary="a score for each class",
+        described_by=("graphport_vision._classification.description:Classifier",),
         options=(*IMAGE_OPTIONS, ShowOptions),
         plan=deferred("graphport_vision._classification.task:plan"),
         adapter=deferred("graphport_vision._classification.task:ClassificationAdapter"),

@@ -90,6 +90,10 @@ class ClassificationAdapter(ImageAdapter[Classifier]):
             )
         return wanted.size, None
 
+    def recorded_result(self, record: Tensors) -> Classes:
+        order = np.argsort(-record["scores"], kind="stable")
+        return Classes(order, record["scores"][order], self.labels)
+
     def draw(self, picture: Image.Image, result: Classes) -> None:
         pen = Pen(picture)
         for row, line in enumerate(result.lines()[: min(len(result), _DRAWN_CLASSES)]):

@@ -24,6 +24,7 @@ TASKS = (
     Task(
         name="detection",
         summary="boxes with scores and labels, and keypoints or masks where the model has them",
+        described_by=("graphport_vision._detection.description:Detector",),
         options=(
             *IMAGE_OPTIONS,
             ShowOptions,

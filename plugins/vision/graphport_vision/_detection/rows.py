@@ -51,7 +51,7 @@ class RowsAdapter(DetectionAdapter):
     def expect(self, reference: Any, case: Case) -> Observation:
         trace = self.trace(reference, case)
         self._live = (case.sample, trace, {}) if trace.replay else None
-        seen = self._expected(trace, case.sample)
+        seen = self._as_a_model(self._expected(trace, case.sample), trace, case)
         if isinstance(reference, NetworkReference) and (rule := self._rows.proposals):
             # A bundle's network is itself checked as the model, before it serves as the source.
             return replace(

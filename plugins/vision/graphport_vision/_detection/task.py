@@ -22,12 +22,12 @@ from graphport_vision._detection import masks
 from graphport_vision._detection.compare import Candidates, compare_detections
 from graphport_vision._detection.decode import decode, decoded_shapes
 from graphport_vision._detection.description import Detector, DetectorTrace, Selection
-from graphport_vision._detection.result import Detections
+from graphport_vision._detection.result import Detections, Masks
 from graphport_vision._detection.select import admitted, cut_score, detections, strict_threshold
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
-from graphport_vision._image_sizes import image_sizes
+from graphport_vision._image_sizes import SIZES_SNIPPET, image_sizes
 from graphport_vision._image_task import ImageAdapter
 from graphport_vision._names import (
     CLASS_LIMIT,
@@ -95,7 +95,15 @@ class DetectionAdapter(ImageAdapter[Detector]):
         return trace
 
     def expect(self, reference: Any, case: Case) -> Observation:
-        return self._expected(self.trace(reference, case), case.sample)
+        trace = self.trace(reference, case)
+        return self._as_a_model(self._expected(trace, case.sample), trace, case)
+
+    def _as_a_model(self, seen: Observation, trace: DetectorTrace, case: Case) -> Observation:
+        """A bundle's network is held to the stored cases, and its candidates explain the ties."""
+        if case.item is not None or trace.decoded is None:
+            return seen
+        candidates = {DECODED + name: array for name, array in trace.decoded.items()}
+        return replace(seen, results={s: {**r, **candidates} for s, r in seen.results.items()})
 
     def _expected(self, trace: DetectorTrace, sample: Tensors) -> Observation:
         decoded = trace.decoded or self._decode_maps(trace.maps, sample)
@@ -143,6 +151,18 @@ class DetectionAdapter(ImageAdapter[Detector]):
         if self.model.decoding.masks and not fault:
             fault = masks.compare_masks(expected, actual, sample)
         return count, fault
+
+    def recorded_result(self, record: Tensors) -> Any:
+        """A record has the masks of the best few alone."""
+        names = ("boxes", "scores", "labels", "keypoints", "keypoint_scores")
+        fields: dict[str, Any] = {name: record[name] for name in names if name in record}
+        if len(best := record.get(MASKS, ())):
+            empty = [partial(np.zeros_like, best[0])] * (len(record["scores"]) - len(best))
+            fields[MASKS] = Masks([*(each.copy for each in best), *empty])
+        return Detections(**fields, class_names=self.labels)
+
+    def snippet(self) -> str | None:
+        return f"{super().snippet()}{SIZES_SNIPPET * self.model.image_sizes}"
 
     def draw(self, picture: Image.Image, result: Any) -> None:
         for mask, label in zip(result.masks or (), result.labels.tolist(), strict=False):

@@ -17,7 +17,7 @@ import onnx
 
 from graphport.plugin import Case, Conversion, Observation, Request, Tensors
 from graphport_vision._image_model import Array, MapsTrace
-from graphport_vision._image_sizes import image_sizes
+from graphport_vision._image_sizes import SIZES_SNIPPET, image_sizes
 from graphport_vision._inner_outputs import keep_first
 from graphport_vision._map_task import TIE, MapsAdapter
 from graphport_vision._panoptic.description import (
@@ -53,6 +53,9 @@ class QueryAdapter(ScoresSegments, MapsAdapter[QuerySegmenter]):
 
     def feed(self, sample: Tensors) -> Tensors:
         return {**super().feed(sample), **(image_sizes(sample) if self.model.image_sizes else {})}
+
+    def snippet(self) -> str | None:
+        return f"{super().snippet()}{SIZES_SNIPPET * self.model.image_sizes}"
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Segments:
         return merge_queries(outputs, sample, self.model, self.labels)[0]

@@ -9,6 +9,10 @@ TASKS = (
     Task(
         name="panoptic-segmentation",
         summary="a segment for each object, and for each kind of background",
+        described_by=(
+            "graphport_vision._panoptic.description:QuerySegmenter",
+            "graphport_vision._panoptic.description:StackedSegmenter",
+        ),
         options=(*IMAGE_OPTIONS, SelectionOptions, NmsOptions),
         plan=deferred("graphport_vision._panoptic.task:plan"),
         adapter=deferred("graphport_vision._panoptic.task:adapter"),

@@ -8,11 +8,17 @@ from typing import Any
 
 from PIL import Image
 
+from graphport.plugin import Tensors
+from graphport_vision._panoptic.result import Segments
 from graphport_vision._panoptic.segments import draw_segments
 
 
 class ScoresSegments:
     labels: tuple[str, ...]
+
+    def recorded_result(self, record: Tensors) -> Segments:
+        labels = record["segment_labels"]
+        return Segments(record["segments"], labels, labels < 0, self.labels)  # things draw alike
 
     def draw(self, picture: Image.Image, result: Any) -> None:
         draw_segments(picture, result)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from graphport.plugin import Capabilities, Extent, Model, Plan, Request, Tensors
+from graphport_vision import _snippets as snippets
 from graphport_vision._detection import plan as detection
 from graphport_vision._detection.compare import SCORE_GAP, gaps_in_limits
 from graphport_vision._detection.result import Detections
@@ -45,6 +46,12 @@ class OneStageAdapter(RowsAdapter):
         boxes = ({k: v for k, v in side.items() if k != KEYPOINTS} for side in (expected, actual))
         count, fault = super().compare(step, next(boxes), next(boxes), sample)
         return count, fault or self._stray_keypoint(expected, actual, sample["scale"].mean())
+
+    def recorded_result(self, record: Tensors) -> Poses:
+        return self._poses(super().recorded_result(record))
+
+    def snippet(self) -> str | None:
+        return snippets.warped(self.model) + snippets.as_input(self.model)
 
     def draw(self, picture: Image.Image, result: Poses) -> None:
         draw_poses(picture, result, self.model.skeleton)

@@ -11,6 +11,7 @@ TASKS = (
     Task(
         name="pose",
         summary="the keypoints of the person in each box (top-down)",
+        described_by=("graphport_vision._pose.description:TopDownPose",),
         options=(*IMAGE_OPTIONS, BoxOptions, DetectorOptions),
         plan=deferred("graphport_vision._pose.top_down:plan"),
         adapter=deferred("graphport_vision._pose.top_down:TopDownAdapter"),
@@ -20,6 +21,7 @@ TASKS = (
     Task(
         name="one-stage-pose",
         summary="the people in an image, each with a box and keypoints",
+        described_by=("graphport_vision._pose.description:OneStagePose",),
         options=(*IMAGE_OPTIONS, ShowOptions, SelectionOptions, NmsOptions),
         plan=deferred("graphport_vision._pose.one_stage:plan"),
         adapter=deferred("graphport_vision._pose.one_stage:OneStageAdapter"),

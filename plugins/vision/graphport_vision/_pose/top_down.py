@@ -27,6 +27,7 @@ from graphport.plugin import (
     Tensors,
     ValidationSet,
 )
+from graphport_vision import _snippets as snippets
 from graphport_vision._image_model import Array
 from graphport_vision._image_task import ImageAdapter, plan_images
 from graphport_vision._images import read_image
@@ -172,6 +173,16 @@ class TopDownAdapter(ImageAdapter[TopDownPose]):
     def shown(self, result: Any) -> Any:
         """Every box was asked for."""
         return result
+
+    def recorded_result(self, record: Tensors) -> Poses:
+        points = record[KEYPOINTS]
+        around = np.concatenate([points.min(1), points.max(1)], 1)
+        return Poses(around, np.ones(len(points)), points, record[KEYPOINT_SCORES], self.labels)
+
+    def snippet(self) -> str | None:
+        warp = self.model.warp
+        cut = snippets.warped(self.model, warp.padding, align_corners=warp.align_corners)
+        return cut + snippets.as_input(self.model)
 
     def draw(self, picture: Image.Image, result: Poses) -> None:
         draw_poses(picture, result, self.model.skeleton)

@@ -80,6 +80,15 @@ class PromptedAdapter(DetectionAdapter):
     def feed(self, sample: Tensors) -> Tensors:
         return {**super().feed(sample), TEXT_FEATURES: sample[TEXT_FEATURES][None]}
 
+    def snippet(self) -> str | None:
+        return f"{super().snippet()}inputs.append(np.load({self._prompts.features!r})[None])\n"
+
+    def pictures(
+        self, cases: Sequence[tuple[str, Tensors, Tensors, Tensors]]
+    ) -> Sequence[tuple[str, bytes, bytes]]:
+        """Only the first case has the bundle's own texts."""
+        return super().pictures(cases[:1])
+
     def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
         makers = super().cases(plan, request)
         return [partial(self._with_texts, make, turn) for turn, make in enumerate(makers)]

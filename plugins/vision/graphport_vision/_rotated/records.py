@@ -10,6 +10,7 @@ TASKS = (
     Task(
         name="rotated-detection",
         summary="boxes with an angle, scores and labels",
+        described_by=("graphport_vision._detection.description:Detector",),
         options=(*IMAGE_OPTIONS, ShowOptions, *DETECTION_OPTIONS),
         plan=deferred("graphport_vision._detection.plan:plan"),
         adapter=deferred("graphport_vision._rotated.task:RotatedAdapter"),

@@ -22,6 +22,9 @@ class RotatedAdapter(DetectionAdapter):
     def source_result(self, reference: Any, image: Array, sample: Tensors) -> RotatedDetections:
         return RotatedDetections(**vars(super().source_result(reference, image, sample)))
 
+    def recorded_result(self, record: Tensors) -> RotatedDetections:
+        return RotatedDetections(**vars(super().recorded_result(record)))
+
     def draw(self, picture: Image.Image, result: RotatedDetections) -> None:
         pen, names, corners = Pen(picture), result.names, result.corners
         for index in reversed(range(len(result))):  # the best ones on top

@@ -8,6 +8,7 @@ TASKS = (
     Task(
         name="segmentation",
         summary="a class for each pixel",
+        described_by=("graphport_vision._segmentation.description:Segmenter",),
         options=IMAGE_OPTIONS,
         plan=deferred("graphport_vision._segmentation.task:plan"),
         adapter=deferred("graphport_vision._segmentation.task:SegmentationAdapter"),

@@ -106,6 +106,9 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
             )
         return int(held.sum()), None
 
+    def recorded_result(self, record: Tensors) -> Segmentation:
+        return Segmentation(record[MASK], self.labels)
+
     def draw(self, picture: Image.Image, result: Segmentation) -> None:
         areas = result.areas()
         colours = np.array([colour_of(label) for label in range(max(areas) + 1)], np.uint8)

@@ -8,6 +8,7 @@ TASKS = (
     Task(
         name="super-resolution",
         summary="a larger image",
+        described_by=("graphport_vision._super_resolution.description:Upscaler",),
         options=IMAGE_OPTIONS,
         plan=deferred("graphport_vision._super_resolution.task:plan"),
         adapter=deferred("graphport_vision._super_resolution.task:UpscalingAdapter"),

@@ -24,6 +24,7 @@ from graphport.plugin import (
     Tensors,
     ValidationSet,
 )
+from graphport_vision import _snippets as snippets
 from graphport_vision._image_model import Array
 from graphport_vision._image_task import ImageAdapter, plan_images
 from graphport_vision._images import read_image
@@ -37,6 +38,7 @@ from graphport_vision._super_resolution.result import Upscaled
 # As a share of the network's peak: what the check of its output allows.
 _TIE = 1e-4
 _KEPT_VALUES = 16384
+_PICTURED_SIDE = 128
 # Where the size is free, calibration and the budget see at most this much of an image's side.
 _SAMPLED_SIDE = 256
 
@@ -131,6 +133,22 @@ class UpscalingAdapter(ImageAdapter[Upscaler]):
         if self._pictures:
             self._pictures.save(path, Image.fromarray(result.image[..., ::-1]))
 
+    def recorded_result(self, record: Tensors) -> Upscaled:
+        return Upscaled(record["middle"], self.model.scale)
+
+    def pictures(
+        self, cases: Sequence[tuple[str, Tensors, Tensors, Tensors]]
+    ) -> Sequence[tuple[str, bytes, bytes]]:
+        return super().pictures([case for case in cases if "middle" in case[2]])
+
+    def snippet(self) -> str | None:
+        height, width = self.model.preprocess.size
+        cut = f"pixels = image[:{height}, :{width}]  # a part; images are never resized\n"
+        return snippets.READ + cut + snippets.as_input(self.model)
+
+    def _picture(self, photo: Path, record: Tensors) -> Image.Image:
+        return Image.fromarray(self.recorded_result(record).image[..., ::-1])
+
     def draw(self, picture: Image.Image, result: Upscaled) -> None:
         """For a picture that must keep its size: the middle of the result, pixel for pixel."""
         part, _ = pixels.middle(result.image, (picture.height, picture.width))
@@ -176,7 +194,11 @@ class UpscalingAdapter(ImageAdapter[Upscaler]):
 
     def _results(self, outputs: Tensors, sample: Tensors) -> dict[str, Array]:
         image = self.interpret(outputs, sample).image
-        return {"size": np.array(image.shape), PIXELS: pixels.spread(image, _KEPT_VALUES)}
+        return {
+            "size": np.array(image.shape),
+            PIXELS: pixels.spread(image, _KEPT_VALUES),
+            "middle": pixels.middle(image, (_PICTURED_SIDE, _PICTURED_SIDE))[0],
+        }
 
     def _unrounded(self, upscaled: Array, levels: Array, sample: Tensors) -> dict[str, Array]:
         image = self._unpadded(levels[0].transpose(1, 2, 0), sample)

@@ -3,14 +3,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphport.plugin import Axis, TensorSpec, note
-from graphport_vision._image_model import Data
+from graphport.plugin import Axis, Tensors, TensorSpec, note
+from graphport_vision._image_model import Array, Data
 
 
 class TensorModel(Data):
     inputs: tuple[TensorSpec, ...]
     #: The axes that have been settled. Any other that ``inputs`` names is open.
     axes: dict[str, Axis] = {}  # noqa: RUF012
+    #: The lowest and highest value of those inputs of which an example is known.
+    ranges: dict[str, tuple[float, float]] = {}  # noqa: RUF012
 
 
 def image_axes(spec: TensorSpec) -> tuple[int, int] | None:
@@ -22,10 +24,13 @@ def image_axes(spec: TensorSpec) -> tuple[int, int] | None:
     return (2, 3) if spec.shape[1] in (1, 3, 4) or isinstance(spec.shape[1], str) else None
 
 
-def describe_tensors(inputs: Sequence[TensorSpec]) -> dict[str, Any]:
+def describe_tensors(
+    inputs: Sequence[TensorSpec], example: Tensors | None = None
+) -> dict[str, Any]:
     """The description of a model whose task is "tensors". Its reference is a ``NetworkReference``.
 
-    Axes with no usable name, such as "?", are given names of their own.
+    Axes with no usable name, such as "?", are given names of their own. With an example, the
+    inputs that verification makes up keep to its range of values.
     """
     taken = {dim for spec in inputs for dim in spec.shape}
     named = []
@@ -43,4 +48,16 @@ def describe_tensors(inputs: Sequence[TensorSpec]) -> dict[str, Any]:
                 shape[index] = name
                 taken.add(name)
         named.append(spec.model_copy(update={"shape": tuple(shape)}))
-    return TensorModel(inputs=tuple(named)).as_json()
+    ranges = {name: found for name, each in (example or {}).items() if (found := _range(each))}
+    return TensorModel(inputs=tuple(named), ranges=ranges).as_json()
+
+
+def _range(array: Array) -> tuple[float, float] | None:
+    """A constant example, such as zeros, says little."""
+    finite = array[abs(array.astype(float)) < float("inf")]
+    if array.dtype.kind == "b" or not finite.size:
+        return None
+    low, high = float(finite.min()), float(finite.max())
+    if low < high:
+        return low, high
+    return None if array.dtype.kind == "f" else (min(low, 0), max(high, 1))

@@ -13,6 +13,7 @@ from graphport.plugin import (
     Plan,
     Request,
     RequestError,
+    Tensors,
     TensorSpec,
     note,
 )
@@ -28,8 +29,8 @@ _OTHER_AXIS = Axis(extent=Extent(1, None), traced=8, others=(12,))
 
 def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
     source = TensorModel.model_validate(model.description)
-    whole = _narrow(source, request, batch)
-    if batch is None and not _runs(model, whole):
+    whole = _narrow(source, request, batch, model.example)
+    if batch is None and not model.example and not _runs(model, whole):
         # Published files often declare a free batch, and have 1 baked in.
         with suppress(RequestError):
             single = _narrow(source, request, Extent(1, 1))
@@ -50,7 +51,9 @@ def _runs(model: Model, plan: Plan) -> bool:
     return True
 
 
-def _narrow(source: TensorModel, request: Request, batch: Extent | None) -> Plan:
+def _narrow(
+    source: TensorModel, request: Request, batch: Extent | None, example: Tensors | None = None
+) -> Plan:
     size = request.read(SizeOptions).size
     images = [spec for spec in source.inputs if image_axes(spec)]
     if size and not images:
@@ -75,14 +78,15 @@ def _narrow(source: TensorModel, request: Request, batch: Extent | None) -> Plan
     for spec in (*images, *source.inputs):
         for index, dim in enumerate(spec.shape):
             extent = asked.get((spec.name, index))
+            seen = example[spec.name].shape[index] if example else None
             if isinstance(dim, str) and extent:
                 if chosen.setdefault(dim, extent) != extent:
                     raise RequestError(
                         f"The source ties these axes together: {spec}.", "Give them one length."
                     )
-                settled[dim] = _axis(spec, index, extent)
+                settled[dim] = _axis(spec, index, extent, seen)
             elif isinstance(dim, str):
-                settled.setdefault(dim, _axis(spec, index, Extent(1, None)))
+                settled.setdefault(dim, _axis(spec, index, Extent(1, None), seen))
             elif extent and extent != Extent(dim, dim):
                 raise RequestError(
                     f"The source takes {spec}, and its axis {index} cannot become {extent}.",
@@ -95,12 +99,14 @@ def _narrow(source: TensorModel, request: Request, batch: Extent | None) -> Plan
         spec.model_copy(update={"shape": tuple(fixed.get(str(dim), dim) for dim in spec.shape)})
         for spec in source.inputs
     )
-    return Plan(
-        description=TensorModel(inputs=inputs, axes=axes).as_json(), inputs=inputs, axes=axes
-    )
+    description = source.model_copy(update={"inputs": inputs, "axes": axes}).as_json()
+    return Plan(description=description, inputs=inputs, axes=axes, example=example)
 
 
-def _axis(spec: TensorSpec, index: int, extent: Extent) -> Axis:
+def _axis(spec: TensorSpec, index: int, extent: Extent, seen: int | None) -> Axis:
+    """``seen`` is the axis's length in an example."""
     if index in (image_axes(spec) or ()):
-        return Side(extent, _USUAL_SIDE, _SIDE_RULE).axis
+        return Side(extent, seen or _USUAL_SIDE, _SIDE_RULE).axis
+    if index and seen and seen > 3:  # a longer one might not fit a table of positions
+        return Axis(extent=extent, traced=seen, others=(seen // 2 + 1,))
     return _OTHER_AXIS if index else batch_axis(extent)

@@ -8,6 +8,7 @@ TASKS = (
     Task(
         name="tensors",
         summary="arrays in, arrays out",
+        described_by=("graphport_vision._tensors.description:TensorModel",),
         options=(SizeOptions, PhotoOptions),
         plan=deferred("graphport_vision._tensors.plan:plan"),
         adapter=deferred("graphport_vision._tensors.task:TensorAdapter"),

@@ -31,7 +31,7 @@ from graphport_vision._tensors.description import TensorModel, image_axes
 
 _UNSCALED_SEED = 3
 _TAKES_TENSORS = (
-    "This model comes from a plain ONNX file, whose pre-processing is not known, "
+    "This model comes from a plain ONNX file or module, whose pre-processing is not known, "
     "so it takes tensors and not images."
 )
 _HOW_TO_FEED = (
@@ -121,6 +121,7 @@ class TensorAdapter(Adapter):
         examples = enumerate([traced] * (_UNSCALED_SEED + 1) + varied)
         return [
             *(partial(self._case, seed, lengths) for seed, lengths in examples),
+            *[partial(self._given_example, plan)] * bool(plan.example),
             *(
                 partial(self._own_case, path)
                 for path in to_verify(self.user_inputs(request, ()), request)
@@ -143,6 +144,12 @@ class TensorAdapter(Adapter):
             else dim == length
         )
 
+    def _given_example(self, plan: Plan) -> Case:
+        from graphport.graphs import example_feeds  # running a bundle imports no onnx
+
+        sample = example_feeds(plan)
+        return Case("your example", sample, sample, keep=False)
+
     def _own_case(self, path: Path) -> Case:
         sample = self.prepare(path)
         return Case(str(path), sample, sample, keep=False)
@@ -151,6 +158,8 @@ class TensorAdapter(Adapter):
         sample = {
             spec.name: _example(spec, spec.shape_at(lengths), seed) for spec in self._model.inputs
         }
+        for name, (low, high) in self._model.ranges.items():
+            sample[name] = _within(sample[name], low, high, seed)
         shapes = ", ".join("x".join(map(str, array.shape)) for array in sample.values())
         return Case(
             f"{f'example {seed}' if seed else 'zeros'} at {shapes}", sample, sample, keep=True
@@ -179,6 +188,18 @@ def _example(spec: TensorSpec, shape: tuple[int, ...], seed: int) -> Array:
     return np.asarray(
         random.standard_normal(shape) if is_float else random.integers(0, 2, shape), spec.dtype
     )
+
+
+def _within(array: Array, low: float, high: float, seed: int) -> Array:
+    if not seed:
+        values = array.clip(low, high)
+    elif array.dtype.kind in "iu" and array.dtype != np.uint8:
+        values = np.random.default_rng(seed).integers(int(low), int(high) + 1, array.shape)
+    elif array.size > 1:
+        values = np.interp(array, (array.min(), array.max()), (low, high))
+    else:
+        values = array.clip(low, high)
+    return np.asarray(values, array.dtype)
 
 
 def _read_arrays(path: Path) -> Any:

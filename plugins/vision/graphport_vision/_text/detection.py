@@ -67,6 +67,9 @@ class TextDetectionAdapter(MapsAdapter[TextDetector]):
                 return 0, f"the {who} alone finds text with score {regions.lines()[index]}"
         return int(paired.sum()), None
 
+    def recorded_result(self, record: Tensors) -> TextRegions:
+        return regions_of(record)
+
     def draw(self, picture: Image.Image, result: TextRegions) -> None:
         pen = Pen(picture)
         for polygon, score in zip(result.polygons[::-1], result.scores[::-1], strict=True):

@@ -68,6 +68,9 @@ class RecognitionAdapter(MapsAdapter[TextRecogniser]):
         )
         return 0, f"the model reads {given!r}, {how}"
 
+    def recorded_result(self, record: Tensors) -> Text:
+        return Text("".join(map(chr, record["text"])), record["scores"])
+
     def draw(self, picture: Image.Image, result: Text) -> None:
         Pen(picture).caption(0, 0, result.lines()[0], colour_of(0))
 

@@ -9,6 +9,7 @@ TASKS = (
     Task(
         name="text-detection",
         summary="a polygon around each piece of text",
+        described_by=("graphport_vision._text.description:TextDetector",),
         options=(*IMAGE_OPTIONS, ShowOptions),
         plan=deferred("graphport_vision._text.detection:plan"),
         adapter=deferred("graphport_vision._text.detection:TextDetectionAdapter"),
@@ -18,6 +19,7 @@ TASKS = (
     Task(
         name="text-recognition",
         summary="the text in an image of one word or line",
+        described_by=("graphport_vision._text.description:TextRecogniser",),
         options=IMAGE_OPTIONS,
         plan=deferred("graphport_vision._text.recognition:plan"),
         adapter=deferred("graphport_vision._text.recognition:RecognitionAdapter"),

@@ -1,0 +1,97 @@
+"""One job of a recipe: running it, and knowing later that it is done."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from graphport import __version__
+from graphport._bundle.bundle import MANIFEST, Bundle, require_whole
+from graphport._errors import GraphportError, RequestError
+from graphport._inputs import fingerprint, sha256, watching
+from graphport._isolated import isolated
+from graphport._pipeline.convert import convert
+from graphport._progress import explain
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["verified", "not verified", "failed", "to do"]
+    #: An earlier run has done it.
+    skipped: bool = False
+    seconds: float = 0
+    error: GraphportError | None = None
+    #: Why it is not verified.
+    detail: str = ""
+
+    @classmethod
+    def of(cls, bundle: Bundle, **fields: Any) -> Outcome:
+        reasons = [check.detail for check in bundle.manifest.checks if check.status != "passed"]
+        return cls("not verified" if reasons else "verified", detail="".join(reasons[:1]), **fields)
+
+
+@dataclass(frozen=True, eq=False)
+class RecipeJob:
+    #: The recipe's, from which all paths count.
+    folder: Path
+    source: str
+    #: The output, as the recipe has it.
+    name: str
+    options: Mapping[str, Any]
+    needs_gpu: bool
+    #: Of its table in the recipe.
+    number: int
+
+    @property
+    def output(self) -> Path:
+        return (self.folder / self.name).resolve()
+
+    def __call__(self) -> Outcome:
+        start = time.monotonic()
+        try:
+            isolated(self._convert, Path(tempfile.gettempdir()))
+            return Outcome.of(Bundle(self.output), seconds=time.monotonic() - start)
+        except Exception as caught:
+            error = caught if isinstance(caught, GraphportError) else explain(caught)
+            return Outcome("failed", seconds=time.monotonic() - start, error=error)
+
+    def earlier_outcome(self) -> Outcome | None:
+        """If this very job wrote the bundle, and neither that nor a file it read has changed."""
+        with suppress(GraphportError, OSError, ValueError, LookupError, TypeError, AttributeError):
+            receipt = json.loads(self._receipt.read_text(encoding="utf-8"))
+            read = receipt["read"].items()
+            if receipt["job"] == self._identity() and all(
+                was is not None and fingerprint(Path(name)) == was for name, was in read
+            ):
+                require_whole(bundle := Bundle(self.output))
+                return Outcome.of(bundle, skipped=True)
+        return None
+
+    @property
+    def _receipt(self) -> Path:
+        """Beside the bundle, since it names this machine's paths."""
+        return self.output.with_name(f".{self.output.name}.job.json")
+
+    def _identity(self) -> str:
+        written = sha256(self.output / MANIFEST)
+        return json.dumps([__version__, self.source, self.options, written], sort_keys=True)
+
+    def _convert(self) -> None:
+        if not self.folder.is_dir():
+            raise RequestError(
+                f"The machine that got this job has no folder {self.folder}.",
+                "Put the recipe and its files where every worker sees them, at the same paths.",
+            )
+        os.chdir(self.folder)
+        with watching() as read:
+            convert(self.source, self.name, **self.options)
+        with suppress(OSError):  # the job would only be done again
+            receipt = {"job": self._identity(), "read": read}
+            self._receipt.write_text(json.dumps(receipt), encoding="utf-8")

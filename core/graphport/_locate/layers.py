@@ -1,0 +1,62 @@
+"""The first layer of the source whose output the graph does not have.
+
+Exporters rename and fuse, so tensors are found by their values and not by their names.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from graphport._locate.nodes import describe_gap, threshold_for
+from graphport._locate.runs import Run, gap
+from graphport._verify.evidence import TOLERANCE
+from graphport.plugin._records import Layer
+
+_GLANCE = 4096
+
+
+def final_gap(layers: Sequence[Layer], run: Run) -> float:
+    outputs = (run.tensors[value.name] for value in run.graph.graph.output)
+    return max(map(gap, layers[-1].outputs, outputs))
+
+
+def parting_layer(layers: Sequence[Layer], run: Run) -> str | None:
+    if (at_the_end := final_gap(layers, run)) <= TOLERANCE:
+        return None
+    threshold = threshold_for(at_the_end)
+    by_size = defaultdict(list)
+    for array in run.tensors.values():
+        by_size[array.size, array.dtype].append(array.ravel())
+
+    def distance(arrays: Sequence[Any]) -> float:
+        """Of the array that is farthest from all of the graph's."""
+        worst = 0.0
+        for values in (each.ravel() for each in arrays if each.dtype.kind == "f"):
+            step = values.size // _GLANCE + 1
+            rivals = by_size[values.size, values.dtype]
+            ranked = sorted(rivals, key=lambda rival: gap(values[::step], rival[::step]))
+            worst = max(worst, min((gap(values, r) for r in ranked[:3]), default=float("inf")))
+        return worst
+
+    def is_explained(place: int) -> bool:
+        """Or fused with the layers that come after it, as a convolution is with its norm."""
+        while distance(layers[place].outputs) > threshold:
+            following = layers[place + 1 : place + 2]
+            if not following or not _feeds(layers[place], following[0]):
+                return False
+            place += 1
+        return True
+
+    layer = next(layer for place, layer in enumerate(layers) if not is_explained(place))
+    what = f"layer {layer.name!r} ({layer.kind})" if layer.name else "the network's own code"
+    if layer.name and distance(layer.inputs) > threshold:
+        return f"the code that makes the input of {what}"
+    return f"{what}, {describe_gap(distance(layer.outputs))}"
+
+
+def _feeds(first: Layer, second: Layer) -> bool:
+    """The second takes the first's output, or is a container that ends with it."""
+    taken = (*second.inputs, *second.outputs)
+    return any(gap(output, each) == 0 for output in first.outputs for each in taken)

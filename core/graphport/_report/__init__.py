@@ -1,0 +1,1 @@
+"""``report.html``: what was checked, on one page that needs no network."""

@@ -1,0 +1,58 @@
+"""Writing a new plugin's package from the templates beside this file."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from string import Template
+
+from graphport._errors import RequestError
+from graphport._registry import Registry
+from graphport.plugin._hookspecs import API_VERSION
+from graphport.plugin._records import Backend, Loader, Postprocessor, Record
+
+_KINDS: dict[str, type[Record]] = {
+    "backend": Backend,
+    "loader": Loader,
+    "postprocessor": Postprocessor,
+}
+_TEMPLATES = Path(__file__).parent
+
+
+def write_plugin(registry: Registry, kind: str, name: str, folder: Path) -> list[str]:
+    """Returns the files' names."""
+    _check(registry, kind, name, folder)
+    word = name.replace("-", "_")
+    values = {
+        "api": API_VERSION,
+        "kind": kind,
+        "name": name,
+        "word": word,
+        "package": f"graphport_{word}",
+        "Title": name.title().replace("-", ""),
+    }
+    files = {}
+    for home in (_TEMPLATES / "common", _TEMPLATES / kind):
+        for path in sorted(home.rglob("*.template")):
+            place = path.relative_to(home).with_suffix("").as_posix()
+            text = Template(path.read_text(encoding="utf-8")).substitute(values)
+            files[place.replace("package/", f"{values['package']}/")] = text
+    for place, text in files.items():
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        (folder / place).write_text(text, encoding="utf-8", newline="\n")
+    return sorted(files)
+
+
+def _check(registry: Registry, kind: str, name: str, folder: Path) -> None:
+    if kind not in _KINDS:
+        raise RequestError(f"There is no template for {kind!r}.", f"There is: {', '.join(_KINDS)}.")
+    if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name):
+        raise RequestError(
+            f"A plugin cannot be called {name!r}.",
+            "Use small letters, digits and hyphens, and start with a letter.",
+        )
+    taken = [each.name for each in (*registry.plugins, *registry.all(_KINDS[kind]))]
+    if name in (*taken, *registry.missing_extras()):
+        raise RequestError(f"The name {name} is taken.", "Choose another.")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise RequestError(f"{folder} exists already.", "Name a new folder with -o.")

@@ -1,0 +1,1 @@
+"""Runs graphport's batches on a Dask cluster."""

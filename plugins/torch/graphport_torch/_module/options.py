@@ -1,0 +1,36 @@
+"""The keywords that describe a module."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import PlainSerializer
+
+from graphport.plugin import Options, option
+
+# The values are the user's data, and stay out of the manifest.
+_Unrecorded = Annotated[Any, PlainSerializer(lambda value: None if value is None else "given")]
+
+
+class ModuleOptions(Options):
+    python_only = True
+
+    example_inputs: _Unrecorded = option(
+        None,
+        "What the module is called with: a tensor, a tuple of arguments or a dict of keywords.",
+    )
+    input_names: tuple[str, ...] = option((), "A name for each input tensor.")
+    output_names: tuple[str, ...] = option((), "A name for each output tensor.")
+    dynamic_axes: dict[str, dict[int, str]] | None = option(
+        None, "Further axes that vary, as in {'tokens': {1: 'length'}}."
+    )
+    task: Literal["classification", "segmentation", "detection"] | None = option(
+        None, "What the module does with images."
+    )
+    preprocess: dict[str, Any] | None = option(
+        None, "For a task: mean and std from 0 to 255, and other keys of description.preprocess."
+    )
+    labels: tuple[str, ...] = option((), "For a task: the names of the classes.")
+    task_settings: dict[str, Any] | None = option(
+        None, "For a task: further keys of its description, as in {'activation': 'sigmoid'}."
+    )

@@ -1,0 +1,1 @@
+"""Model repositories for Triton Inference Server, from graphport bundles."""

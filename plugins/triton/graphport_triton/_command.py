@@ -1,0 +1,105 @@
+"""``convert triton``: its arguments, and moving the files into the repository."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from graphport import Bundle
+from graphport.plugin import RequestError, ScriptParser, Shell, note
+from graphport_triton._config import CONFIG, LABELS, config_text, largest_batch, scored_output
+from graphport_triton._served import choose
+
+
+def run(arguments: Sequence[str], shell: Shell) -> None:
+    parser = ScriptParser(shell, "triton", "Write REPOSITORY/NAME/config.pbtxt and the model.")
+    parser.add_argument("bundle", help="a folder that a conversion wrote")
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="REPOSITORY")
+    parser.add_argument("--name", help="the model's name there; default: the bundle's folder's")
+    parser.add_argument("--backend", help="which of the bundle's backends; default: its first")
+    parser.add_argument("--model-version", type=int, default=1, metavar="N", help="default: 1")
+    parser.add_argument(
+        "--max-batch-size", type=int, metavar="N", help="default: the bundle's largest, or 8"
+    )
+    parser.add_argument(
+        "--replace", action="store_true", help="replace that version, the config and the labels"
+    )
+    asked = parser.parse_args(arguments)
+    if asked.model_version < 1:
+        parser.error("--model-version starts at 1")
+    bundle = _sound(Bundle(asked.bundle))
+    name = _name(asked.name, bundle)
+    served = choose(bundle, asked.backend)
+    batch = largest_batch(bundle.manifest, served, asked.max_batch_size)
+    files: dict[str, Path | str] = {
+        f"{asked.model_version}/{target}": source for target, source in served.files.items()
+    }
+    if scored_output(bundle.manifest):
+        files[LABELS] = "".join(" ".join(n.splitlines()) + "\n" for n in bundle.manifest.labels)
+    files[CONFIG] = config_text(name, bundle.manifest, served, batch)
+    folder = asked.output / name
+    _refuse_loss(folder, bundle, replace=asked.replace)
+    _write(folder, files)
+    if shell.as_json:
+        shell.json({"model": str(folder), "files": list(files), "max_batch_size": batch})
+    else:
+        shell.print("\n  ".join([f"Wrote {folder}", *files]))
+        shell.print("Triton has not loaded it. Give that folder's parent as --model-repository.")
+
+
+def _sound(bundle: Bundle) -> Bundle:
+    files = bundle.check_files()
+    if bundle.failed or files.status == "failed":
+        problem = "it has failed verification" if bundle.failed else files.detail
+        raise RequestError(
+            f"{bundle.path} cannot be served: {problem}.", "Convert the source again."
+        )
+    if not bundle.verified:
+        note("The bundle is not verified: some of its checks were not run.")
+    return bundle
+
+
+def _name(given: str | None, bundle: Bundle) -> str:
+    """It is a folder's name, and a part of Triton's URLs."""
+    own = bundle.path.stem if bundle.loose else bundle.path.resolve().name
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", own if given is None else given).strip(".-") or "model"
+    if given not in (None, plain):
+        raise RequestError(
+            f"--name cannot be {given!r}.", f"Use letters, digits, '_', '.' and '-', as in {plain}."
+        )
+    return plain
+
+
+def _refuse_loss(folder: Path, bundle: Bundle, *, replace: bool) -> None:
+    own, target = bundle.path.resolve(), folder.resolve()
+    if target.is_relative_to(own) or own.is_relative_to(target):
+        raise RequestError(f"{folder} and the bundle overlap.", "Choose another -o or --name.")
+    if any(path.is_file() for path in (target, *target.parents)):
+        raise RequestError(f"A file is in the way of {folder}.", "Choose another -o or --name.")
+    if folder.is_dir() and any(folder.iterdir()) and not replace:
+        raise RequestError(
+            f"The repository has a model {folder.name} already.",
+            "Add --replace, perhaps with a new --model-version, or choose another --name.",
+        )
+
+
+def _write(folder: Path, files: Mapping[str, Path | str]) -> None:
+    """A server that polls the repository never sees half a file, and sees the config last."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".graphport-", dir=folder.parent) as name:
+        aside = Path(name, folder.name)
+        for file, content in files.items():
+            (aside / file).parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, Path):
+                shutil.copyfile(content, aside / file)
+            else:
+                (aside / file).write_text(content, encoding="utf-8", newline="\n")
+        if not folder.exists():
+            aside.rename(folder)
+            return
+        for file in files:
+            (folder / file).parent.mkdir(exist_ok=True)
+            (aside / file).replace(folder / file)

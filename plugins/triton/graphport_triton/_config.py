@@ -1,0 +1,78 @@
+"""The text of ``config.pbtxt``."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from graphport.plugin import RequestError, TensorSpec, note
+from graphport_triton._served import Served
+
+CONFIG, LABELS = "config.pbtxt", "labels.txt"
+_USUAL_BATCH = 8
+_KINDS = {"float": "FP", "bfloat": "BF", "int": "INT", "uint": "UINT", "bool": "BOOL"}
+
+
+def largest_batch(manifest: Any, served: Served, asked: int | None) -> int:
+    """Triton's ``max_batch_size``. At 0 it does not batch, and the config has the whole shapes."""
+    firsts = {spec.shape[:1] for spec in (*manifest.inputs, *manifest.outputs)}
+    axis = manifest.axes.get(next(iter(*firsts), None)) if len(firsts) == 1 else None
+    shapes = [s.shape for s in (*manifest.inputs, *manifest.outputs)]
+    alone = axis and all(shape.count(shape[0]) == 1 for shape in shapes)
+    low, high = (axis.extent.low, axis.extent.high) if alone else (0, 0)
+    if low and (built := served.profile.get(manifest.inputs[0].name)):
+        low, high = built["min"][0], built["max"][0]
+    if low != 1:
+        if asked:
+            raise RequestError(
+                "Triton batches only if all tensors start with one axis that is free from 1 up.",
+                "Leave --max-batch-size out, or convert the source with --batch 1..8.",
+            )
+        return 0
+    if asked is not None and not 0 <= asked <= (high or 2**31 - 1):
+        raise RequestError(
+            f"--max-batch-size cannot be {asked}: the model takes 1..{high or 'any'}.",
+            "Give a number in that range, or 0 for no batching.",
+        )
+    if manifest.batch is None and asked != 0:
+        note(
+            "Nothing says that this model's first axis is a batch, and Triton will mix requests "
+            "along it. --max-batch-size 0 prevents that."
+        )
+    return int(high or _USUAL_BATCH) if asked is None else asked
+
+
+def scored_output(manifest: Any) -> str | None:
+    """The output for which Triton can give class names."""
+    classifies = manifest.task == "classification" and manifest.labels
+    return manifest.outputs[0].name if classifies else None
+
+
+def config_text(name: str, manifest: Any, served: Served, batch: int) -> str:
+    lines = [f"name: {_quoted(name)}", f"backend: {_quoted(served.backend)}"]
+    lines.append(f"max_batch_size: {batch}")
+    for side, specs in (("input", manifest.inputs), ("output", manifest.outputs)):
+        for spec in specs:
+            fields = _tensor(spec, "int32" if spec.name in served.narrowed else spec.dtype, batch)
+            if side == "output" and spec.name == scored_output(manifest):
+                fields.append(f"label_filename: {_quoted(LABELS)}")
+            lines += [f"{side} {{", *(f"  {each}" for each in fields), "}"]
+    if batch > 1:
+        lines.append("dynamic_batching { }")
+    return "\n".join(lines) + "\n"
+
+
+def _tensor(spec: TensorSpec, dtype: str, batch: int) -> list[str]:
+    match = re.fullmatch(r"([a-z]+)(8|16|32|64|)", dtype)
+    if not match or match[1] not in _KINDS:
+        raise RequestError(f"Triton has no type for {spec}.", "Export the model with another.")
+    dims = [-1 if isinstance(dim, str) else dim for dim in spec.shape[bool(batch) :]]
+    fields = [f"name: {_quoted(spec.name)}", f"data_type: TYPE_{_KINDS[match[1]]}{match[2]}"]
+    # Triton takes no empty dims.
+    return [*fields, f"dims: {dims or [1]}", *["reshape { shape: [] }"] * (not dims)]
+
+
+def _quoted(text: str) -> str:
+    plain = (32 <= byte < 127 and chr(byte) not in '"\\' for byte in text.encode())
+    pairs = zip(text.encode(), plain, strict=True)
+    return '"{}"'.format("".join(chr(byte) if kept else f"\\{byte:03o}" for byte, kept in pairs))

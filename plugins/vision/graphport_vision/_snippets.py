@@ -1,0 +1,105 @@
+"""Pre-processing written out as a program, for the report. It gives the usual input size."""
+
+from __future__ import annotations
+
+import math
+
+from graphport_vision._image_model import ImageModel, Preprocess
+
+READ = 'import cv2\n\nimage = cv2.imread("photo.jpg")  # BGR\nh, w = image.shape[:2]\n'
+_OPENCV = {"bilinear": "LINEAR", "bicubic": "CUBIC", "lanczos": "LANCZOS4"}
+_FITS = {
+    "fit": "shrink = max(h / {0}, w / {1})\nh, w = round(h / shrink), round(w / shrink)",
+    "fit-half-up": "zoom = min({0} / h, {1} / w)\nh, w = int(h * zoom + 0.5), int(w * zoom + 0.5)",
+    "fit-down": "zoom = min({0} / h, {1} / w)\nh, w = int(h * zoom), int(w * zoom)",
+    "fit-truncated": "ratio = h / w\n"
+    "h, w = ({0}, int({0} / ratio)) if ratio > {0} / {1} else (int({1} * ratio), {1})",
+    "cover": "shrink = min(h / {0}, w / {1})\nh, w = round(h / shrink), round(w / shrink)",
+    "stretch": "h, w = {0}, {1}",
+}
+_COVER_A_SQUARE = "h, w = (int({0} * h / w), {0}) if h > w else ({0}, int({0} * w / h))"
+_CROP_FIRST = """\
+side = {2} * min(h, w)
+top, left = round((h - side) / 2), round((w - side) / 2)
+image = image[top : int(top + side - 1) + 1, left : int(left + side - 1) + 1]
+h, w = {0}, {1}"""
+_OFFSET = "-round(({0} - {1}) / 2) if {0} > {1} else ({2} - {0}) // 2"
+
+
+def resized(model: ImageModel) -> str:
+    """Makes ``pixels``, in BGR order, from the file."""
+    rule = model.preprocess
+    lines = [READ.rstrip()]
+    if rule.color_order == "grey":
+        lines.append("image = np.dstack([cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)] * 3)")
+    lines += [_new_size(rule), _resize(rule)]
+    if rule.resize == "crop-first" or (rule.resize == "stretch" and rule.crop_fraction == 1):
+        return "\n".join([*lines, "pixels = image\n"])
+    height, width = rule.size
+    lines.append(f"pixels = np.full({(height, width, 3)}, {pad_colour(rule)}, np.float32)")
+    if rule.placement == "top-left":
+        return "\n".join([*lines, f"pixels[:h, :w] = image[:{height}, :{width}]\n"])
+    for start, length, room in (("top", "h", height), ("left", "w", width)):
+        lines.append(f"{start} = {_OFFSET.format(length, room, room + ('up' in rule.placement))}")
+    lines.append(f"image = image[max(-top, 0) : {height} - top, max(-left, 0) : {width} - left]")
+    return "\n".join([*lines, "pixels[max(top, 0) : top + h, max(left, 0) : left + w] = image\n"])
+
+
+def warped(model: ImageModel, padding: float = 1, *, align_corners: bool = False) -> str:
+    """The same for a model that cuts out a box."""
+    height, width = model.preprocess.size
+    scales = f"zoom * {width - 1} / {width}, zoom * {height - 1} / {height}"
+    middle = f"{(width - align_corners) / 2}, {(height - align_corners) / 2}"
+    return READ + (
+        "x1, y1, x2, y2 = 0, 0, w, h  # the box to look at\n"
+        f"zoom = min({width} / (x2 - x1), {height} / (y2 - y1)) / {padding}\n"
+        f"zooms = np.array([{scales if align_corners else 'zoom, zoom'}])\n"
+        f"shift = ({middle}) - zooms * (x1 + x2, y1 + y2) / 2\n"
+        "matrix = np.column_stack([np.diag(zooms), shift])\n"
+        f"pixels = cv2.warpAffine(image, matrix, {(width, height)}, "
+        f"borderValue={pad_colour(model.preprocess)})\n"
+    )
+
+
+def as_input(model: ImageModel) -> str:
+    """Makes ``inputs`` from ``pixels``."""
+    rule, form = model.preprocess, model.pixel_format if model.embed_preprocess else None
+    if form == "bytes":
+        return "inputs = [pixels[None].astype(np.uint8)]\n"
+    rgb = form == "planar-rgb" if form else rule.color_order == "RGB"
+    lines = ["pixels = pixels[..., ::-1]  # to RGB"] * rgb
+    if not form:
+        lines.append(f"pixels = (pixels - np.float32({rule.mean})) / np.float32({rule.std})")
+    planes = "pixels.transpose(2, 0, 1)" + (
+        "[None, :1]" if rule.color_order == "grey" else "[None]"
+    )
+    return "\n".join([*lines, f"inputs = [np.ascontiguousarray({planes}, np.float32)]\n"])
+
+
+def pad_colour(rule: Preprocess) -> tuple[float, ...]:
+    return rule.pad_value[:: 1 if rule.color_order == "BGR" else -1]
+
+
+def _new_size(rule: Preprocess) -> str:
+    if rule.resize == "crop-first":
+        return _CROP_FIRST.format(*rule.size, rule.crop_fraction)
+    goal = [math.floor(side / rule.crop_fraction) for side in rule.size]
+    square = rule.resize == "cover" and goal[0] == goal[1]
+    return (_COVER_A_SQUARE if square else _FITS[rule.resize]).format(*goal)
+
+
+def _resize(rule: Preprocess) -> str:
+    def named(method: str) -> str:
+        if rule.library == "opencv":
+            return f"cv2.INTER_{_OPENCV.get(method, method.upper())}"
+        return f"Image.Resampling.{'BOX' if method == 'area' else method.upper()}"
+
+    method = named(rule.interpolation)
+    if rule.shrinking_interpolation:
+        method = f"{named(rule.shrinking_interpolation)} if 3 * h * w < image.size else {method}"
+    if rule.library == "opencv":
+        return f"image = cv2.resize(image, (w, h), interpolation={method})"
+    return (
+        "from PIL import Image  # it gives other pixels than OpenCV\n"
+        f"image = np.asarray(Image.fromarray(image).resize((w, h), {method}))"
+    )
