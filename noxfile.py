@@ -139,6 +139,15 @@ def random_configs(session: nox.Session) -> None:
     session.run(development_python(session), script, *session.posargs, env=ENV)
 
 
+@nox.session(python=False)
+def docs(session: nox.Session) -> None:
+    """The parts of the manual that are made from the code."""
+    python = development_python(session)
+    session.run(python, "tests/kit/hook_reference.py")
+    with Path("docs/manifest.schema.json").open("w", encoding="utf-8") as file:
+        session.run(python, "-m", "graphport", "schema", stdout=file, stderr=None)
+
+
 def python_of_2023(session: nox.Session, name: str) -> str:
     """An environment with torch 2.0 and compiled mmcv."""
     if not shutil.which("micromamba"):

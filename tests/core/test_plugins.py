@@ -65,7 +65,10 @@ def test_installing_a_plugin_adds_its_flags(install):
         ("raise SystemExit(0)", "SystemExit"),
         ("import a_library_that_is_missing", "a_library_that_is_missing"),
         ("GRAPHPORT_API = 99", "GRAPHPORT_API is 99"),
-        (HEAD + "@hookimpl\ndef graphport_bakends(): return []", "graphport_bakends"),
+        (HEAD + "@hookimpl\ndef graphport_bakends(): return []", "nearest is graphport_backends"),
+        (HEAD + "def graphport_backends(): return []", "lacks the decorator"),
+        ("import os; os._exit(0)", "ends the process (exit status 0)"),
+        ("import ctypes; ctypes.string_at(0)", "ends the process (SIGSEGV)"),
         (HEAD + "@hookimpl\ndef graphport_backends(): return ['text']", "not a Backend"),
     ],
 )
@@ -75,7 +78,22 @@ def test_a_broken_plugin_is_named_and_the_rest_work(install, source, problem, pl
     assert listing["faulty"]["status"] == "broken"
     assert problem in listing["faulty"]["problem"]
     assert listing["scrfd"]["status"] == "ok"
+    if "ends the process" in problem:
+        assert cli_json(plain, "-o", out)["verified"]
+    else:
+        assert graphport.convert(plain, out).verified
+
+
+def test_a_plugin_can_be_switched_off(install, monkeypatch, plain, out):
+    install("faulty", source="import os; os._exit(9)")
+    monkeypatch.setenv("GRAPHPORT_DISABLE_PLUGINS", "faulty, graphport_openvino")
+    assert {p["name"] for p in cli_json("plugins") if p["status"] == "off"} == {
+        "faulty",
+        "openvino",
+    }
     assert graphport.convert(plain, out).verified
+    with pytest.raises(graphport.UnavailableError, match="openvino is switched off"):
+        graphport.convert(plain, out, backend="openvino")
 
 
 def test_two_records_of_one_name_are_an_error_that_names_both(install, plain, out):

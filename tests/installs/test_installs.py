@@ -87,6 +87,25 @@ def test_from_a_checkout_the_backends_extra_runs_a_moved_bundle(
     assert f"graphport[scrfd] @ {checkout.as_uri()}" in cli("doctor", program=program).stdout
 
 
+@pytest.mark.skipif(os.name == "nt", reason="the page's commands are a POSIX shell's")
+def test_the_tutorial_as_it_is_written(checkout, scripts, own_detector, tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+    package, steps = tmp_path / "graphport-mnn", []
+    for file, language, text in re.findall(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", page, re.S):
+        if "model.onnx" in text and language == "sh":
+            steps.append(f"cp '{own_detector}/source/network.onnx' model.onnx\n")
+        steps.append(f"cat > {file} <<'END'\n{text}END\n" if file else text)
+    env = {**os.environ, "PATH": f"{scripts}:{os.environ['PATH']}", "PIP_NO_COMPILE": "0"}
+    log = check_output("bash", "-ec", "".join(steps), cwd=checkout, env=env)
+    assert "12 passed, 1 skipped" in log
+    assert "backend:mnn" in log
+    assert log.count("Verified against the source, on mnn") == 2
+    program = scripts / "convert"
+    assert "--mnn-optimize" in cli("--help", program=program).stdout
+    made = cli_json(own_detector, "--backend", "mnn", "-o", package / "faces", program=program)
+    assert (made["verified"], made["task"]) == (True, "detection")
+
+
 @pytest.mark.long
 def test_naming_the_plugins_leaves_the_runtimes_to_the_user(checkout, scripts, plain, out):
     assert not install(scripts, ".", "./plugins/onnxruntime", cwd=checkout)

@@ -54,7 +54,7 @@ def test_each_stock_config_is_honoured_or_refused_with_the_reason():
             size = size if values["onnx_config"]["input_shape"] else ""  # one belies its name
             assert not size or options["size"] == tuple(map(int, size.split("x")))
         honoured[backend] += 1
-    assert honoured == {"onnxruntime": 13, "tensorrt": 49, "vacc": 6}
+    assert honoured == {"onnxruntime": 38, "tensorrt": 101, "vacc": 6}
 
 
 def test_the_2021_form_leaves_its_tensorrt_part_to_the_backend():

@@ -6,16 +6,20 @@ import shutil
 from dataclasses import replace
 
 import cv2
+import jsonschema
 import numpy as np
 import pytest
 from onnx.numpy_helper import from_array, to_array
 
 import graphport
+from graphport._predictor import open_bundle
+from graphport._registry import Registry
 from graphport.plugin import Contract
 from graphport_openmmlab import _loader
 from openmmlab.tiny import MODELS
-from support import PHOTOS
+from support import PHOTOS, ROOT
 from support.reduced import crops
+from support.report import run_snippet
 from support.running import cli, cli_json, declared, operators, run_onnx, statuses
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -81,6 +85,21 @@ def test_a_model_is_verified_and_has_its_tasks_tensors(name, tiny_bundle):
     assert list(declared(bundle.model)) == TENSORS[name]
     results = next(check for check in bundle.manifest.checks if check.name == "results")
     assert "all results agree" in results.detail
+
+
+@models()
+def test_the_report_and_the_schema_know_the_task(name, tiny_bundle):
+    bundle = tiny_bundle(name)
+    assert bundle.file("report.html").read_text().count("<img") == 2 * len(PHOTOS)
+    schema = json.loads((ROOT / "docs/manifest.schema.json").read_text())
+    jsonschema.validate(json.loads(bundle.file("manifest.json").read_text()), schema)
+    size = {"size": bundle.manifest.description["preprocess"]["size"]}
+    adapter = open_bundle(Registry(), bundle, "load", size).adapter
+    fed = adapter.feed(adapter.prepare(PHOTOS[1]))
+    made = run_snippet(bundle, PHOTOS[1])["feeds"]
+    assert made.keys() == fed.keys()
+    for key in fed:  # a warp's matrix may round otherwise, which tips a few pixels
+        assert np.mean(np.abs(made[key] - fed[key]) > 1e-5) < 0.01
 
 
 @models()

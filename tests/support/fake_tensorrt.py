@@ -7,6 +7,7 @@ calls, shapes and buffers are right, and nothing of what NVIDIA's kernels comput
 import enum
 import json
 import math
+import sys
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -17,6 +18,7 @@ import onnx
 import onnxruntime
 
 from graphport.graphs import all_nodes, input_specs, output_specs
+from support.fake_cuda import FakeCuda, Faults
 
 VERSIONS = {8: "8.6.1", 10: "10.3.0", 11: "11.4.0.106"}
 _TYPES = {"float32": "FLOAT", "float16": "HALF", "int32": "INT32", "uint8": "UINT8", "bool": "BOOL"}
@@ -236,6 +238,16 @@ class FakeTensorRT:
             get_tensor_profile_shape=lambda name, index: profile.get(name, [specs[name].shape] * 3),
             create_execution_context=create_context,
         )
+
+
+def fake_machine(monkeypatch, major, gpus=2):
+    faults = Faults()
+    cuda = FakeCuda(faults, gpus)
+    fake = FakeTensorRT(major, cuda, faults)
+    fake.cuda, fake.faults = cuda, faults
+    monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", cuda.module)
+    monkeypatch.setitem(sys.modules, "tensorrt", fake.module)
+    return fake
 
 
 def efficient_nms_as_standard(model):

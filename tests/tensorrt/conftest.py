@@ -1,27 +1,19 @@
 import sys
+from functools import partial
 
 import cv2
 import pytest
 
 from support import PHOTOS, graphs
 from support.fake_cuda import FakeCuda, Faults
-from support.fake_tensorrt import FakeTensorRT
+from support.fake_tensorrt import fake_machine
 
 
 @pytest.fixture
 def machine(monkeypatch):
     """Put a fake TensorRT of that major version, and fake GPUs, into this process."""
 
-    def machine(major, gpus=2):
-        faults = Faults()
-        cuda = FakeCuda(faults, gpus)
-        fake = FakeTensorRT(major, cuda, faults)
-        fake.cuda, fake.faults = cuda, faults
-        monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", cuda.module)
-        monkeypatch.setitem(sys.modules, "tensorrt", fake.module)
-        return fake
-
-    return machine
+    return partial(fake_machine, monkeypatch)
 
 
 @pytest.fixture

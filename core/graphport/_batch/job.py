@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from graphport import __version__
 from graphport._bundle.bundle import MANIFEST, Bundle, require_whole
+from graphport._bundle.workspace import is_workspace
 from graphport._errors import GraphportError, RequestError
 from graphport._inputs import fingerprint, sha256, watching
 from graphport._isolated import isolated
@@ -83,6 +84,9 @@ class RecipeJob:
         written = sha256(self.output / MANIFEST)
         return json.dumps([__version__, self.source, self.options, written], sort_keys=True)
 
+    def _is_own(self, path: Path) -> bool:
+        return path.resolve().is_relative_to(self.output) or any(map(is_workspace, path.parents))
+
     def _convert(self) -> None:
         if not self.folder.is_dir():
             raise RequestError(
@@ -93,5 +97,6 @@ class RecipeJob:
         with watching() as read:
             convert(self.source, self.name, **self.options)
         with suppress(OSError):  # the job would only be done again
-            receipt = {"job": self._identity(), "read": read}
+            inputs = {name: was for name, was in read.items() if not self._is_own(Path(name))}
+            receipt = {"job": self._identity(), "read": inputs}
             self._receipt.write_text(json.dumps(receipt), encoding="utf-8")

@@ -5,6 +5,7 @@ Exporters rename and fuse, so tensors are found by their values and not by their
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -40,9 +41,18 @@ def parting_layer(layers: Sequence[Layer], run: Run) -> str | None:
             worst = max(worst, min((gap(values, r) for r in ranked[:3]), default=float("inf")))
         return worst
 
+    def own_gap(layer: Layer) -> float:
+        """A layer that passes its input on is found by name, as its values are there anyway."""
+        if len(layer.inputs) != 1 or not layer.outputs or gap(layer.inputs[0], layer.outputs[0]):
+            return distance(layer.outputs)
+        scope = _scope(layer.name)
+        nodes = [node for node in run.graph.graph.node if layer.name and scope.search(node.name)]
+        last = run.tensors.get(nodes[-1].output[0]) if nodes else None
+        return distance(layer.outputs) if last is None else gap(layer.outputs[0], last)
+
     def is_explained(place: int) -> bool:
         """Or fused with the layers that come after it, as a convolution is with its norm."""
-        while distance(layers[place].outputs) > threshold:
+        while own_gap(layers[place]) > threshold:
             following = layers[place + 1 : place + 2]
             if not following or not _feeds(layers[place], following[0]):
                 return False
@@ -53,7 +63,13 @@ def parting_layer(layers: Sequence[Layer], run: Run) -> str | None:
     what = f"layer {layer.name!r} ({layer.kind})" if layer.name else "the network's own code"
     if layer.name and distance(layer.inputs) > threshold:
         return f"the code that makes the input of {what}"
-    return f"{what}, {describe_gap(distance(layer.outputs))}"
+    return f"{what}, {describe_gap(own_gap(layer))}"
+
+
+def _scope(name: str) -> re.Pattern[str]:
+    """The nodes of the layer "a.0.b" are called "/a/a.0/b/Conv", or "/a.0/b/Conv"."""
+    parts = re.split(r"\.(?!\d)", name)
+    return re.compile("/" + "/(?:[^/]+/)?".join(map(re.escape, parts)) + "/")
 
 
 def _feeds(first: Layer, second: Layer) -> bool:

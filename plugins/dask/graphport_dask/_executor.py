@@ -67,7 +67,7 @@ def _local(stack: ExitStack, workers: int) -> Any:
 
 def _connect(cluster: Any) -> Any:
     try:
-        return Client(cluster, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        return Client(cluster, timeout=_SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:
         raise UnavailableError(
             f"No Dask scheduler answers at {cluster}. {brief(error)}",

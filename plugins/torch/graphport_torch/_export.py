@@ -100,10 +100,11 @@ def _trace(
     if "dynamo" in inspect.signature(torch.onnx.export).parameters:
         settings["dynamo"] = False
     file: Any = io.BytesIO()
+    network = conversion.model.network
     try:
-        torch.onnx.export(
-            conversion.model.network, example, file, dynamic_axes=_varying(conversion), **settings
-        )
+        if any(isinstance(part, torch.jit.ScriptModule) for part in network.modules()):
+            network = torch.jit.trace(network, example)  # the exporter's own tracing refuses those
+        torch.onnx.export(network, example, file, dynamic_axes=_varying(conversion), **settings)
     except Exception as error:
         text = str(error)
         operator = re.search(r"operator '([^']+)'", text)

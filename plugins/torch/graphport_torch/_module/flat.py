@@ -65,7 +65,7 @@ class FlatModule:
         found = tensors_in(result)
         others = [leaf for _, leaf in leaves(result) if not isinstance(leaf, Tensor | None)]
         if others or not found:
-            what = f"a {type(others[0]).__name__}" if others else "no tensor"
+            what = type(others[0]).__name__ if others else "no tensor"
             raise RequestError(
                 f"The module returns {what}, and a graph gives tensors alone.",
                 "Wrap it in a module that returns tensors, alone or in tuples and dicts.",

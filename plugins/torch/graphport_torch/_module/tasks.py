@@ -28,6 +28,7 @@ _SELECTION = {
     "max_detections": 100,
     "clip_to_image": True,
 }
+_SMALLEST_SIDE = 32
 _PREPROCESS = "preprocess={'size': (224, 224), 'mean': (124, 116, 104), 'std': (58, 57, 57)}"
 
 
@@ -59,7 +60,8 @@ def describe(flat: FlatModule, options: ModuleOptions) -> dict[str, Any]:
             "Wrap it in a module that does, or leave task out.",
         )
     count = shapes[1][2] if detects else shapes[0][1]
-    values = {"preprocess": _preprocess(options.preprocess or {}, images.shape[2:])}
+    rule = _preprocess(options.preprocess or {}, images.shape[2:])
+    values = {"preprocess": rule, "size_rule": {"smallest": min(_SMALLEST_SIDE, *rule["size"])}}
     if detects:
         values |= {"decoding": Decoding(rows=Rows(), classes=count), "selection": _SELECTION}
     elif kind is Segmenter and count == 1:
