@@ -57,7 +57,7 @@ def tally(jobs):
     return Counter((job["status"], job["skipped"]) for job in jobs)
 
 
-@pytest.mark.parametrize("executor", ["local", "dask"])
+@pytest.mark.parametrize("executor", ["local", pytest.param("dask", marks=pytest.mark.long)])
 def test_of_twelve_jobs_one_is_bad(executor, tmp_path):
     file = recipe(tmp_path, TWELVE, "plain", "other")
     (tmp_path / "cut.onnx").write_bytes((tmp_path / "plain.onnx").read_bytes()[:40])

@@ -66,6 +66,7 @@ def plugin_names(scripts):
     return [plugin["name"] for plugin in listing]
 
 
+@pytest.mark.long
 def test_from_a_checkout_the_backends_extra_runs_a_moved_bundle(
     checkout, scripts, own_detector, checkpoint, out
 ):
@@ -101,6 +102,8 @@ def test_the_tutorial_as_it_is_written(checkout, scripts, own_detector, tmp_path
     assert "backend:mnn" in log
     assert log.count("Verified against the source, on mnn") == 2
     program = scripts / "convert"
+    assert "torch" not in check_output(scripts / "python", "-m", "pip", "list")
+    assert cli_json("verify", own_detector, program=program)["verified"]
     assert "--mnn-optimize" in cli("--help", program=program).stdout
     made = cli_json(own_detector, "--backend", "mnn", "-o", package / "faces", program=program)
     assert (made["verified"], made["task"]) == (True, "detection")
@@ -116,6 +119,7 @@ def test_naming_the_plugins_leaves_the_runtimes_to_the_user(checkout, scripts, p
     cli(plain, "-o", out, program=scripts / "convert", status=3)
 
 
+@pytest.mark.long
 def test_from_a_git_url_even_once_it_is_cached(checkout, scripts, tmp_path):
     repository = checkout.rename(tmp_path / "repository")
     url = repository.as_uri().replace("file:///", "file://localhost/")

@@ -263,6 +263,11 @@ def test_what_a_model_cannot_do_is_refused(name, options, message, tiny_bundle, 
         graphport.convert(tiny_bundle(name).path, out, **options)
 
 
+@pytest.mark.long
+def test_swins_windows_follow_the_size_and_the_batch(tiny_bundle):
+    assert tiny_bundle("swin").verified
+
+
 def test_a_detr_keeps_each_image_of_a_batch_to_its_own_size(tiny_bundle):
     images = np.random.default_rng(0).standard_normal((2, 3, 96, 128), np.float32)
     images[1] = images[0]

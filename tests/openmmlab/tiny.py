@@ -49,6 +49,15 @@ MODELS = {
         "mmdet", "detection", "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", _FASTER
     ),
     "mask-rcnn": Tiny("mmdet", "detection", "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py", _MASK),
+    "swin": Tiny(
+        "mmdet",
+        "detection",
+        "swin/retinanet_swin-t-p4-w7_fpn_1x_coco.py",
+        _under("backbone", {"embed_dims": 8, "depths": [2, 2, 1, 1], "num_heads": [1, 2, 2, 2]})
+        | _under("neck", {"in_channels": _WIDTHS[1:], "out_channels": 8})
+        | _under("bbox_head", _DENSE),
+        {"size": "64..160"},
+    ),
     "rtmdet-ins": Tiny(
         "mmdet",
         "detection",

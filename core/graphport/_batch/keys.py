@@ -38,9 +38,9 @@ class Keys:
                 raise RequestError(f"it cannot be {value!r}.", f"Give {wanted}.")
             return
         owner = self._owners[name]
-        if wanted := _other_type(owner, name, value):
+        if right := _other_type(owner, name, value):
             described = owner.model_fields[name].description
-            raise RequestError(f"it cannot be {value!r}: give {wanted}.", f"{name}: {described}")
+            raise RequestError(f"it cannot be {value!r}: give {right}.", f"{name}: {described}")
         if name in owner.run_code and value and not self._trusted:
             raise RequestError(
                 "this option can run code, which a recipe does not do by itself.",

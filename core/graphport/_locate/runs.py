@@ -56,7 +56,7 @@ class Machine:
 
     def watch(self, graph: onnx.ModelProto, feeds: Tensors, like: Run | None = None) -> Run:
         """A compiler needs the inner tensors' types, and gets those of an earlier run."""
-        return replace(self.run(_opened(graph, like and like.tensors), feeds), graph=graph)
+        return replace(self.run(_opened(graph, like.tensors if like else None), feeds), graph=graph)
 
 
 def _opened(graph: onnx.ModelProto, known: Mapping[str, Any] | None) -> onnx.ModelProto:

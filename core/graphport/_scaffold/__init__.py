@@ -51,7 +51,7 @@ def _check(registry: Registry, kind: str, name: str, folder: Path) -> None:
             f"A plugin cannot be called {name!r}.",
             "Use small letters, digits and hyphens, and start with a letter.",
         )
-    taken = [each.name for each in (*registry.plugins, *registry.all(_KINDS[kind]))]
+    taken = [p.name for p in registry.plugins] + [r.name for r in registry.all(_KINDS[kind])]
     if name in (*taken, *registry.missing_extras()):
         raise RequestError(f"The name {name} is taken.", "Choose another.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

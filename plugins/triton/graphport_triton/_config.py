@@ -18,8 +18,8 @@ def largest_batch(manifest: Any, served: Served, asked: int | None) -> int:
     firsts = {spec.shape[:1] for spec in (*manifest.inputs, *manifest.outputs)}
     axis = manifest.axes.get(next(iter(*firsts), None)) if len(firsts) == 1 else None
     shapes = [s.shape for s in (*manifest.inputs, *manifest.outputs)]
-    alone = axis and all(shape.count(shape[0]) == 1 for shape in shapes)
-    low, high = (axis.extent.low, axis.extent.high) if alone else (0, 0)
+    alone = all(shape and shape.count(shape[0]) == 1 for shape in shapes)
+    low, high = (axis.extent.low, axis.extent.high) if axis and alone else (0, 0)
     if low and (built := served.profile.get(manifest.inputs[0].name)):
         low, high = built["min"][0], built["max"][0]
     if low != 1:

@@ -57,7 +57,8 @@ def favour_background(name, layer, logits):
     """Few rows or cells should be objects."""
     if re.search(r"roi_head.*fc_cls$", name):
         lead = logits[:, :-1].amax(1) - logits[:, -1]
-        layer.bias[-1] += lead.quantile(0.9)
+        # A cascade takes the mean of its stages, which seldom agree.
+        layer.bias[-1] += lead.quantile(0.3 if re.search(r"\d\.fc_cls$", name) else 0.9)
     elif re.search(r"(reg_branches\.\d\.4|fc_reg\.layers\.2|sampling_offsets)$", name):
         # Each layer of a DETR samples where the one before has pointed, which blows up rounding.
         layer.weight *= 0.1

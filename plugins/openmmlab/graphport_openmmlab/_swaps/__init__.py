@@ -52,6 +52,7 @@ _SWAPS: _Swaps = {
     "mmcv.ops.psa_mask.PSAMask": attention.RelativeToAbsolute,
     "mmcv.cnn.bricks.conv2d_adaptive_padding.Conv2dAdaptivePadding": padding.padded_convolution,
     "mmcv.cnn.bricks.transformer.AdaptivePadding": padding.CoveringPad,
+    "mmdet.models.backbones.swin.ShiftWindowMSA": windows.ShiftedWindows,
     "mmpretrain.models.utils.attention.MultiheadAttention": attention.unfused,
     "mmpretrain.models.utils.attention.ShiftWindowMSA": windows.free_batch,
     "mmseg.models.decode_heads.apc_head.ACM": context.AdaptiveContext,

@@ -42,8 +42,8 @@ class FlatModule:
                 "example_inputs holds no tensor.", "Give what the module is called with."
             )
         if constants := [p for p, leaf in leaves(call) if not isinstance(leaf, Tensor | None)]:
-            names = ", ".join(_input_names(module, constants))
-            note(f"These inputs are no tensors, and keep the example's values: {names}.")
+            listed = ", ".join(_input_names(module, constants))
+            note(f"These inputs are no tensors, and keep the example's values: {listed}.")
         self.network = _Flat(_copied(module), call).eval()
         tensors = [tensor for _, tensor in given]
         self.inputs = dict(zip(_input_names(module, [p for p, _ in given]), tensors, strict=True))

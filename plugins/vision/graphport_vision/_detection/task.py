@@ -156,7 +156,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
         """A record has the masks of the best few alone."""
         names = ("boxes", "scores", "labels", "keypoints", "keypoint_scores")
         fields: dict[str, Any] = {name: record[name] for name in names if name in record}
-        if len(best := record.get(MASKS, ())):
+        if MASKS in record and len(best := record[MASKS]):
             empty = [partial(np.zeros_like, best[0])] * (len(record["scores"]) - len(best))
             fields[MASKS] = Masks([*(each.copy for each in best), *empty])
         return Detections(**fields, class_names=self.labels)
