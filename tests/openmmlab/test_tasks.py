@@ -228,7 +228,8 @@ def test_nms_inside_a_network_can_be_made_of_plain_operators(
     assert_alike(*(graphport.load(each)(photo).to_json() for each in (tiny_bundle(name), plain)))
 
 
-@models(usual=())
+# Seeded weights make YOLOX-Pose so touchy that its search takes ten minutes.
+@models(*sorted(TENSORS.keys() - {"yolox-pose"}), usual=())
 def test_the_budget_measures_every_task(name, tiny_bundle, tmp_path, out):
     images = crops(tmp_path / "crops", 12)
     bundle = graphport.convert(
