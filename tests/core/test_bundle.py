@@ -139,7 +139,13 @@ def test_an_earlier_bundle_is_replaced_whole(lab, plain, out):
     graphport.convert(plain, out, backend="card")
     (out / ".DS_Store").touch()
     graphport.convert(plain, out)
-    assert sorted(os.listdir(out)) == ["labels.txt", "manifest.json", "model.onnx", "source"]
+    assert sorted(os.listdir(out)) == [
+        "labels.txt",
+        "manifest.json",
+        "model.onnx",
+        "report.html",
+        "source",
+    ]
     assert sorted(os.listdir(out.parent)) == ["out", "plain.onnx"]
 
 
@@ -177,7 +183,13 @@ def test_the_current_folder_is_filled_in_place(plain, out, monkeypatch):
     for _ in range(2):
         assert graphport.convert(plain, ".").check_files().status == "passed"
     assert out.stat().st_ino == identity
-    assert sorted(os.listdir(out)) == ["labels.txt", "manifest.json", "model.onnx", "source"]
+    assert sorted(os.listdir(out)) == [
+        "labels.txt",
+        "manifest.json",
+        "model.onnx",
+        "report.html",
+        "source",
+    ]
 
 
 def test_a_swap_that_is_cut_short_puts_the_earlier_bundle_back(plain, out, monkeypatch):

@@ -31,16 +31,18 @@ with (HERE / "zoo.tsv").open(encoding="utf-8") as table:
 RESULTS = HERE / "zoo.json"
 #: On a small input PointRend refines every point, which hides how it chooses among them.
 OWN_SIZES = {"PointRend": ("320x640",)}
+#: ViT-L takes over 20 GB at the batch of five that a free one is verified with.
+OWN_BATCHES = {"SETR": "1..2"}
 RUNTIMES = ("onnxruntime", "openvino", "tensorrt")
 
 
-def convert(checkpoint, folder, sizes, backends=("onnxruntime",), **options):
-    """With a free batch, and the first of the sizes that the model takes."""
+def convert(checkpoint, folder, sizes, backends=("onnxruntime",), batch="dynamic", **options):
+    """With the first of the sizes that the model takes."""
     options |= {"openvino_shapes": 0} if "openvino" in backends else {}
     for size in sizes:
         try:
             return graphport.convert(
-                checkpoint, folder, batch="dynamic", size=size, backend=backends, **options
+                checkpoint, folder, batch=batch, size=size, backend=backends, **options
             )
         except graphport.RequestError as error:
             if size == sizes[-1] or not error.cause.startswith("This model takes"):
@@ -60,7 +62,8 @@ def check(row, folder, backends=("onnxruntime",)):
             _raise_any_refusal(row, folder)
         seeded_checkpoint(checkpoint, row["codebase"], row["config"], task=row["task"])
     sizes = OWN_SIZES.get(row["model"]) or seeder.SIZES
-    bundle = convert(checkpoint, folder / "out", sizes, backends, **getattr(seeder, "OPTIONS", {}))
+    batch, options = OWN_BATCHES.get(row["model"], "dynamic"), getattr(seeder, "OPTIONS", {})
+    bundle = convert(checkpoint, folder / "out", sizes, backends, batch, **options)
     assert bundle.verified, [each for each in bundle.manifest.checks if each.status != "passed"]
     # Of one size, or their masks could not be equal.
     sides = getattr(seeder, "PHOTO_SIZE", (256, 192))

@@ -55,7 +55,7 @@ def support_page(rows, outcomes):
 def _line(row, outcome):
     cells = ["", ""]
     if size := outcome.get("size"):
-        cells = ["yes" if outcome["batch"] == "dynamic" else "no"]
+        cells = ["yes" if outcome["batch"] == "dynamic" else f"yes ({outcome['batch']})"]
         cells.append(f"{'yes' if '..' in size else 'no'} ({size})")
     for runtime in RUNTIMES:
         success = "built" if runtime == "tensorrt" else "verified"
