@@ -85,6 +85,7 @@ def test_a_rerun_does_what_has_changed(tmp_path):
     assert tally(cli_json("batch", file, "--dry-run", "--force")) == {("to do", False): 4}
 
 
+@pytest.mark.long
 def test_a_crash_costs_one_job_and_a_wrong_recipe_all(install, tmp_path):
     install("witness", source=WITNESS)
     file = recipe(tmp_path, 'matrix.source = ["crash.onnx", "a.onnx"]', "crash", "a")

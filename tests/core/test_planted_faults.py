@@ -43,7 +43,7 @@ def test_the_blind_model_passes_without_a_fault(blind, out):
     assert "all results agree" in details["selection"]
 
 
-@pytest.mark.parametrize("model", ["checkpoint", "blind"])
+@pytest.mark.parametrize("model", [pytest.param("checkpoint", marks=pytest.mark.long), "blind"])
 @pytest.mark.parametrize(("fault", "check", "options"), FAULTS)
 def test_a_fault_fails_the_conversion(request, model, fault, check, options, out):
     options = {"size": 160, "max_detections": 100, **options}

@@ -33,6 +33,7 @@ def test_a_detector(options, detector, out):
     assert "openvino" in bundle.manifest.tools
 
 
+@pytest.mark.long
 def test_prompts_at_run_time_with_no_torch(tmp_path, out):
     world = yolo_world.save(tmp_path / "world.pth")
     options = {"runtime_texts": True, "texts": "one,two,three", "size": 64}

@@ -50,6 +50,7 @@ def test_a_detector_with_free_axes_keeps_decoding_in_float(detector, images, ann
     assert cli_json("verify", out)["verified"]
 
 
+@pytest.mark.long
 def test_masks_that_the_metric_does_not_see_are_checked(images, tmp_path, out):
     weights, branch = yolo_world.state_dict(masks=True), "bbox_head.head_module.proto_pred."
     weights[f"{branch}conv1.bn.weight"][0] *= 3000

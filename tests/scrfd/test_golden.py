@@ -73,6 +73,7 @@ def test_every_golden_case(name, tmp_path):
 
 @needs_shared
 @pytest.mark.parametrize("name", by_size([name for name in CONFIGS if "custom" not in name]))
+@pytest.mark.long
 def test_the_shapes_alone_give_every_official_network(name, tmp_path):
     gains = CASES.get(name, {}).get("gains", {"backbone": 1.0, "neck": 0.8, "bbox_head": 1.4})
     torch.save(shared_weights(f"{name}.keys.json", gains), tmp_path / "bare.pth")

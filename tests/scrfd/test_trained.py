@@ -66,6 +66,7 @@ def test_the_default_bundle_finds_insightfaces_faces(checkpoint, published, out)
 
 
 @pytest.mark.parametrize("flags", [[], ["--rank2"], ["--shape", "640"]])
+@pytest.mark.long
 def test_the_scrfd2onnx_file_works_in_insightface(flags, tmp_path):
     source = WEIGHTS / "scrfd_500m_bnkps.pth"
     (tmp_path / "config.py").write_text(torch.load(source, weights_only=True)["meta"]["config"])
@@ -77,6 +78,7 @@ def test_the_scrfd2onnx_file_works_in_insightface(flags, tmp_path):
     assert share_found(theirs, ours) == share_found(ours, theirs) == 1
 
 
+@pytest.mark.long
 def test_eval_gives_the_ap_of_the_published_file(out):
     graphport.convert(
         WEIGHTS / "scrfd_500m_bnkps.pth", out, score_threshold=0.02, iou_threshold=0.45

@@ -52,6 +52,7 @@ def test_changed_inputs_are_not_served(tmp_path, out):
     assert (out / "model.onnx").read_bytes() != first
 
 
+@pytest.mark.long
 def test_the_network_is_kept_until_a_base_of_its_config_changes(tmp_path, out):
     checkpoint, base = scrfd.save(tmp_path / "model.pth"), tmp_path / "base.py"
     base.write_text(scrfd.config_text(scrfd.model_config()))
@@ -86,6 +87,7 @@ def test_damaged_entries_are_rebuilt(plain, out, store):
     assert HIT in cli(plain, "-o", out).stderr
 
 
+@pytest.mark.long
 def test_runs_at_once_share_it(plain, tmp_path):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     runs = [subprocess.Popen([PROGRAM, plain, "-o", tmp_path / f"{n}"], **quiet) for n in range(3)]

@@ -46,6 +46,7 @@ def test_selecting_first_where_nothing_passes(detector, batch, out):
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp16"])
+@pytest.mark.long
 def test_selecting_first_reads_reduced_weights(detector, tmp_path, batch, precision):
     options = {"precision": precision, "size": "96x128", "verify": False}
     options |= {"images": reduced.crops(tmp_path / "images", 3)} if precision == "int8" else {}
@@ -81,6 +82,7 @@ def test_refusals(detector, out, lab, options, message):
         graphport.convert(detector, out, **options)
 
 
+@pytest.mark.long
 def test_both_with_masks_and_prompts_at_run_time(tmp_path, out):
     weights, config = yolo_world.state_dict(masks=True), yolo_world.config(masks=True)
     source = yolo_world.save(tmp_path / "world.pth", weights, config)

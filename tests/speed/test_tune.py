@@ -40,6 +40,7 @@ def test_the_fastest_within_the_budget_wins(chain, arrays, out, lab, monkeypatch
     assert [path.name for path in out.parent.iterdir() if path.name.startswith(".")] == []
 
 
+@pytest.mark.long
 def test_a_precision_that_gains_nothing_is_left_out(chain, arrays, out, lab, monkeypatch):
     monkeypatch.setenv("LAB_CARD_SLOW", "reduced")
     bundle = graphport.tune(chain, out, images=arrays, backend="strictcard")
@@ -77,6 +78,7 @@ def test_nothing_is_written_if_all_that_was_asked_for_misses(chain, arrays, out)
     assert not out.exists()
 
 
+@pytest.mark.long
 def test_a_detectors_levers_are_tried_but_not_those_that_were_set(checkpoint, tmp_path, out):
     images = reduced.crops(tmp_path / "images")
     options = {"size": 96, "max_detections": 20, "outputs": "final", "pad_to_stride": False}

@@ -49,7 +49,16 @@ def assert_built(bundle):
     return built
 
 
-@pytest.mark.parametrize("source", [scrfd_500m, rtmdet_nano, yolo_world_v2, resnet])
+@pytest.mark.parametrize(
+    "source",
+    [
+        scrfd_500m,
+        *(
+            pytest.param(each, marks=pytest.mark.long)
+            for each in (rtmdet_nano, yolo_world_v2, resnet)
+        ),
+    ],
+)
 def test_engines_in_each_precision(source, pictures, tmp_path):
     checkpoint, options = source(tmp_path)
     if source is not resnet:

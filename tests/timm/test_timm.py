@@ -62,6 +62,7 @@ def test_a_pretrained_model_gives_timms_own_top_five(pretrained):
 
 
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "timm:resnet18", f"hf-hub:{HUB_NAME}"])
+@pytest.mark.long
 def test_other_spellings_of_its_name(pretrained, name, out):
     bundle = graphport.convert(name, out, verify=False, simplify=False)
     assert bundle.manifest.source.sha256 == pretrained.manifest.source.sha256
