@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -160,11 +161,13 @@ def test_logits_at_the_size_that_the_image_gets(segmenter, tmp_path):
 
 
 def test_a_fault_in_the_delivered_tensor_is_caught(classifier, tmp_path, monkeypatch):
-    def mirrored(editor, shapes):
-        ((value, spec),) = contracts._scores(editor, shapes)
-        return [(editor.op("Gather", value, list(range(7))[::-1], axis=1), spec)]
+    (part,) = contracts.LAYOUTS["classes", "final"]
 
-    monkeypatch.setitem(contracts._LAYOUTS, ("classification", "final"), mirrored)
+    def mirrored(editor, specs):
+        value, spec = part.make(editor, specs)
+        return editor.op("Gather", value, list(range(7))[::-1], axis=1), spec
+
+    monkeypatch.setitem(contracts.LAYOUTS, ("classes", "final"), (replace(part, make=mirrored),))
     work = tmp_path / "work"
     work.mkdir()
     (work / "end2end.onnx").write_text("an earlier one")

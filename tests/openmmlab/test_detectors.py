@@ -217,11 +217,9 @@ def test_weights_of_an_older_generation_are_called_so(convert, weights, tmp_path
             attempt(source=tmp_path / "old.pth")
 
 
-def test_a_two_stage_detector_is_refused_before_its_weights_are_read(weights, out):
-    config = stock_config("mmdet", "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py")
-    with pytest.raises(
-        graphport.RequestError, match=r"FasterRCNN is not supported(.|\n)*one-stage"
-    ):
+def test_an_unsupported_detector_is_refused_before_its_weights_are_read(weights, out):
+    config = stock_config("mmdet", "fast_rcnn/fast-rcnn_r50_fpn_1x_coco.py")
+    with pytest.raises(graphport.RequestError, match="proposals"):
         graphport.convert(weights, out, config=config)
 
 

@@ -269,6 +269,6 @@ def test_a_limit_on_candidates_excuses_nothing_above_its_cut(checkpoint, out, mo
     assert graphport.convert(checkpoint, out, **options).verified
 
     real = nms_graph.plain_nms
-    monkeypatch.setattr(nms_graph, "plain_nms", lambda *a: real(*a[:4], 15, a[5]))
+    monkeypatch.setattr(nms_graph, "plain_nms", lambda *a, **k: real(*a[:4], 15, a[5], **k))
     with pytest.raises(graphport.VerificationError, match="the source finds class 0"):
         graphport.convert(checkpoint, out, max_detections=15, **options | {"iou_threshold": 0.1})
