@@ -48,6 +48,7 @@ def test_any_batch_and_size_in_opset_11(kinds, options, tmp_path, out):
     assert "Einsum" not in operators(bundle.model)
 
 
+@pytest.mark.long
 def test_the_dynamo_exporter_takes_v1_with_runtime_texts(tmp_path, out):
     options = {"texts": "cat,dog", "runtime_texts": True, "exporter": "dynamo", "batch": "dynamic"}
     assert graphport.convert(save(tmp_path, v1=True), out, **options).verified
