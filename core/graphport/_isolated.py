@@ -62,6 +62,6 @@ def main() -> None:
         try:
             outcome = pickle.load(file)()
         except Exception as error:
-            outcome = error if isinstance(error, GraphportError) else explain(error)
+            outcome = explain(error)
     answer.write_bytes(pickle.dumps((outcome, notes)))
     os._exit(0)  # unloading large libraries takes long

@@ -61,7 +61,9 @@ def stage(name: str, record: str | None = None) -> Iterator[None]:
 
 
 def explain(error: BaseException) -> GraphportError:
-    """The error to report for an exception that nobody expected."""
+    """The error to report for an exception. One of ours stands as it is."""
+    if isinstance(error, GraphportError):
+        return error
     if isinstance(error, ImportError):
         return UnavailableError(
             f"A library cannot be imported. {brief(error)}",

@@ -59,9 +59,8 @@ class RecipeJob:
         try:
             isolated(self._convert, Path(tempfile.gettempdir()))
             return Outcome.of(Bundle(self.output), seconds=time.monotonic() - start)
-        except Exception as caught:
-            error = caught if isinstance(caught, GraphportError) else explain(caught)
-            return Outcome("failed", seconds=time.monotonic() - start, error=error)
+        except Exception as error:
+            return Outcome("failed", seconds=time.monotonic() - start, error=explain(error))
 
     def earlier_outcome(self) -> Outcome | None:
         """If this very job wrote the bundle, and neither that nor a file it read has changed."""

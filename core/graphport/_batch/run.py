@@ -87,6 +87,4 @@ def _as_outcome(result: object) -> Outcome:
     if isinstance(result, Outcome):
         return result
     assert isinstance(result, BaseException), "an executor gives an outcome or an exception"
-    return Outcome(
-        "failed", error=result if isinstance(result, GraphportError) else explain(result)
-    )
+    return Outcome("failed", error=explain(result))

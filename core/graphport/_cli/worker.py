@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import TextIO
 
 from graphport._cli.journal import Journal
-from graphport._errors import GraphportError
 from graphport._lifeline import end_with_parent
 from graphport._progress import explain, observer
 
@@ -75,7 +74,7 @@ def _run(program: str, arguments: list[str], journal: Journal) -> int:
         terminal.progress.stop()
         if debug:
             traceback.print_exc()
-        error = caught if isinstance(caught, GraphportError) else explain(caught)
+        error = explain(caught)
         terminal.error(error)
         return error.exit_status
     finally:

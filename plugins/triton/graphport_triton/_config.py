@@ -15,9 +15,9 @@ _KINDS = {"float": "FP", "bfloat": "BF", "int": "INT", "uint": "UINT", "bool": "
 
 def largest_batch(manifest: Any, served: Served, asked: int | None) -> int:
     """Triton's ``max_batch_size``. At 0 it does not batch, and the config has the whole shapes."""
-    firsts = {spec.shape[:1] for spec in (*manifest.inputs, *manifest.outputs)}
+    shapes = [spec.shape for spec in (*manifest.inputs, *manifest.outputs)]
+    firsts = {shape[:1] for shape in shapes}
     axis = manifest.axes.get(next(iter(*firsts), None)) if len(firsts) == 1 else None
-    shapes = [s.shape for s in (*manifest.inputs, *manifest.outputs)]
     alone = all(shape and shape.count(shape[0]) == 1 for shape in shapes)
     low, high = (axis.extent.low, axis.extent.high) if axis and alone else (0, 0)
     if low and (built := served.profile.get(manifest.inputs[0].name)):

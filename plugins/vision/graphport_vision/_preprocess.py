@@ -38,6 +38,11 @@ def own_size(image: Array, rule: Preprocess) -> tuple[int, int] | None:
     return height, width
 
 
+def pad_colour(rule: Preprocess) -> tuple[float, ...]:
+    """In BGR order, as the pixels are."""
+    return rule.pad_value[:: 1 if rule.color_order == "BGR" else -1]
+
+
 def make_sample(image: Array, rule: Preprocess, size: tuple[int, int] | None) -> Tensors:
     """``pixels`` (BGR), and what led to them. With no size, the image gets its ``own_size``.
 
@@ -62,7 +67,7 @@ def make_sample(image: Array, rule: Preprocess, size: tuple[int, int] | None) ->
     resized = _resize(image, new_height, new_width, rule)
 
     top, left = _offset(new_height, size[0], rule), _offset(new_width, size[1], rule)
-    pad = [round(value) for value in rule.pad_value][:: 1 if rule.color_order == "BGR" else -1]
+    pad = [round(value) for value in pad_colour(rule)]
     visible = resized[max(-top, 0) : size[0] - top, max(-left, 0) : size[1] - left]
     y1, x1 = max(top, 0), max(left, 0)
     y2, x2 = y1 + visible.shape[0], x1 + visible.shape[1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from graphport_vision._image_model import ImageModel, Preprocess
+from graphport_vision._preprocess import pad_colour
 
 READ = 'import cv2\n\nimage = cv2.imread("photo.jpg")  # BGR\nh, w = image.shape[:2]\n'
 _OPENCV = {"bilinear": "LINEAR", "bicubic": "CUBIC", "lanczos": "LANCZOS4"}
@@ -74,10 +75,6 @@ def as_input(model: ImageModel) -> str:
         "[None, :1]" if rule.color_order == "grey" else "[None]"
     )
     return "\n".join([*lines, f"inputs = [np.ascontiguousarray({planes}, np.float32)]\n"])
-
-
-def pad_colour(rule: Preprocess) -> tuple[float, ...]:
-    return rule.pad_value[:: 1 if rule.color_order == "BGR" else -1]
 
 
 def _new_size(rule: Preprocess) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphport_vision._image_model import Array, Preprocess
 from graphport_vision._pose.description import Warp
+from graphport_vision._preprocess import pad_colour
 
 
 def whole(image: Array) -> Array:
@@ -50,7 +51,7 @@ def _sample(
         matrix = np.column_stack([np.diag(zoom), zoom * (extent / 2 - centre)])
     else:
         matrix = cv2.getAffineTransform(_triangle(centre, extent), _triangle(sides / 2, sides))
-    pad = rule.pad_value[:: 1 if rule.color_order == "BGR" else -1]
+    pad = pad_colour(rule)
     scale = sides.astype(np.float64) / extent
     return {
         "pixels": cv2.warpAffine(
