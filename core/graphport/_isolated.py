@@ -7,7 +7,6 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +14,7 @@ from typing import TypeVar
 from graphport._errors import GraphportError
 from graphport._lifeline import end_with_parent, ending, python_command
 from graphport._progress import collect_notes, explain
+from graphport._scratch.workspace import scratch_folder
 
 T = TypeVar("T")
 
@@ -23,11 +23,9 @@ class OutOfTimeError(GraphportError):
     pass
 
 
-def isolated(
-    call: Callable[[], T], scratch: Path, seconds: float | None = None
-) -> tuple[T, list[str]]:
+def isolated(call: Callable[[], T], seconds: float | None = None) -> tuple[T, list[str]]:
     """What the call returns, and its notes. What it raises is raised here."""
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+    with scratch_folder() as folder:
         task, answer, log = (Path(folder, name) for name in ("task", "answer", "log"))
         task.write_bytes(pickle.dumps(sys.path) + pickle.dumps(call))
         command = [*python_command(__name__), str(task), str(answer)]

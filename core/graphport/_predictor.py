@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from types import TracebackType
 from typing import Any
 
 from pydantic import ValidationError
 
-from graphport._bundle.bundle import Bundle, artifact_of, require_whole
+from graphport._bundle.bundle import Bundle, artifact_of, asset_of, require_whole
 from graphport._errors import RequestError, UnavailableError
 from graphport._progress import note, stage
 from graphport._registry import Registry
-from graphport._requests import make_request, refuse_unread
+from graphport._requests import make_request, refuse_unread, stored_options
 from graphport._session import Session
 from graphport.plugin._adapter import Adapter
 from graphport.plugin._options import Request, RuntimeOptions
@@ -68,7 +71,10 @@ def open_bundle(
         )
     tuned = {"threads": manifest.tuning.threads} if manifest.tuning else {}
     backends = [
-        (registry.get(Backend, info.name), replace(request, inherited=info.options | tuned))
+        (
+            registry.get(Backend, info.name),
+            replace(request, inherited=stored_options(registry, info, request) | tuned),
+        )
         for info in (stored if every_backend else stored[:1])
     ]
     task = registry.get(Task, manifest.task)
@@ -89,7 +95,7 @@ def bind(task: Task, bundle: Bundle, request: Request) -> Adapter:
             f"description.{'.'.join(map(str, first['loc']))} ({first['msg']}).",
             "Upgrade graphport, or convert the source again with this version.",
         ) from error
-    adapter.use_assets(bundle.file)
+    adapter.use_assets(partial(asset_of, bundle))
     return adapter
 
 
@@ -97,6 +103,7 @@ class Predictor:
     """Call it with one input for one result, or with a list for a list. Made by ``load``.
 
     Keywords change the task's options for that call, as ``texts`` does for a model with prompts.
+    Threads can share one.
     """
 
     def __init__(self, opened: OpenBundle) -> None:
@@ -108,6 +115,8 @@ class Predictor:
             note(f"{self.bundle.path} has FAILED verification. Its results are not the source's.")
         self._runner = opened.start(*opened.backends[0])
         self._session = Session(self._runner, self.bundle.manifest, opened.contract)
+        shared = getattr(self._runner, "thread_safe", False)
+        self._one_at_a_time = nullcontext() if shared else threading.Lock()
 
     def __call__(self, inputs: Any, **options: Any) -> Any:
         if not isinstance(inputs, list | tuple):
@@ -119,7 +128,9 @@ class Predictor:
         step = self._session.batch_size
         for start in range(0, len(inputs), step):
             samples = [adapter.prepare(item) for item in inputs[start : start + step]]
-            outputs = self._session.run([adapter.feed(sample) for sample in samples])
+            feeds = [adapter.feed(sample) for sample in samples]
+            with self._one_at_a_time:
+                outputs = self._session.run(feeds)
             results.extend(map(adapter.interpret, outputs, samples))
         return results
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -32,8 +33,8 @@ class Observer:
     def loading_plugin(self, name: str | None) -> None:
         """Told of each plugin as it is imported, should that end the process, and then None."""
 
-    def made_scratch(self, path: str) -> None:
-        """Told of each folder to remove should the process die."""
+    def works_on(self, target: str) -> None:
+        """Told of each path whose workspaces are to be swept up should the process die."""
 
 
 observer: ContextVar[Observer] = ContextVar("observer", default=Observer())  # noqa: B039
@@ -73,6 +74,11 @@ def explain(error: BaseException) -> GraphportError:
         return GraphportError("Memory ran out.", "Try a smaller size or batch.")
     if isinstance(error, OSError) and error.strerror:
         place = f": {error.filename}" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return GraphportError(
+                f"The disk is full{place}.",
+                "Make room where the output goes, and in the temporary folder (TMPDIR).",
+            )
         return GraphportError(
             f"{error.strerror}{place}.", "Check the path, its rights and the disk."
         )

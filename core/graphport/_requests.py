@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
+from graphport._bundle.manifest import BackendInfo
 from graphport._errors import RequestError
+from graphport._progress import note
 from graphport._registry import CORE_OPTIONS, Registry
 from graphport.plugin._options import Options, Request, flag
-from graphport.plugin._records import Record
+from graphport.plugin._records import Backend, Record
 
 
 def make_request(registry: Registry, command: str, keywords: Mapping[str, Any]) -> Request:
@@ -51,3 +53,19 @@ def refuse_unread(request: Request, command: str, records: Iterable[Record], sub
         raise RequestError(
             f"{', '.join(unread)} {verb} not apply to {subject}.", f"Leave {them} out."
         )
+
+
+def stored_options(registry: Registry, info: BackendInfo, request: Request) -> dict[str, Any]:
+    """What a bundle may set of a backend's options. Anybody can have written its manifest."""
+    backends = (backend for backend in registry.all(Backend) if backend.name == info.name)
+    taken = {}
+    for options in (each for backend in backends for each in backend.options):
+        for name in options.model_fields.keys() & info.options.keys():
+            if name not in options.run_code:
+                taken[name] = info.options[name]
+            elif info.options[name] and name not in request.given:
+                note(
+                    f"The bundle was made with {flag(name)} {info.options[name]}, which can run "
+                    "code and is never taken from a bundle. Give it again if it is needed."
+                )
+    return taken

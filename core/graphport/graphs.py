@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from graphport._errors import RequestError, brief
+from graphport._onnx_files import read_graph
 from graphport.plugin._data import Plan, Tensors, TensorSpec
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "measure_outputs",
     "opset_of",
     "output_specs",
+    "read_graph",
 ]
 
 

@@ -33,7 +33,7 @@ def files(tmp_path_factory, checkpoint):
         ("notes.txt", 2, "No installed loader knows", "onnx: any ONNX file"),
         ("folder", 2, "No installed loader knows", "bundle: a folder"),
         ("cut.onnx", 2, "cut short", "export it again"),
-        ("empty.onnx", 2, "no complete ONNX graph", "export it again"),
+        ("empty.onnx", 2, "is empty", "copy it again"),
         (
             "good.pth --backend hailo",
             3,

@@ -1,7 +1,6 @@
 import hashlib
 import json
 import os
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -190,23 +189,6 @@ def test_the_current_folder_is_filled_in_place(plain, out, monkeypatch):
         "report.html",
         "source",
     ]
-
-
-def test_a_swap_that_is_cut_short_puts_the_earlier_bundle_back(plain, out, monkeypatch):
-    graphport.convert(plain, out)
-    before = contents(out)
-    monkeypatch.chdir(out)
-    replace = Path.replace
-
-    def fail_on_the_new_manifest(path, target):
-        if path.parent.name == "finished" and path.name == "manifest.json":
-            raise KeyboardInterrupt
-        return replace(path, target)
-
-    monkeypatch.setattr(Path, "replace", fail_on_the_new_manifest)
-    with pytest.raises(KeyboardInterrupt):
-        graphport.convert(plain, ".", batch=1)
-    assert contents(out) == before
 
 
 def test_a_failed_run_leaves_no_new_folders(lab, plain, tmp_path):

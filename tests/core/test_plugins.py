@@ -43,7 +43,7 @@ def test_the_three_names_are_one_program_and_hints_use_the_typed_one():
         "graphport run --help"
         in cli("run", program=PROGRAM.with_name("graphport"), status=2).stderr
     )
-    assert "convert run --help" in cli("run", status=2).stderr
+    assert "convert run --help" in cli("run", status=2, fresh=True).stderr
     assert (
         "-m graphport run --help"
         in cli("-m", "graphport", "run", program=sys.executable, status=2).stderr
@@ -74,12 +74,13 @@ def test_installing_a_plugin_adds_its_flags(install):
 )
 def test_a_broken_plugin_is_named_and_the_rest_work(install, source, problem, plain, out):
     install("faulty", source=source)
-    listing = {plugin["name"]: plugin for plugin in cli_json("plugins")}
+    crashes = "ends the process" in problem
+    listing = {plugin["name"]: plugin for plugin in cli_json("plugins", fresh=crashes)}
     assert listing["faulty"]["status"] == "broken"
     assert problem in listing["faulty"]["problem"]
     assert listing["scrfd"]["status"] == "ok"
-    if "ends the process" in problem:
-        assert cli_json(plain, "-o", out)["verified"]
+    if crashes:
+        assert cli_json(plain, "-o", out, fresh=True)["verified"]
     else:
         assert graphport.convert(plain, out).verified
 

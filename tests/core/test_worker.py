@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import graphport
+from support import vamc
 from support.running import PROGRAM, cli, contents
 
 pytestmark = pytest.mark.usefixtures("lab")
@@ -42,10 +43,15 @@ def earlier(plain, out):
 def start_hanging(plain, out, tmp_path_factory, monkeypatch):
     pid_file = tmp_path_factory.mktemp("pid") / "pid"
     monkeypatch.setenv("LAB_PID_FILE", str(pid_file))
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+    monkeypatch.setenv("VAMC_MOOD", "hang")
+    vamc.put_on_path(pid_file.parent, monkeypatch)
     started = []
 
     def start(mood="hang"):
         command = [PROGRAM, plain, "-o", out, "--backend", "card", "--card-mood", mood]
+        if mood == "vamc":  # the process that hangs is one that the compiler has started
+            command[-3:] = ["vacc", "--size", "64", "--batch", "1"]
         # A test run in the background would hand on an ignored SIGINT.
         restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
         started.append(
@@ -69,7 +75,9 @@ def start_hanging(plain, out, tmp_path_factory, monkeypatch):
     ],
 )
 def test_a_failing_step_is_named_and_leaves_nothing(mood, cause, earlier, plain, out):
-    done = cli(plain, "-o", out, "--backend", "card", "--card-mood", mood, "--json", status=1)
+    done = cli(
+        plain, "-o", out, "--backend", "card", "--card-mood", mood, "--json", status=1, fresh=True
+    )
     assert "error: compile (card): " in done.stderr
     assert cause in done.stderr
     assert json.loads(done.stdout)["error"]["stage"] == "compile (card)"
@@ -83,16 +91,23 @@ def test_debug_shows_the_traceback(plain, out):
 
 
 def test_what_libraries_print_stays_out_of_the_json(plain, out):
-    done = cli(plain, "-o", out, "--backend", "card", "--json")
+    done = cli(plain, "-o", out, "--backend", "card", "--json", fresh=True)
     assert json.loads(done.stdout)["verified"]
     assert "noise from Python" in done.stderr
     assert "noise from native code" in done.stderr
 
 
 @on_linux
-@pytest.mark.parametrize("mood", ["hang", "hang-natively"])
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
-def test_the_worker_ends_with_the_command(name, mood, earlier, start_hanging, plain, out):
+@pytest.mark.parametrize(
+    ("name", "mood"),
+    [
+        ("SIGINT", "vamc"),
+        ("SIGKILL", "vamc"),
+        ("SIGTERM", "hang-natively"),
+        ("SIGKILL", "hang-natively"),
+    ],
+)
+def test_all_processes_end_with_the_command(name, mood, earlier, start_hanging, plain, out):
     command, worker = start_hanging(mood)
     assert worker != command.pid
     command.send_signal(getattr(signal, name))
@@ -101,8 +116,9 @@ def test_the_worker_ends_with_the_command(name, mood, earlier, start_hanging, pl
     assert "Traceback" not in command.stderr.read()
     assert contents(out) == earlier
     if name == "SIGKILL":  # nobody is left to clear up, so the next run does
-        graphport.convert(plain, out)
+        cli(plain, "-o", out)
     assert sorted(os.listdir(out.parent)) == ["out", "plain.onnx"]
+    assert not list(Path(os.environ["TMPDIR"]).glob("*graphport*"))
 
 
 @on_linux
@@ -116,7 +132,7 @@ def test_a_second_run_leaves_a_running_one_alone(start_hanging, plain, out):
 def test_files_in_the_current_folder_are_not_imported(plain, out):
     for name in ("onnx", "pluggy", "json"):
         (plain.parent / f"{name}.py").write_text("raise SystemExit('imported')")
-    assert "Verified" in cli(plain.name, cwd=plain.parent).stdout
+    assert "Verified" in cli(plain.name, cwd=plain.parent, fresh=True).stdout
     assert (plain.parent / "plain-bundle/model.onnx").exists()
 
 

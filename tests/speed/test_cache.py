@@ -68,10 +68,10 @@ def test_the_network_is_kept_until_a_base_of_its_config_changes(tmp_path, out):
 
 def test_a_changed_plugin_is_not_served(plain, out, install, site):
     install("idle", source="GRAPHPORT_API = 1\n")
-    cli(plain, "-o", out)
-    assert HIT in cli(plain, "-o", out).stderr
+    cli(plain, "-o", out, fresh=True)
+    assert HIT in cli(plain, "-o", out, fresh=True).stderr
     next(site.glob("idle_*.py")).write_text("GRAPHPORT_API = 1  # edited\n")
-    assert HIT not in cli(plain, "-o", out).stderr
+    assert HIT not in cli(plain, "-o", out, fresh=True).stderr
 
 
 def test_damaged_entries_are_rebuilt(plain, out, store):

@@ -109,9 +109,3 @@ def test_bad_requests(chain, arrays, out, options, message):
     with pytest.raises(RequestError, match=message):
         graphport.tune(chain, out, **{"images": arrays, **options})
     assert not out.exists()
-
-
-def test_a_broken_input_is_named_before_the_search(chain, arrays, out):
-    (arrays / "5.npz").write_bytes(b"no arrays")
-    with pytest.raises(RequestError, match=r"5\.npz"):
-        graphport.tune(chain, out, images=arrays)

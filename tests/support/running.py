@@ -1,5 +1,6 @@
 """Running the command line, and ONNX files in a stock runtime."""
 
+import hashlib
 import json
 import subprocess
 import sys
@@ -8,17 +9,24 @@ from pathlib import Path
 import onnx
 import onnxruntime
 
+from support import warm
+
 PROGRAM = Path(sys.executable).with_name("convert")
 
 
-def cli(*arguments, status=0, program=PROGRAM, **settings):
-    done = subprocess.run(
-        [program, *map(str, arguments)],
-        capture_output=True,
-        encoding="utf-8",
-        timeout=600,
-        **settings,
-    )
+def cli(*arguments, status=0, program=None, fresh=False, **settings):
+    """``fresh`` asks for a new process with its supervisor, as a user gets."""
+    words = list(map(str, arguments))
+    if fresh or program or set(settings) - {"cwd"} or not warm.is_possible():
+        done = subprocess.run(
+            [program or PROGRAM, *words],
+            capture_output=True,
+            encoding="utf-8",
+            timeout=600,
+            **settings,
+        )
+    else:
+        done = warm.run(str(PROGRAM), words, **settings)
     assert done.returncode == status, done.stdout + done.stderr
     assert "--debug" in arguments or "Traceback" not in done.stderr
     return done
@@ -57,3 +65,16 @@ def contents(folder):
 
 def statuses(bundle):
     return {check.name: check.status for check in bundle.manifest.checks}
+
+
+def forge(bundle, change=lambda manifest: None):
+    """Edit a bundle's manifest, and make all of its hashes fit, as an attacker would."""
+    path = Path(bundle, "manifest.json")
+    manifest = json.loads(path.read_text(encoding="utf-8"))
+    change(manifest)
+    for name in manifest["files"]:
+        manifest["files"][name] = hashlib.sha256(Path(bundle, name).read_bytes()).hexdigest()
+    sealed = {k: v for k, v in manifest.items() if k not in ("files", "manifest_sha256")}
+    text = json.dumps(sealed, sort_keys=True)
+    manifest["manifest_sha256"] = hashlib.sha256(text.encode()).hexdigest()
+    path.write_text(json.dumps(manifest), encoding="utf-8")

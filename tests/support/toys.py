@@ -21,6 +21,7 @@ LAYERS = {
     "leaky": lambda x: x + 0.1 * (x.mean(0, keepdim=True) - x),
     "grid_sample": grid_sample,
     "einsum": lambda x: torch.einsum("bchw,bdhw->bcdw", x, x) / 100,
+    "counted": lambda x: x + (x.detach() * 0 == 0).cumsum(3) / 64,
     "one_size": lambda x: x + torch.ones(64, 64),
     "unexportable": lambda x: x + torch.linalg.svdvals(x).mean(),
 }

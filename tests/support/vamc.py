@@ -14,6 +14,11 @@ config = yaml.safe_load(pathlib.Path(file).read_text(encoding="utf-8"))
 mood = os.environ.get("VAMC_MOOD")
 print("compiling in", os.getcwd())
 pathlib.Path("leftover.tmp").touch()
+if mood == "hang":
+    import subprocess
+    helper = subprocess.Popen(["sleep", "600"])
+    pathlib.Path(os.environ["LAB_PID_FILE"]).write_text(f"{helper.pid}\\n")
+    helper.wait()
 if mood == "fail":
     sys.exit("Operator Swish is not supported")
 # Both ways of following a relative path must lead to the same file.

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from graphport._errors import RequestError
-from graphport._text import read_text
+from graphport._limits import MOST_RECIPE_BYTES
+from graphport._text import read_short_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -31,7 +32,7 @@ class Place:
 
 class Document:
     def __init__(self, path: Path) -> None:
-        self.path, self._text = path, read_text(path)
+        self.path, self._text = path, read_short_text(path, MOST_RECIPE_BYTES)
         try:
             self.values: dict[str, Any] = tomllib.loads(self._text)
         except (ValueError, RecursionError) as error:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,12 +13,12 @@ from typing import Any, Literal
 
 from graphport import __version__
 from graphport._bundle.bundle import MANIFEST, Bundle, require_whole
-from graphport._bundle.workspace import is_workspace
 from graphport._errors import GraphportError, RequestError
 from graphport._inputs import fingerprint, sha256, watching
 from graphport._isolated import isolated
 from graphport._pipeline.convert import convert
 from graphport._progress import explain
+from graphport._scratch.workspace import is_workspace
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class RecipeJob:
     def __call__(self) -> Outcome:
         start = time.monotonic()
         try:
-            isolated(self._convert, Path(tempfile.gettempdir()))
+            isolated(self._convert)
             return Outcome.of(Bundle(self.output), seconds=time.monotonic() - start)
         except Exception as error:
             return Outcome("failed", seconds=time.monotonic() - start, error=explain(error))

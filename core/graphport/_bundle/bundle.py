@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 from pathlib import Path
 
 from graphport._bundle.manifest import BackendInfo, read_manifest
 from graphport._errors import RequestError
 from graphport._inputs import sha256
+from graphport._scratch.workspace import sweep
 from graphport.plugin._data import Check, Interface
 from graphport.plugin._records import Artifact
 
@@ -17,6 +19,10 @@ MANIFEST = "manifest.json"
 def sidecar(model: Path) -> Path:
     """Where the manifest of a loose model file lies."""
     return model.with_name(f"{model.name}.{MANIFEST}")
+
+
+def _manifest_of(path: Path) -> Path:
+    return sidecar(path) if path.name and not path.is_dir() else path / MANIFEST
 
 
 def artifact_of(model: Path, loose: bool, interface: Interface, backend: BackendInfo) -> Artifact:
@@ -36,10 +42,11 @@ class Bundle:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        is_folder = self.path.is_dir()
-        self.loose = not is_folder
-        self._folder = self.path if is_folder else self.path.parent
-        manifest = self.path / MANIFEST if is_folder else sidecar(self.path)
+        if not _manifest_of(self.path).is_file():
+            sweep(self.path.resolve())  # a run may have been killed as it replaced this one
+        self.loose = not self.path.is_dir()
+        self._folder = self.path.parent if self.loose else self.path
+        manifest = _manifest_of(self.path)
         if not self.path.exists():
             raise RequestError(f"There is no bundle at {self.path}.", "Check the path.")
         if not manifest.is_file():
@@ -47,7 +54,7 @@ class Bundle:
                 f"{self.path} is not a bundle: there is no {manifest}.",
                 "Give the folder that a conversion wrote, or convert this source first.",
             )
-        self.manifest, self._unedited = read_manifest(manifest)
+        self.manifest, self._unedited = read_manifest(self.file(manifest.name))
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -72,7 +79,13 @@ class Bundle:
 
     def file(self, name: str) -> Path:
         """The path of a file that the manifest names."""
-        return self._folder / name
+        path = self._folder / name
+        if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._folder)):
+            raise RequestError(
+                f"{name} leads out of the bundle {self.path}, so it is not read.",
+                "If it is a link of your own, copy the bundle with its files in place (cp -rL).",
+            )
+        return path
 
     def check_files(self) -> Check:
         """Compare the files, and the manifest itself, with the hashes that it holds."""
@@ -83,12 +96,45 @@ class Bundle:
         return Check(name="files", status="passed", detail=f"all {count} match their hashes")
 
 
+def asset_of(bundle: Bundle, name: str) -> Path:
+    """The names come from the task's description, which the core does not understand."""
+    if name not in bundle.manifest.assets:
+        raise RequestError(
+            f"The manifest of {bundle.path} names {name}, which is not among its files.",
+            "Copy the bundle again, or convert the source again.",
+        )
+    return bundle.file(name)
+
+
 def changed_files(bundle: Bundle) -> list[str]:
-    return [
-        f"{name} has changed" if bundle.file(name).is_file() else f"{name} is missing"
-        for name, digest in bundle.manifest.files.items()
-        if not bundle.file(name).is_file() or sha256(bundle.file(name)) != digest
-    ]
+    manifest, faults = bundle.manifest, []
+    graphs = {manifest.model, manifest.network, *manifest.assets}
+    for name, digest in manifest.files.items():
+        if not (path := bundle.file(name)).is_file():
+            faults.append(f"{name} is missing")
+        elif sha256(path) != digest:
+            faults.append(f"{name} has changed")
+        elif name in graphs and _names_other_files(path):
+            faults.append(f"{name} has weights in other files")
+    for info in () if bundle.loose else manifest.backends:
+        # A backend opens its files by their names, listed or not.
+        folder = bundle.file(info.name)
+        for path in sorted(folder.rglob("*")):
+            bundle.file(path.relative_to(folder.parent).as_posix())
+    return faults
+
+
+def _names_other_files(path: Path) -> bool:
+    """Whether it is a graph with external data, which a runtime would fetch. We write none."""
+    if not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        # The key, after its length in any spelling. Only then is onnx worth importing.
+        if all(data.find(start + b"location") < 0 for start in (b"\x08", b"\x00")):
+            return False
+    from graphport._onnx_files import has_external_data
+
+    return has_external_data(path)
 
 
 def require_whole(bundle: Bundle) -> None:

@@ -8,12 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from graphport._bundle.bundle import MANIFEST, Bundle, sidecar
-from graphport._bundle.workspace import is_workspace, move_into_place, sweep
 from graphport._errors import GraphportError, RequestError
+from graphport._scratch.locks import turn
+from graphport._scratch.workspace import move_files_into_place, move_into_place, sweep
+from graphport._strays import is_litter
 from graphport.plugin._data import FileLayout, Source
-
-# What file managers leave in any folder that they have shown.
-_LITTER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*")
 
 
 def _short_name(source: Source) -> str:
@@ -56,7 +55,9 @@ class Destination:
             if self.resolved.is_dir():
                 raise RequestError(f"The output {self.path} is a folder.", "Give a file's name.")
         elif self.resolved.is_dir():
-            if foreign := self._foreign_files():
+            with turn(self.resolved):  # halfway through another run's swap, all would be foreign
+                foreign = self._foreign_files()
+            if foreign:
                 more = f" and {len(foreign) - 3} more" if len(foreign) > 3 else ""
                 raise RequestError(
                     f"{self.path} holds files that are not part of a bundle: "
@@ -69,24 +70,22 @@ class Destination:
             )
 
     def publish(self, finished: Path) -> Bundle:
-        self.refuse_foreign_files()  # again: the conversion took a while
-        if self.loose:
-            self._publish_files(finished)
-            return Bundle(self.resolved if self.path.is_symlink() else self.path)
-        move_into_place(finished, self.resolved)
-        return Bundle(self.path)
+        with turn(self.resolved):
+            sweep(self.resolved)
+            self.refuse_foreign_files()  # again: the conversion took a while
+            if self.loose:
+                self._publish_files(finished)
+                return Bundle(self.resolved if self.path.is_symlink() else self.path)
+            move_into_place(finished, self.resolved)
+            return Bundle(self.path)
 
     def _publish_files(self, finished: Path) -> None:
-        """File by file and the manifest last, so that all else in the folder stays as it is."""
         files = [path for path in finished.rglob("*") if path.is_file()]
         files.sort(key=lambda path: path.name == self.manifest_name)
-        targets = {path: self.resolved.parent / path.relative_to(finished) for path in files}
-        for target in targets.values():
+        for target in (self.resolved.parent / path.relative_to(finished) for path in files):
             if target.is_dir():
                 raise RequestError(f"The output {target} is a folder.", "Move it away.")
-            target.parent.mkdir(parents=True, exist_ok=True)
-        for path, target in targets.items():
-            path.replace(target)
+        move_files_into_place(finished, files, self.resolved)
 
     def _foreign_files(self) -> list[str]:
         try:
@@ -100,6 +99,6 @@ class Destination:
                 name = entry.relative_to(self.resolved).as_posix()
                 if entry.is_dir() and any(file.startswith(f"{name}/") for file in own):
                     pending.append(entry)
-                elif not (name in own or is_workspace(entry) or _LITTER.fullmatch(entry.name)):
+                elif not (name in own or is_litter(entry)):
                     foreign.append(name)
         return foreign

@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationError
 
 from graphport._errors import RequestError, UnavailableError
-from graphport._text import read_json
+from graphport._limits import MOST_MANIFEST_BYTES
+from graphport._text import parse_json, read_short_text
 from graphport.plugin._data import Check, Interface, Stored
 
 FORMAT_VERSION = 1
@@ -161,7 +162,7 @@ def _seal(data: dict[str, Any]) -> str:
 
 def read_manifest(path: Path) -> tuple[Manifest, bool]:
     """The manifest, and whether it is as it was written."""
-    data = read_json(path)
+    data = parse_json(read_short_text(path, MOST_MANIFEST_BYTES), path)
     version = data.get("format_version") if isinstance(data, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UnavailableError(

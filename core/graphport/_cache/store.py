@@ -8,8 +8,6 @@ from __future__ import annotations
 import math
 import os
 import re
-import tempfile
-import time
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,12 +17,12 @@ from pathlib import Path
 import platformdirs
 
 from graphport._errors import RequestError
+from graphport._scratch.workspace import scratch_folder, sweep
 
 _FOLDER, _LIMIT = "GRAPHPORT_CACHE", "GRAPHPORT_CACHE_MB"
 _USUAL_MEGABYTES = 2000
 # The folder may be one that holds other files. Only those with such names are ever removed.
-_OURS = re.compile(r"stage-[0-9a-f]{64}(\.zip|\.\w+\.part)")
-_SECONDS_TO_WRITE = 3600
+_OURS = re.compile(r"stage-[0-9a-f]{64}\.zip")
 
 
 @dataclass(frozen=True)
@@ -52,20 +50,14 @@ class Store:
         if sum(sizes) > self.limit:
             return
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, part = tempfile.mkstemp(".part", f"stage-{key}.", self.folder)
-        try:
-            with (
-                os.fdopen(descriptor, "wb") as file,
-                zipfile.ZipFile(file, "w", strict_timestamps=False) as archive,
-            ):
+        with scratch_folder(self._drafts) as scratch:
+            with zipfile.ZipFile(scratch / key, "w", strict_timestamps=False) as archive:
                 for name, member in members.items():
                     if isinstance(member, bytes):
                         archive.writestr(name, member)
                     else:
                         archive.write(member, name)
-            Path(part).replace(self.path(key))
-        finally:
-            Path(part).unlink(missing_ok=True)
+            (scratch / key).replace(self.path(key))
         self._trim()
 
     def files(self) -> dict[Path, os.stat_result]:
@@ -78,15 +70,19 @@ class Store:
         return dict(sorted(found.items(), key=lambda each: each[1].st_mtime_ns))
 
     def clear(self) -> None:
+        sweep(self._drafts.resolve())
         for path in self.files():
             path.unlink(missing_ok=True)
+
+    @property
+    def _drafts(self) -> Path:
+        return self.folder / "stage"
 
     def _trim(self) -> None:
         files = self.files()
         total = sum(state.st_size for state in files.values())
         for path, state in files.items():
-            abandoned = time.time() - state.st_mtime > _SECONDS_TO_WRITE
-            if abandoned if path.suffix == ".part" else total > self.limit:
+            if total > self.limit:
                 with suppress(OSError):
                     path.unlink()
                 total -= state.st_size

@@ -11,23 +11,21 @@ from graphport._errors import GraphportError
 
 
 class Journal:
-    """The worker's end. Only the last value of each key counts, but for ``scratch``."""
+    """The worker's end. Only the last value of each key counts, but for ``target``."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("ab", buffering=0)
-        with suppress(OSError):  # where an open file can lose its name, a kill leaves nothing
-            path.unlink()
 
     def write(self, key: str, value: Any) -> None:
         with suppress(OSError):  # a full disk costs only the name of a crashed stage
             self._file.write(json.dumps([key, value]).encode() + b"\n")
 
 
-def read_journal(file: IO[bytes]) -> tuple[dict[str, Any], list[Path]]:
-    """The last value of each key, and the scratch folders."""
+def read_journal(file: IO[bytes]) -> tuple[dict[str, Any], set[Path]]:
+    """The last value of each key, and the targets that had workspaces."""
     file.seek(0)
     entries = [json.loads(line) for line in file if line.endswith(b"\n")]
-    return dict(entries), [Path(value) for key, value in entries if key == "scratch"]
+    return dict(entries), {Path(value) for key, value in entries if key == "target"}
 
 
 def error_json(error: GraphportError) -> dict[str, Any]:

@@ -82,8 +82,8 @@ class ProgressDisplay(Observer):
     def loading_plugin(self, name: str | None) -> None:
         self._journal.write("plugin", name)
 
-    def made_scratch(self, path: str) -> None:
-        self._journal.write("scratch", path)
+    def works_on(self, target: str) -> None:
+        self._journal.write("target", target)
 
     def stop(self) -> None:
         """Take the live line away for good, since a report is about to be printed."""

@@ -10,15 +10,15 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
-from graphport._bundle.workspace import clear
 from graphport._cli.journal import error_json, read_journal
 from graphport._errors import GraphportError
 from graphport._lifeline import CRASHED_PLUGINS, ending, python_command
+from graphport._progress import explain
+from graphport._scratch.workspace import scratch_folder, sweep
 
 _SECONDS_TO_CLEAN_UP = 3
 
@@ -29,18 +29,13 @@ class _Stopped(BaseException):
 
 def supervise(program: str, arguments: Sequence[str]) -> int:
     """Returns the exit status."""
-    descriptor, name = tempfile.mkstemp(prefix="graphport-journal-")
     try:
-        with os.fdopen(descriptor, "rb") as journal:
-            # Nothing is written to the pipe. It closes when we die, and the worker sees that.
-            command = [*python_command("graphport._cli.worker"), name, program, *arguments]
-            with subprocess.Popen(command, stdin=subprocess.PIPE) as worker:
-                stopped_by = _wait(worker)
-            state, scratch = read_journal(journal)
-    finally:
-        Path(name).unlink(missing_ok=True)
-    for folder in scratch:
-        clear(folder)
+        worker, stopped_by, state = _run_worker(program, arguments)
+    except OSError as problem:
+        print(f"error: start: {explain(problem)}", file=sys.stderr)
+        return GraphportError.exit_status
+    except KeyboardInterrupt:  # before the handlers stand
+        return 128 + signal.SIGINT
     if "status" in state and not stopped_by:
         return int(state["status"])
     crashed = json.loads(os.environ.get(CRASHED_PLUGINS, "{}"))
@@ -60,6 +55,21 @@ def supervise(program: str, arguments: Sequence[str]) -> int:
     if "--json" in arguments and not state.get("printed"):
         print(json.dumps(error_json(error)))
     return error.exit_status
+
+
+def _run_worker(
+    program: str, arguments: Sequence[str]
+) -> tuple[subprocess.Popen[bytes], int | None, dict[str, Any]]:
+    """The ended process, the signal that stopped it, and what it wrote down."""
+    with scratch_folder() as folder, (folder / "journal").open("w+b") as journal:
+        # Nothing is written to the pipe. It closes when we die, and the worker sees that.
+        command = [*python_command("graphport._cli.worker"), journal.name, program, *arguments]
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as worker:
+            stopped_by = _wait(worker)
+        state, targets = read_journal(journal)
+    for target in targets:
+        sweep(target)
+    return worker, stopped_by, state
 
 
 def _wait(worker: subprocess.Popen[bytes]) -> int | None:

@@ -11,12 +11,12 @@ from typing import Any
 
 from graphport._bundle.bundle import MANIFEST, Bundle, require_whole
 from graphport._bundle.destination import Destination
-from graphport._bundle.workspace import workspace
 from graphport._cache.cache import Cache, depend_on_options, given_values
 from graphport._inputs import depends_on, recording
 from graphport._progress import collect_notes, observer, stage
 from graphport._registry import Registry
 from graphport._requests import make_request
+from graphport._scratch.workspace import workspace
 from graphport.plugin._data import FileLayout, Source
 from graphport.plugin._options import Request
 from graphport.plugin._records import Backend, Contract
@@ -88,7 +88,6 @@ def _from_the_cache(
         return list(map(Path, data["sources"])) if same else None
 
     with stage("write"), workspace(destination.resolved) as scratch:
-        observer.get().made_scratch(str(scratch))
         sources = cache.fetch(key, partial(unpack, scratch))
         if sources is None:
             return None

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from graphport._assets import assets_on_demand
 from graphport._errors import RequestError
+from graphport._limits import limit_tensors
 from graphport._pipeline import choose, precision
 from graphport._pipeline.graph import Recipe
 from graphport._predictor import bind
 from graphport._progress import note, stage
 from graphport._registry import Registry
-from graphport._requests import refuse_unread
+from graphport._requests import refuse_unread, stored_options
 from graphport.plugin._adapter import Adapter
-from graphport.plugin._data import Capabilities, Conversion, Source
+from graphport.plugin._data import Capabilities, Conversion, Plan, Source
 from graphport.plugin._options import ConvertOptions, Request
 from graphport.plugin._precision import Reducer
 from graphport.plugin._records import Backend, Contract, Loader, Pass, Postprocessor, Record, Task
@@ -75,9 +79,8 @@ def settle(
             bind(task, model.bundle, Request())
             stored = model.bundle.manifest.backends
             names = names or tuple(info.name for info in stored)
-            request = replace(
-                request, inherited={k: v for info in stored for k, v in info.options.items()}
-            )
+            kept = [stored_options(registry, info, request) for info in stored]
+            request = replace(request, inherited={k: v for each in kept for k, v in each.items()})
             earlier = model.bundle.manifest.precision
             if earlier != "fp32" and "precision" not in request.given and capabilities is None:
                 note(
@@ -93,6 +96,7 @@ def settle(
             capabilities = choose.shared_capabilities(backends, request)
             reducer = precision.choose_reducer(registry, task, request, capabilities)
         plan = task.plan(model, request, options.batch or model.batch, capabilities)
+        _limit_inputs(plan)
         if backends and plan.axes and not capabilities.dynamic_shapes:
             raise RequestError(
                 "The backend takes fixed shapes only, and these would vary: "
@@ -126,3 +130,11 @@ def settle(
             request, "convert", job.records, f"this source (loader {loader.name}, task {task.name})"
         )
     return job
+
+
+def _limit_inputs(plan: Plan) -> None:
+    longest = {name: max(axis.traced, *axis.others, 1) for name, axis in plan.axes.items()}
+    for spec in plan.inputs:
+        shape = spec.shape_at(longest)
+        size = math.prod(shape) * np.dtype(spec.dtype).itemsize
+        limit_tensors(size, f"The input {spec.name} {list(shape)}")

@@ -12,7 +12,6 @@ from graphport._bundle.manifest import (
     Budget,
     write_manifest,
 )
-from graphport._bundle.workspace import workspace
 from graphport._cache.cache import Cache
 from graphport._cache.network import network_of
 from graphport._errors import GraphportError, RequestError, VerificationError
@@ -22,10 +21,11 @@ from graphport._pipeline.backends import Delivery
 from graphport._pipeline.graph import GraphBuild
 from graphport._pipeline.job import Job, settle
 from graphport._pipeline.reduce import Reducing
-from graphport._progress import observer, stage
+from graphport._progress import stage
 from graphport._registry import Registry
 from graphport._report.page import add_report
 from graphport._samples import gather
+from graphport._scratch.workspace import workspace
 from graphport._verify.evidence import write_evidence
 from graphport._verify.reference import Reference
 from graphport.plugin._data import Check, Source, Tensors
@@ -55,7 +55,6 @@ def make(
     build = GraphBuild(job.recipe, job.conversion, network_of(job, cache))
 
     with stage("write"), workspace(destination.resolved) as scratch:
-        observer.get().made_scratch(str(scratch))
         folder, layout = scratch / "finished", destination.layout
         build = work.fill(folder, build, scratch)
         if layout and layout.add_files:

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphport._bundle.workspace import is_workspace, move_into_place, sweep, workspace
+from graphport._assets import assets_on_demand
 from graphport._errors import RequestError
 from graphport._pipeline.job import settle
-from graphport._progress import collect_notes, observer, stage
+from graphport._progress import collect_notes, stage
 from graphport._registry import Registry
 from graphport._requests import make_request
 from graphport._samples.gather import gather, user_inputs
+from graphport._scratch.locks import turn
+from graphport._scratch.workspace import move_into_place, sweep, workspace
+from graphport._strays import is_litter
 from graphport.plugin._calibration import CalibrationFormat, DatasetOptions, SampleOptions
 from graphport.plugin._data import Capabilities, Conversion, Source
 from graphport.plugin._options import Request
@@ -57,6 +60,7 @@ def _write(source: Source, path: Path, options: dict[str, Any]) -> Dataset:
         registry = Registry()
         request = make_request(registry, "dataset", options)
         layout = _chosen_format(registry, request)
+        sweep(path.resolve())
         _refuse_replacing(path, layout)
     given = {name: value for name, value in request.given.items() if name != "format"}
     wanted = Capabilities(dynamic_shapes=not layout.one_shape)
@@ -71,16 +75,15 @@ def _write(source: Source, path: Path, options: dict[str, Any]) -> Dataset:
         inputs = [stored] if stored else user_inputs(conversion, job.adapter)
         _refuse_overwriting(path, [*conversion.model.files, *inputs])
 
-    sweep(target)
     with stage("write", layout.name), workspace(target) as scratch:
-        observer.get().made_scratch(str(scratch))
         finished = scratch / "finished"
         count, shapes = store(registry, conversion, layout, finished, hold_out=False, most=None)
-        _refuse_replacing(path, layout)  # again: that took a while
-        if finished.is_dir():
-            move_into_place(finished, target)
-        else:
-            finished.replace(target)
+        with turn(target):
+            _refuse_replacing(path, layout)  # again: that took a while
+            if finished.is_dir():
+                move_into_place(finished, target)
+            else:
+                finished.replace(target)
     return Dataset(path, layout.name, count, shapes)
 
 
@@ -90,14 +93,11 @@ def store(
     """Write the samples that ``gather`` makes of ``choice``. Gives their number and shapes."""
     model, plan = conversion.model, conversion.plan
     adapter = registry.get(Task, model.task).adapter(plan.description, model.labels, Request())
-    with workspace(path) as assets:
-        for name, write in model.assets.items():
-            (assets / name).parent.mkdir(parents=True, exist_ok=True)
-            write(assets / name, conversion)
-        adapter.use_assets(assets.joinpath)
-        samples = gather(registry, conversion, adapter, **choice).calibration
-        layout.write(path, samples, plan.inputs)
-        return len(samples), {name: array.shape for name, array in samples[0].items()}
+    adapter.use_assets(assets_on_demand(conversion))
+    samples = gather(registry, conversion, adapter, **choice).calibration
+    path.parent.mkdir(parents=True, exist_ok=True)
+    layout.write(path, samples, plan.inputs)
+    return len(samples), {name: array.shape for name, array in samples[0].items()}
 
 
 def _chosen_format(registry: Registry, request: Request) -> CalibrationFormat:
@@ -122,7 +122,7 @@ def _refuse_replacing(path: Path, layout: CalibrationFormat) -> None:
     if path.is_dir() != layout.folder:
         found, made = ("file", "folder") if layout.folder else ("folder", "file")
         raise RequestError(f"The output {path} is a {found}, and {layout.name} is a {made}.", fix)
-    empty = all(map(is_workspace, path.iterdir())) if layout.folder else not path.stat().st_size
+    empty = all(map(is_litter, path.iterdir())) if layout.folder else not path.stat().st_size
     if not (empty or (layout.replaces or layout.recognises)(path)):
         raise RequestError(
             f"{path} exists, and holds something other than an earlier {layout.name} set.", fix

@@ -5,14 +5,18 @@ from __future__ import annotations
 import hashlib
 import random
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+from graphport._budget.judge import MOST_UNSEEN
 from graphport._errors import RequestError
 from graphport._inputs import sha256
 from graphport._progress import note, track
+from graphport._readable import readable
 from graphport._registry import Registry
 from graphport._samples.stored import read_stored
 from graphport._samples.stream import Stream
@@ -49,9 +53,19 @@ def user_inputs(conversion: Conversion, adapter: Adapter) -> Sequence[Path]:
     return adapter.user_inputs(conversion.request, conversion.model.validation_sets)
 
 
-def split(paths: Sequence[Path], request: Request, noun: str) -> tuple[list[Path], list[Path]]:
-    """The files to calibrate with, and the unseen ones."""
-    return _split(_distinct_files(paths), request.read(SampleOptions), noun)
+def split(
+    paths: Sequence[Path], request: Request, adapter: Adapter
+) -> tuple[list[Path], list[Path]]:
+    """The files to calibrate with, and the unseen ones. Those that will be used can be read."""
+    options = request.read(SampleOptions)
+    order = _shuffled(_distinct_files(paths), options.seed)
+    rest = iter(order)
+    used = _first_readable(adapter, rest, (options.count or _USUAL_COUNT) + MOST_UNSEEN)
+    return _split([*used, *rest], options, adapter.item_name)
+
+
+def _first_readable(adapter: Adapter, paths: Iterable[Path], count: int | None) -> list[Path]:
+    return [path for path, _ in islice(readable(adapter.read, paths), count)]
 
 
 def gather(
@@ -73,9 +87,9 @@ def gather(
         if not paths:
             raise _no_inputs(conversion, adapter)
         if not hold_out:
-            chosen = _choose(paths, options, most)
+            chosen = _choose(paths, options, most, partial(_first_readable, adapter))
             return Samples(feeds(chosen), chosen)
-        chosen, unseen = split(paths, conversion.request, adapter.item_name)
+        chosen, unseen = split(paths, conversion.request, adapter)
         return Samples(feeds(chosen), chosen, unseen, unseen)
 
     stored = read_stored(registry, options.calibration, conversion.plan)
@@ -83,7 +97,7 @@ def gather(
     if hold_out and not paths:
         enough = _shuffled(range(len(stored)), options.seed)[: (options.count or 0) + _MOST_READ]
         places = _distinct(enough, [_digest(stored[place]) for place in track(enough)])
-        used, spare = _split(places, options, "sample")
+        used, spare = _split(_shuffled(places, options.seed), options, "sample")
         items = Stream(lambda index: adapter.item_for(stored[index]), spare)
         return Samples(Stream(stored.__getitem__, used), unseen_items=items)
     calibration = Stream(stored.__getitem__, _choose(range(len(stored)), options, most))
@@ -93,8 +107,8 @@ def gather(
     files = _shuffled(_distinct_files(paths), options.seed)[: len(seen) + _MOST_READ]
     unseen = [
         path
-        for path, feed in zip(files, track(feeds(files)), strict=True)
-        if _digest(feed) not in seen
+        for path, item in readable(adapter.read, track(files))
+        if _digest(adapter.network_feed(adapter.prepare(item))) not in seen
     ]
     if len(unseen) < _FEWEST_UNSEEN:
         raise RequestError(
@@ -115,13 +129,19 @@ def _no_inputs(conversion: Conversion, adapter: Adapter) -> RequestError:
     )
 
 
-def _choose(items: Sequence[T], options: SampleOptions, most: int | None) -> list[T]:
+def _choose(
+    items: Sequence[T],
+    options: SampleOptions,
+    most: int | None,
+    first: Callable[[Iterable[T], int | None], Iterable[T]] = islice,
+) -> list[T]:
     if options.count and options.count > len(items):
         note(f"{options.count} samples were asked for, and there are {len(items)}. All are used.")
     if not options.count and most and len(items) > most:
         note(f"{most} of {len(items)} samples are used. --count sets another number.")
-    places = _shuffled(range(len(items)), options.seed)[: options.count or most]
-    return [items[place] for place in sorted(places)]
+    order = _shuffled(items, options.seed)
+    places = {item: place for place, item in enumerate(items)}
+    return sorted(first(track(order), options.count or most), key=places.__getitem__)
 
 
 def _split(items: Sequence[T], options: SampleOptions, noun: str) -> tuple[list[T], list[T]]:
@@ -138,8 +158,7 @@ def _split(items: Sequence[T], options: SampleOptions, noun: str) -> tuple[list[
             "to measure the loss on.",
             f"Give more {noun}s, or a --count of at most {len(items) - _FEWEST_UNSEEN}.",
         )
-    order = _shuffled(items, options.seed)
-    return order[:count], order[count:]
+    return list(items[:count]), list(items[count:])
 
 
 def _shuffled(items: Sequence[T], seed: int) -> list[T]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,9 +12,10 @@ from graphport._errors import UnavailableError
 from graphport._isolated import isolated
 from graphport._pipeline.convert import convert
 from graphport._predictor import open_bundle
-from graphport._progress import note, observer, stage
+from graphport._progress import note, stage
 from graphport._registry import Registry
 from graphport._requests import make_request, option_classes
+from graphport._scratch.workspace import scratch_folder
 from graphport._speed.timing import Timing, time_bundle
 from graphport.plugin._records import Backend
 
@@ -29,9 +29,7 @@ def bench(
     """By backend. One that cannot run here has the reason, unless none can."""
     with stage("request"):
         make_request(registry, "bench", options)
-    with tempfile.TemporaryDirectory(prefix="graphport-bench-") as folder:
-        scratch = Path(folder)
-        observer.get().made_scratch(folder)
+    with scratch_folder() as scratch:
         bundle = _bundle_of(registry, source, scratch, options)
         with stage("open"):
             require_whole(bundle)
@@ -47,7 +45,7 @@ def bench(
             with stage("bench", backend.name):
                 try:
                     call = partial(time_bundle, bundle.path, files[:_MOST_INPUTS], own)
-                    results[backend.name], notes = isolated(call, scratch)
+                    results[backend.name], notes = isolated(call)
                 except UnavailableError as error:
                     results[backend.name], notes = error, []
             for text in notes:

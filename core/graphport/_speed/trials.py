@@ -101,7 +101,7 @@ class Trials:
         """It is what the others are measured against, so no limit holds for it."""
         choice = Choice(self.plain.manifest.backends[0].name, "fp32")
         with stage("time", str(choice)):
-            (milliseconds,) = isolated(self._race(self.plain.path), self.scratch)[0]
+            (milliseconds,) = isolated(self._race(self.plain.path))[0]
         self._pacer = (self.plain.path, milliseconds)
         return Trial(choice, "slower", milliseconds, "the plain conversion", None, self.plain.path)
 
@@ -169,7 +169,7 @@ class Trials:
         left = self.deadline - time.monotonic()
         if left <= 0:
             raise OutOfTimeError("The time limit was reached.")
-        return isolated(call, self.scratch, left)[0]
+        return isolated(call, left)[0]
 
 
 def _convert(source: str | Path, folder: Path, options: Mapping[str, Any]) -> None:

@@ -13,17 +13,17 @@ from graphport._budget.judge import MOST_UNSEEN, as_check
 from graphport._bundle.bundle import MANIFEST, Bundle
 from graphport._bundle.destination import Destination
 from graphport._bundle.manifest import Tuning, write_manifest
-from graphport._bundle.workspace import workspace
 from graphport._errors import RequestError, UnavailableError, VerificationError
 from graphport._machine import cpu_name
 from graphport._pipeline.choose import stand_in_backend
 from graphport._pipeline.convert import convert
 from graphport._predictor import OpenBundle, open_bundle
-from graphport._progress import note, observer, stage
+from graphport._progress import note, stage
 from graphport._registry import Registry
 from graphport._report.page import revise_report
 from graphport._requests import make_request
 from graphport._samples.gather import split
+from graphport._scratch.workspace import workspace
 from graphport._speed.options import TuneOptions
 from graphport._speed.requests import Requests
 from graphport._speed.search import Search
@@ -57,7 +57,6 @@ def tune(
             raise _no_inputs()
 
     with stage("tune"), workspace(destination.resolved) as scratch:
-        observer.get().made_scratch(str(scratch))
         backend = requests.for_backend(stand_in_backend(registry).name)
         plain = convert(source, scratch / "plain", **requests.common, **backend)
         opened = open_bundle(registry, plain, "load", {})
@@ -112,9 +111,7 @@ def _inputs(plain: OpenBundle, request: Request) -> tuple[Sequence[Path], Sequen
     if not paths:
         raise _no_inputs()
     plain.task.meter(plain.adapter, request)  # which refuses wrong labels
-    seen, unseen = split(paths, request, plain.adapter.item_name)
-    for path in (*seen, *unseen[:MOST_UNSEEN]):  # or every candidate would fail on a broken one
-        plain.adapter.read(path)
+    seen, unseen = split(paths, request, plain.adapter)
     return [*seen, *unseen], unseen[:MOST_UNSEEN]
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphport._arrays import read_arrays
 from graphport.plugin._adapter import Observation
 from graphport.plugin._data import Tensors
 
@@ -141,25 +142,25 @@ def write_evidence(path: Path, expectations: Sequence[Expectation]) -> None:
 
 
 def read_evidence(path: Path) -> list[Expectation]:
-    with np.load(path, allow_pickle=False) as arrays:
+    arrays = read_arrays(path)
 
-        def get_all(keys: Mapping[str, str]) -> Tensors:
-            return {name: arrays[key] for name, key in keys.items()}
+    def get_all(keys: Mapping[str, str]) -> Tensors:
+        return {name: arrays[key] for name, key in keys.items()}
 
-        def expected(entry: Mapping[str, Any]) -> Expected:
-            return Expected(
-                **{**entry, "shape": tuple(entry["shape"]), "values": arrays[entry["values"]]}
-            )
+    def expected(entry: Mapping[str, Any]) -> Expected:
+        return Expected(
+            **{**entry, "shape": tuple(entry["shape"]), "values": arrays[entry["values"]]}
+        )
 
-        return [
-            Expectation(
-                case["name"],
-                get_all(case["sample"]),
-                {
-                    step: {name: expected(entry) for name, entry in group.items()}
-                    for step, group in case["tensors"].items()
-                },
-                {step: get_all(keys) for step, keys in case["results"].items()},
-            )
-            for case in json.loads(arrays["index"].tobytes())
-        ]
+    return [
+        Expectation(
+            case["name"],
+            get_all(case["sample"]),
+            {
+                step: {name: expected(entry) for name, entry in group.items()}
+                for step, group in case["tensors"].items()
+            },
+            {step: get_all(keys) for step, keys in case["results"].items()},
+        )
+        for case in json.loads(arrays["index"].tobytes())
+    ]

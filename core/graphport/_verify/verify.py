@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
-from pathlib import Path
 
 from graphport._bundle.bundle import Bundle, changed_files
 from graphport._errors import RequestError, UnavailableError
 from graphport._predictor import OpenBundle
-from graphport._progress import observer, stage, track
+from graphport._progress import stage, track
+from graphport._scratch.workspace import scratch_folder
 from graphport._verify.evidence import Expectation, read_evidence
 from graphport._verify.probe import write_probe
 from graphport._verify.rough import Allowance
@@ -26,9 +25,8 @@ def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> list[Ch
     """Put each case through every backend that can run here. Cases are not held in memory."""
     checks = []
     with ExitStack() as stack:
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="graphport-"))
-        observer.get().made_scratch(scratch)
-        probe = write_probe(subject.model, subject.adapter, Path(scratch), bool(subject.contract))
+        scratch = stack.enter_context(scratch_folder())
+        probe = write_probe(subject.model, subject.adapter, scratch, bool(subject.contract))
         trials = {}
         for backend, request, artifact in subject.backends:
             with stage("verify", backend.name):

@@ -3,10 +3,16 @@
 Importing this is cheap: it pulls in neither numpy nor onnx.
 """
 
+from graphport._arrays import read_arrays
 from graphport._errors import GraphportError, RequestError, UnavailableError, brief
 from graphport._inputs import depends_on
 from graphport._install import install_line, pip_line
+from graphport._limits import limit_tensors
+from graphport._programs import run_program
 from graphport._progress import note, track
+from graphport._readable import readable
+from graphport._scratch.workspace import scratch_folder
+from graphport._strays import is_litter, refuse_failed_download
 from graphport._text import read_json, read_text
 from graphport.plugin._adapter import Adapter, Case, NetworkReference, Observation, Result
 from graphport.plugin._calibration import CalibrationFormat, store_samples
@@ -103,12 +109,19 @@ __all__ = [
     "find_record",
     "hookimpl",
     "install_line",
+    "is_litter",
+    "limit_tensors",
     "note",
     "open_graph",
     "option",
     "pip_line",
+    "read_arrays",
     "read_json",
     "read_text",
+    "readable",
+    "refuse_failed_download",
+    "run_program",
+    "scratch_folder",
     "store_samples",
     "track",
 ]

@@ -198,6 +198,8 @@ class Artifact:
 
 
 class Runner(Protocol):
+    """Threads take turns at one, unless it has an attribute ``thread_safe`` that is true."""
+
     def run(self, feeds: Tensors) -> Tensors:
         """All of the graph's outputs by name, as arrays that a later call does not change.
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from graphport import Bundle
-from graphport.graphs import all_nodes, input_specs, opset_of
+from graphport.graphs import all_nodes, input_specs, opset_of, read_graph
 from graphport.plugin import (
     Check,
     Conversion,
@@ -18,8 +18,8 @@ from graphport.plugin import (
     Request,
     RequestError,
     Source,
-    brief,
 )
+from graphport_onnx._excess import refuse_excess
 from graphport_onnx._runtime import SourceRunner
 from graphport_vision import describe_tensors
 
@@ -106,17 +106,6 @@ def _custom_domains(graph: onnx.ModelProto) -> frozenset[str]:
 
 
 def _read(path: Path) -> tuple[onnx.ModelProto, tuple[Path, ...]]:
-    """The graph with its weights, and the files that they came from."""
-    fix = "Download or export it again. A file with external data needs that data beside it."
-    try:
-        graph = onnx.load(path, format="protobuf", load_external_data=False)
-        entries = (entry for tensor in graph.graph.initializer for entry in tensor.external_data)
-        others = sorted({path.parent / entry.value for entry in entries if entry.key == "location"})
-        onnx.load_external_data_for_model(graph, str(path.parent))
-    except Exception as error:
-        raise RequestError(
-            f"{path} is cut short, or is not an ONNX file. {brief(error)}", fix
-        ) from error
-    if not (graph.graph.node and graph.graph.output and opset_of(graph)):
-        raise RequestError(f"{path} holds no complete ONNX graph.", fix)
-    return graph, (path, *others)
+    graph, files = read_graph(path)
+    refuse_excess(graph, path)
+    return graph, files

@@ -89,6 +89,7 @@ class SessionRunner:
         self._model = str(artifact.model)
         self._threads = request.threads
         self._provider = _provider(self._runtime, request)
+        self.thread_safe = self._provider in (_CPU, _CUDA)  # DirectML, for one, is not
         self._settings = _settings(self._provider, request)
         self._session = self._open({}) if self._provider == _CPU else self._open_off_the_cpu()
         self._names = [output.name for output in self._session.get_outputs()]

@@ -29,7 +29,7 @@ from graphport_openmmlab._parts import Built, Parts
 from graphport_openmmlab._stack import import_codebase
 from graphport_openmmlab._swaps import exportable
 from graphport_openmmlab._validation import validation_sets
-from graphport_torch import Checkpoint, load_weights, read_checkpoint
+from graphport_torch import Checkpoint, limited_network, load_weights, read_checkpoint
 
 _DESCRIBE: dict[str, Callable[[Built], Parts]] = {
     "mmdet": deferred("graphport_openmmlab._detectors:describe_detector"),
@@ -108,7 +108,8 @@ def _load(name: str, checkpoint: Checkpoint, options: ConfigOptions, request: Re
         )
 
     codebase = _config.codebase_of(config, origin)
-    model = _build(config, codebase, origin, options)
+    with limited_network(origin):
+        model = _build(config, codebase, origin, options)
     describe = _PANOPTIC if hasattr(model, "panoptic_fusion_head") else _DESCRIBE[codebase]
     parts = describe(Built(model, codebase, config, checkpoint.meta, request))
     advise = partial(_advise, parts.class_count)

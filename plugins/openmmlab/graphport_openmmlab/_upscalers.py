@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from graphport.plugin import RequestError, brief
+from graphport.plugin import RequestError, brief, scratch_folder
 from graphport_openmmlab._parts import Built, Parts, altered, require_known
 from graphport_openmmlab._pipeline.steps import Step, kind_of, pipeline_of
 from graphport_torch import reference_mode
@@ -160,8 +159,8 @@ def _predict(
     from mmengine.registry import DefaultScope
 
     margins = [(0, room - side) for room, side in zip((*canvas.size, 3), image.shape, strict=True)]
-    with tempfile.TemporaryDirectory() as folder, DefaultScope.overwrite_default_scope("mmagic"):
-        file = Path(folder, "image.png")  # the step that orders the colours reads only files
+    with scratch_folder() as folder, DefaultScope.overwrite_default_scope("mmagic"):
+        file = folder / "image.png"  # the step that orders the colours reads only files
         file.write_bytes(cv2.imencode(".png", np.pad(image, margins, mode="edge"))[1].tobytes())
         packed = Compose([loading, {"type": "PackInputs"}])({"img_path": file})
     preprocessor = altered(model.data_preprocessor, data_keys=[])  # or it asks for a true image

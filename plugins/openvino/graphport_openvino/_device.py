@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from graphport.plugin import (
@@ -37,6 +38,11 @@ class Device:
             options = Request(request.given).read(DeviceOptions)  # stored ones were for another
         self._threads = request.threads
         self._given = dict(setting.partition("=")[::2] for setting in options.openvino_option)
+        if "openvino_option" not in request.given and (
+            places := [key for key in self._given if re.search("DIR|PATH|FILE", key)]
+        ):
+            note(f"{', '.join(places)} is never taken from a bundle. Give it again if needed.")
+            self._given = {key: value for key, value in self._given.items() if key not in places}
         self.core = core_of(import_openvino())
         self._require_present()
         able = self.core.get_property(self.name, "OPTIMIZATION_CAPABILITIES")

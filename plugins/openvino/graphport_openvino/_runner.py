@@ -44,6 +44,8 @@ class IrRunner:
     share the one with free axes. That also keeps each shape's rounding the same from call to call.
     """
 
+    thread_safe = True
+
     def __init__(self, artifact: Artifact, request: Request) -> None:
         self._device = Device(request)
         if lack := self._device.lack_of(artifact.precision):

@@ -17,7 +17,7 @@ from graphport_scrfd._infer import infer_config
 from graphport_scrfd._network import Scrfd
 from graphport_scrfd._normalisation import read_normalisation
 from graphport_scrfd._reference import Reference
-from graphport_torch import Checkpoint, load_weights, read_checkpoint
+from graphport_torch import Checkpoint, limited_network, load_weights, read_checkpoint
 
 _TRAINING_BASES = ("default_runtime.py", "schedule_")
 
@@ -38,7 +38,8 @@ def load(source: Source, request: Request) -> Model:
         config, origin = infer_config(checkpoint.shapes, name), f"the layout of {name}"
     architecture = read_architecture(config, origin)
     head = architecture.bbox_head
-    network = Scrfd(architecture).eval()
+    with limited_network(origin):
+        network = Scrfd(architecture).eval()
     loaded = load_weights(network, checkpoint, advise=partial(_advise, head))
     _check_strides(network, head, origin)
 

@@ -30,10 +30,11 @@ def _claim_file(source: Source) -> Claim:
     with path.open("rb") as file:
         if file.read(1) != _ONNX_START:
             return Claim.NONE
-    from graphport_scrfd._files.structure import read, recognise
+    from graphport.graphs import read_graph
+    from graphport_scrfd._files.structure import recognise
 
     try:
-        recognise(read(path))
+        recognise(read_graph(path)[0])
     except RequestError:
         return Claim.NONE
     return Claim.SPECIFIC

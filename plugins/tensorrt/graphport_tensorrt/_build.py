@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from graphport.plugin import Artifact, GraphportError, Request, RequestError, UnavailableError, note
+from graphport.plugin import (
+    Artifact,
+    GraphportError,
+    Request,
+    RequestError,
+    UnavailableError,
+    note,
+    scratch_folder,
+)
 from graphport_tensorrt._backend import engine_file, find_gpu
 from graphport_tensorrt._cuda import Gpu
 from graphport_tensorrt._engine import trust
@@ -168,8 +175,8 @@ def _use_timings(library: Library, config: Any, path: Path | None) -> Callable[[
         )
 
     def save() -> None:
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # other builds may read it
-            Path(folder, path.name).write_bytes(bytes(cache.serialize()))
-            Path(folder, path.name).replace(path)
+        with scratch_folder(path) as folder:  # other builds may read it
+            (folder / path.name).write_bytes(bytes(cache.serialize()))
+            (folder / path.name).replace(path)
 
     return save

@@ -14,7 +14,7 @@ from PIL import Image
 
 from graphport.plugin import Check, Model, Request, RequestError, Source, brief, note, read_json
 from graphport_timm._source import model_files
-from graphport_torch import load_weights, read_checkpoint, reference_mode
+from graphport_torch import limited_network, load_weights, read_checkpoint, reference_mode
 from graphport_vision import Canvas, Classifier, ClassifierTrace, Preprocess, SizeRule
 
 _RESIZE = {"center": "cover", "squash": "stretch", "border": "fit"}
@@ -30,7 +30,8 @@ def load(source: Source, request: Request) -> Model:
     config = read_json(config_file)
     # The oldest configs have no pretrained_cfg, and hold its keys at the top.
     settings = {**config.get("pretrained_cfg", config), **config}
-    network = _build(settings, config_file)
+    with limited_network(str(config_file)):
+        network = _build(settings, config_file)
     loaded = load_weights(
         network, read_checkpoint(weights_file), ignore=partial(_is_derived, network), advise=_advise
     )

@@ -30,6 +30,7 @@ from graphport.plugin import (
 )
 
 _HIGHEST_TORCHSCRIPT_OPSET = 20
+_COMPARISONS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Not", "And", "Or")
 _LOWEST_DYNAMO_OPSET = 18
 
 
@@ -115,7 +116,20 @@ def _trace(
             f"The network could not be traced. {brief(error)}",
             "Try --exporter dynamo, or fixed shapes.",
         ) from error
-    return onnx.load_from_string(file.getvalue())
+    graph = onnx.load_from_string(file.getvalue())
+    _count_truths_as_integers(graph.graph)
+    return graph
+
+
+def _count_truths_as_integers(graph: onnx.GraphProto) -> None:
+    """torch sums a comparison's booleans as int64. Its exporter leaves that cast out."""
+    truths = {node.output[0] for node in graph.node if node.op_type in _COMPARISONS}
+    for place, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "CumSum" and node.input[0] in truths:
+            name = f"{node.output[0]}_counted"
+            cast = onnx.helper.make_node("Cast", node.input[:1], [name], to=onnx.TensorProto.INT64)
+            node.input[0] = name
+            graph.node.insert(place, cast)
 
 
 def _capture(

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from graphport import Bundle
-from graphport.plugin import RequestError, ScriptParser, Shell, note
+from graphport.plugin import RequestError, ScriptParser, Shell, note, scratch_folder
 from graphport_triton._config import CONFIG, LABELS, config_text, largest_batch, scored_output
 from graphport_triton._served import choose
 
@@ -88,9 +87,8 @@ def _refuse_loss(folder: Path, bundle: Bundle, *, replace: bool) -> None:
 
 def _write(folder: Path, files: Mapping[str, Path | str]) -> None:
     """A server that polls the repository never sees half a file, and sees the config last."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".graphport-", dir=folder.parent) as name:
-        aside = Path(name, folder.name)
+    with scratch_folder(folder) as scratch:
+        aside = scratch / folder.name
         for file, content in files.items():
             (aside / file).parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, Path):

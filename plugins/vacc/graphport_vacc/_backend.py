@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,6 +15,7 @@ from graphport.plugin import (
     Request,
     UnavailableError,
     note,
+    run_program,
 )
 from graphport_vacc import _vdsp
 from graphport_vacc._job import CONFIG, LOG, SCRIPT, SUFFIXES, Job, write_job, write_script
@@ -81,14 +81,7 @@ def _run_vamc(job: Job) -> None:
     log = job.folder / LOG
     with log.open("wb") as stream:
         try:
-            status = subprocess.run(
-                [program, "compile", CONFIG],
-                cwd=job.folder,
-                stdin=subprocess.DEVNULL,
-                stdout=stream,
-                stderr=subprocess.STDOUT,
-                check=False,
-            ).returncode
+            status = run_program([program, "compile", CONFIG], job.folder, stream)
         except OSError as error:
             raise UnavailableError(
                 f"{program} cannot be started: {error.strerror}.",

@@ -12,6 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from graphport.plugin import RequestError
 from graphport_vision._image_model import Array
+from graphport_vision._images import open_picture
 
 # Only a picture with this comment may be replaced.
 _MARK = "drawn by graphport"
@@ -75,7 +76,7 @@ class PictureFolder:
                     f"--draw {folder} would write over the input {place}.",
                     "Name a folder outside the inputs.",
                 )
-            if place.exists() and not _was_drawn(place):
+            if place.exists() and place.stat().st_size and not _was_drawn(place):
                 raise RequestError(
                     f"--draw {folder} would write over {place}.", "Name a new folder."
                 )
@@ -91,7 +92,6 @@ class PictureFolder:
 
 def _was_drawn(path: Path) -> bool:
     try:
-        with Image.open(path) as picture:
-            return picture.info.get("comment") in (_MARK, _MARK.encode())
-    except OSError:
+        return open_picture(path)[0].info.get("comment") in (_MARK, _MARK.encode())
+    except RequestError:
         return False

@@ -24,11 +24,13 @@ from graphport.plugin import (
     TensorSpec,
     ValidationSet,
     note,
+    readable,
 )
 from graphport_vision import _snippets as snippets
 from graphport_vision._drawing import PictureFolder, as_jpeg
+from graphport_vision._finding import find_images, shipped_photos
 from graphport_vision._image_model import Array, Canvas, ImageModel
-from graphport_vision._images import find_images, read_image, read_picture, shipped_photos
+from graphport_vision._images import read_image, read_picture
 from graphport_vision._labelled import locate
 from graphport_vision._names import INPUT, NORMALISED
 from graphport_vision._options import (
@@ -262,7 +264,8 @@ class ImageAdapter(Adapter, Generic[Described]):
 
     def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
         photos = shipped_photos()
-        own = to_verify(named_images(request.read(PhotoOptions).images), request)
+        given = to_verify(named_images(request.read(PhotoOptions).images), request)
+        own = [path for path, _ in readable(read_image, given)]
         blank = np.zeros((480, 640, 3), np.uint8)
         return [
             *(partial(self._case, photo.stem, photo, None) for photo in photos),

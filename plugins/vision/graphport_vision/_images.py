@@ -1,50 +1,47 @@
-"""Finding and reading images. In memory an image is uint8 BGR, as OpenCV has it."""
+"""Reading images. In memory an image is uint8 BGR, as OpenCV has it."""
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
-from graphport.plugin import RequestError, depends_on, note
+from graphport.plugin import (
+    RequestError,
+    depends_on,
+    limit_tensors,
+    note,
+    readable,
+    refuse_failed_download,
+    track,
+)
 from graphport_vision._image_model import Array
 
-_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
-)
-# Pictures that are not read from folders; leaving them out deserves a word.
-_OTHER_PICTURES = frozenset({".heic", ".heif", ".avif", ".gif", ".jxl", ".jp2", ".dng"})
+MOST_PIXELS = 500_000_000
+# Pillow knows more, and hands one of those, EPS, to Ghostscript to run.
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF", "JPEG2000", "AVIF")
+# For each EXIF orientation: whether to transpose, then the step along rows and along columns.
+_TURNS = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+_BRIGHTEST_OF_12_BITS = 15
 
 
-def shipped_photos() -> list[Path]:
-    return sorted((Path(__file__).parent / "photos").glob("*.jpg"))
-
-
-def find_images(paths: Sequence[Path]) -> dict[Path, Path]:
-    """Each image among or below the paths, with its name relative to the path that led to it."""
-    found: dict[Path, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise RequestError(f"There is no file or folder {path}.", "Check the path.")
-        if not path.is_dir():
-            found[path] = Path(path.name)
-            continue
-        names = [file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file()]
-        names = [n for n in names if not any(p.startswith((".", "__MACOSX")) for p in n.parts)]
-        images = [name for name in names if name.suffix.lower() in _SUFFIXES]
-        if others := [name for name in names if name.suffix.lower() in _OTHER_PICTURES]:
-            note(
-                f"Left out {len(others)} pictures of other formats in {path}, such as {others[0]}."
-            )
-        if not images:
-            kinds = ", ".join(sorted(suffix[1:] for suffix in _SUFFIXES))
-            raise RequestError(f"There are no images in {path}.", f"These kinds are read: {kinds}.")
-        found.update({path / name: name for name in images})
-    return found
+def each_image(paths: Sequence[Path]) -> Iterator[tuple[Path, Array]]:
+    """With progress. One that cannot be read is noted by name, and left out."""
+    return readable(read_image, track(paths))
 
 
 def read_image(item: object) -> Array:
@@ -52,10 +49,7 @@ def read_image(item: object) -> Array:
     if isinstance(item, str | os.PathLike):
         return _read_file(Path(item))
     if isinstance(item, Image.Image):
-        upright = ImageOps.exif_transpose(item) or item
-        if upright.mode.startswith("I;16"):  # Pillow would clip these instead of scaling them
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-        item = np.asarray(upright.convert("RGB"))[..., ::-1]
+        item = _from_pillow(ImageOps.exif_transpose(item) or item, "The image")
     fix = "Give a path, a PIL image, or a uint8 array [height, width, 3] in BGR order."
     if not isinstance(item, np.ndarray):
         raise RequestError(f"A {type(item).__name__} is not an image.", fix)
@@ -75,16 +69,85 @@ def read_picture(path: Path) -> Image.Image:
     return Image.fromarray(np.ascontiguousarray(read_image(path)[..., ::-1]))
 
 
-def _read_file(path: Path) -> Array:
+def limit_pixels(height: int, width: int, what: str) -> None:
+    if height * width > MOST_PIXELS:
+        raise RequestError(
+            f"{what} is {height}x{width}, over the limit of {MOST_PIXELS:,} pixels.",
+            "Make it smaller, or cut it into tiles.",
+        )
+
+
+def open_picture(path: Path) -> tuple[Image.Image, bytes]:
+    """The picture, of which only the header has been decoded, and the file's bytes."""
     depends_on(path)
     try:
-        data = np.frombuffer(path.read_bytes(), np.uint8)  # imread fails on some non-ASCII paths
+        limit_tensors(path.stat().st_size, str(path))
+        # From memory, since OpenCV fails on some non-ASCII paths. A device would never end.
+        data = b"" if path.is_char_device() else path.read_bytes()
     except OSError as error:
         raise RequestError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    Image.init()
+    # Not Image.open, whose own limit is below the photos of some phones.
+    for opener, accepts in filter(None, map(Image.OPEN.get, _FORMATS)):
+        with suppress(Exception):  # damaged headers raise many types
+            if accepts and accepts(data[:16]) is True:
+                picture = opener(io.BytesIO(data), "")
+                break
+    else:
+        raise _damaged(path)
+    limit_pixels(picture.height, picture.width, str(path))
+    return picture, data
+
+
+def _read_file(path: Path) -> Array:
+    picture, data = open_picture(path)
+    pixels = None
     try:
-        pixels = cv2.imdecode(data, cv2.IMREAD_COLOR)
-    except cv2.error:
-        pixels = None
+        # OpenCV is the quicker, and what most models were trained with. Its CMYK differs from
+        # Pillow's, and what it does with the other formats' orientation depends on its version.
+        if picture.format in ("JPEG", "PNG", "BMP", "PPM") and picture.mode != "CMYK":
+            flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+            pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+            orientation = _orientation(picture, data)
+        else:
+            picture.load()  # which turns a TIFF, and takes its orientation away
+            pixels, orientation = _from_pillow(picture, str(path)), _orientation(picture, data)
+    except (RequestError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise RequestError(f"{path} is too large a TIFF file.", "Save it as PNG.") from error
+    except Exception as error:
+        raise _damaged(path) from error
     if pixels is None:
-        raise RequestError(f"{path} is not an image, or is damaged.", "Replace or remove the file.")
-    return pixels
+        raise _damaged(path)
+    if picture.mode.startswith("I") and pixels.max() <= _BRIGHTEST_OF_12_BITS:
+        note(f"{path} has 16 bits, and uses at most the lower 12. It is read as nearly black.")
+    transposed, down, across = _TURNS.get(orientation, (False, 1, 1))
+    return np.ascontiguousarray((pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::across])
+
+
+def _orientation(picture: Image.Image, data: bytes) -> int:
+    if picture.format == "PNG" and b"eXIf" not in data:  # Pillow would decode it all to know
+        return 1
+    with suppress(Exception):  # viewers overlook broken EXIF too
+        return int(picture.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
+def _from_pillow(picture: Image.Image, name: str) -> Array:
+    if picture.mode[0] in "IF":  # Pillow would clip these instead of scaling them
+        values = np.asarray(picture)
+        if picture.mode == "F" or not 0 <= values.min() <= values.max() < 2**16:
+            raise RequestError(
+                f"{name} holds floats or 32-bit numbers, whose range is not known.",
+                "Save it with 8 or 16 bits for each channel.",
+            )
+        picture = Image.fromarray((values >> 8).astype(np.uint8))
+    elif picture.mode == "P":
+        picture = picture.convert("RGBA")  # or Pillow warns of the palette's transparency
+    return np.asarray(picture.convert("RGB"))[..., ::-1]
+
+
+def _damaged(path: Path) -> RequestError:
+    refuse_failed_download(path)
+    return RequestError(f"{path} is not an image, or is damaged.", "Replace or remove the file.")

@@ -7,21 +7,26 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from graphport.plugin import RequestError, note
-from graphport_vision._images import find_images
+from graphport_vision._finding import find_images, name_key
 
 
 def locate(names: Sequence[str], folder: Path, annotations: Path) -> dict[str, Path]:
     """The image for each name: by its path below the folder, or else by a unique file name."""
     images = find_images([folder])
     by_path = {name.as_posix(): path for path, name in images.items()}
+    by_key = {name_key(name): path for name, path in by_path.items()}
     by_name = defaultdict(list)
     for path in images:
-        by_name[path.name.casefold()].append(path)
+        by_name[name_key(path.name)].append(path)
     written = {name: PurePosixPath(name.strip().replace("\\", "/")) for name in names}
-    found = {name: by_path[str(path)] for name, path in written.items() if str(path) in by_path}
+    found = {
+        name: by_path.get(str(path)) or by_key[name_key(str(path))]
+        for name, path in written.items()
+        if name_key(str(path)) in by_key
+    }
     claims = defaultdict(list)
     for name, written_path in written.items():
-        claims[written_path.name.casefold()].append(name)
+        claims[name_key(written_path.name)].append(name)
     for key, claimants in claims.items():
         if len(claimants) == len(by_name[key]) == 1:
             found.setdefault(claimants[0], by_name[key][0])

@@ -10,6 +10,7 @@ from PIL import Image
 
 from graphport.plugin import Tensors
 from graphport_vision._image_model import Array, Preprocess, Varying
+from graphport_vision._images import limit_pixels
 
 _OPENCV = {
     "nearest": cv2.INTER_NEAREST,
@@ -64,6 +65,8 @@ def make_sample(image: Array, rule: Preprocess, size: tuple[int, int] | None) ->
     else:
         new_size = _resized_size((height, width), rule, size)
     new_height, new_width = (max(1, side) for side in new_size)
+    limit_pixels(new_height, new_width, f"Resized for this model, an image of {height}x{width}")
+    limit_pixels(*size, "The model's input")
     resized = _resize(image, new_height, new_width, rule)
 
     top, left = _offset(new_height, size[0], rule), _offset(new_width, size[1], rule)

@@ -11,7 +11,7 @@ import torch
 
 from graphport.plugin import Check, Conversion, Model, Request, RequestError, Source, note
 from graphport_mmconfig import ConfigOptions
-from graphport_torch import load_weights, read_checkpoint
+from graphport_torch import limited_network, load_weights, read_checkpoint
 from graphport_vision import (
     Admission,
     Decoding,
@@ -43,7 +43,8 @@ def load(source: Source, request: Request) -> Model:
     clip = Clip(checkpoint, architecture.text_width) if has_tower(checkpoint) else None
     vocabulary = choose_vocabulary(options, settings, checkpoint, clip, config.config)
 
-    network = YoloWorld(architecture).eval()
+    with limited_network(str(config.config or checkpoint.path.name)):
+        network = YoloWorld(architecture).eval()
     # Reparameterizing leaves a prompt-tuned model's own prompts behind.
     unread = (TOWER, "embeddings", "adapter.") if architecture.contrast == "folded" else (TOWER,)
     weights = load_weights(network, checkpoint, ignore=lambda key: key.startswith(unread))

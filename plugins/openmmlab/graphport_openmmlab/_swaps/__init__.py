@@ -53,6 +53,7 @@ _SWAPS: _Swaps = {
     "mmcv.cnn.bricks.conv2d_adaptive_padding.Conv2dAdaptivePadding": padding.padded_convolution,
     "mmcv.cnn.bricks.transformer.AdaptivePadding": padding.CoveringPad,
     "mmdet.models.backbones.swin.ShiftWindowMSA": windows.ShiftedWindows,
+    "mmpretrain.models.backbones.mixmim.MixMIMBlock": windows.free_batch,
     "mmpretrain.models.utils.attention.MultiheadAttention": attention.unfused,
     "mmpretrain.models.utils.attention.ShiftWindowMSA": windows.free_batch,
     "mmseg.models.decode_heads.apc_head.ACM": context.AdaptiveContext,

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +19,7 @@ from graphport.plugin import (
     brief,
     note,
     open_graph,
+    scratch_folder,
 )
 from graphport_scrfd._client import prepare, select
 from graphport_scrfd._files.cut import INPUT
@@ -168,8 +167,8 @@ def _maps(levels: Levels) -> Sequence[Array]:
 
 
 def _open(model: onnx.ModelProto) -> Runner:
-    with tempfile.TemporaryDirectory(prefix="graphport-") as folder:
-        path = Path(folder, "source.onnx")
+    with scratch_folder() as folder:
+        path = folder / "source.onnx"
         path.write_bytes(model.SerializeToString())
         return open_graph(path)
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NoReturn
 
 import onnx
-from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, numpy_helper
 
@@ -69,16 +67,6 @@ class Structure:
     #: The only layers that a traced size or batch can have gone into.
     enlargements: tuple[Enlargement, ...]
     group_norms: tuple[GroupNorm, ...]
-
-
-def read(path: Path) -> onnx.ModelProto:
-    try:
-        return onnx.load(path, format="protobuf", load_external_data=False)
-    except (OSError, DecodeError) as error:
-        raise RequestError(
-            f"{path} is missing, cut short, or not an ONNX file.",
-            "Check the path, or download it again.",
-        ) from error
 
 
 def recognise(model: onnx.ModelProto) -> Structure:

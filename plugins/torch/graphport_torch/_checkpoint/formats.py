@@ -6,8 +6,8 @@ import re
 from enum import Enum, auto
 from pathlib import Path
 
-from graphport.plugin import RequestError
-from graphport_torch._checkpoint.errors import FETCH_AGAIN, SAVE_STATE_DICT
+from graphport.plugin import RequestError, refuse_failed_download
+from graphport_torch._checkpoint.errors import SAVE_STATE_DICT
 
 
 class Format(Enum):
@@ -21,17 +21,6 @@ _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 
 # Files that get mistaken for checkpoints: how each starts, what it is, and what to do.
 _LOOKALIKES = (
-    (rb"\Z", "is empty", FETCH_AGAIN),
-    (
-        rb"version https://git-lfs",
-        "is a Git LFS pointer, not the file that it points to",
-        "Run `git lfs pull` in its repository.",
-    ),
-    (
-        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|\?xml)",
-        "is an HTML or XML page, as a failed download leaves",
-        "Open the link in a browser: it may need a login or a confirmation.",
-    ),
     (rb"\x80[\x02-\x05]", "is a pickle that torch.save did not write", SAVE_STATE_DICT),
     (rb"\x1f\x8b", "is compressed with gzip", "Unpack it and give the checkpoint inside."),
     (
@@ -69,6 +58,7 @@ def identify(path: Path) -> Format:
         ) from error
     if found := _format(head):
         return found
+    refuse_failed_download(path)
     for start, predicate, fix in _LOOKALIKES:
         if re.match(start, head, re.DOTALL):
             raise RequestError(f"{path} {predicate}.", fix)

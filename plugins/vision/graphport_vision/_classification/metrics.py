@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from graphport.plugin import RequestError, read_text, track
+from graphport.plugin import RequestError, read_text
 from graphport_vision._classification.result import Classes
+from graphport_vision._images import each_image
 from graphport_vision._labelled import locate
 
 _FILE_COLUMNS = ("file", "file_name", "filename", "image", "path")
@@ -25,9 +26,8 @@ def score_classifier(
     """Accuracy in points, from 0 to 100."""
     truths = read_table(annotations, labels)
     paths = locate(list(truths), folder, annotations)
-    ranks = [
-        predict(paths[name]).labels.tolist().index(truths[name]) for name in track(list(paths))
-    ]
+    wanted = {path: truths[name] for name, path in paths.items()}
+    ranks = [predict(x).labels.tolist().index(wanted[path]) for path, x in each_image(list(wanted))]
     accuracy = {f"top{k}": 100 * sum(rank < k for rank in ranks) / len(ranks) for k in (1, 5)}
     return {**accuracy, "images": len(ranks)}
 

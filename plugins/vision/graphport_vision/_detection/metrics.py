@@ -12,10 +12,10 @@ import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from graphport.plugin import RequestError, note, read_json, track
+from graphport.plugin import RequestError, note, read_json
 from graphport_vision._detection.description import Detector
 from graphport_vision._detection.result import Detections
-from graphport_vision._images import read_image
+from graphport_vision._images import each_image
 from graphport_vision._labelled import locate
 
 _COCO_LIMIT = 100
@@ -115,7 +115,6 @@ def score_detector(
 ) -> dict[str, float | int]:
     """AP in points, from 0 to 100."""
     annotated = Annotated(labels, folder, annotations)
-    images = list(annotated.images)
     if model.selection.score_threshold > _USUAL_THRESHOLD:
         note(
             f"This bundle drops scores below {model.selection.score_threshold}, "
@@ -128,8 +127,7 @@ def score_detector(
     with_masks = bool(model.decoding.masks) and annotated.has_masks
     if model.decoding.masks and not with_masks:
         note(f"Not every object of {annotations} has a segmentation, so only boxes are scored.")
-    for number, path in enumerate(track(images)):
-        pixels = read_image(path)
+    for number, (path, pixels) in enumerate(each_image(list(annotated.images))):
         listed.append({"id": number, "height": pixels.shape[0], "width": pixels.shape[1]})
         for truth in annotated.objects(path, pixels.shape[:2]):
             truths.append({**truth, "id": len(truths) + 1, "image_id": number})
@@ -147,7 +145,7 @@ def score_detector(
     return {
         model.metric: figures[model.metric],
         **figures,
-        "images": len(images),
+        "images": len(listed),
         "objects": len(truths),
     }
 

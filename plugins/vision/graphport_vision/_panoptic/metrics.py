@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from graphport.plugin import RequestError, read_json, track
+from graphport.plugin import RequestError, read_json
 from graphport_vision._detection.metrics import Category, match_categories
 from graphport_vision._image_model import Array
-from graphport_vision._images import read_image
+from graphport_vision._images import each_image, read_image
 from graphport_vision._labelled import locate
 from graphport_vision._panoptic.result import Segments
 from graphport_vision._panoptic.segments import meetings
@@ -123,8 +123,10 @@ def score_segments(
     predict: Callable[[Any], Segments], labels: Sequence[str], folder: Path, annotations: Path
 ) -> dict[str, float | int]:
     annotated, total = PanopticLabels(labels, folder, annotations), np.zeros((3, len(labels)))
-    for path in track(list(annotated.images)):
-        found = predict(path)
+    count = 0
+    for path, pixels in each_image(list(annotated.images)):
+        count += 1
+        found = predict(pixels)
         total += tally(
             annotated.truth(path, found.mask.shape), found.mask, found.labels, len(labels)
         )
@@ -133,4 +135,4 @@ def score_segments(
             f"{annotations} has no segment of the model's classes in these images.",
             "Give annotations that belong to the images.",
         )
-    return {**figures(total), "images": len(annotated.images)}
+    return {**figures(total), "images": count}

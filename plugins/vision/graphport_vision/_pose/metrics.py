@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from graphport.plugin import RequestError, read_json, track
+from graphport.plugin import RequestError, read_json
 from graphport_vision._image_model import Array
-from graphport_vision._images import read_image
+from graphport_vision._images import each_image
 from graphport_vision._labelled import locate
 from graphport_vision._pose.description import Skeleton
 from graphport_vision._pose.people import PersonFile
@@ -130,8 +130,9 @@ def score_poses(
     sigmas, annotated = sigmas_of(skeleton), Annotated(keypoints, folder, annotations)
     truths: list[dict[str, Any]] = []
     found: list[dict[str, Any]] = []
-    for number, path in enumerate(track(list(annotated.people))):
-        pixels = read_image(path)
+    count = 0
+    for number, (path, pixels) in enumerate(each_image(list(annotated.people))):
+        count += 1
         people, place = annotated.of(path, pixels.shape[:2]), {"image_id": number, "category_id": 1}
         for person in people:
             labelled = int(np.count_nonzero(person.points[:, 2])) if person.counts else 0
@@ -146,8 +147,8 @@ def score_poses(
             for points, score in zip(triples, poses.scores.tolist(), strict=True)
         ]
     return {
-        **_average_precision(truths, found, len(annotated.people), sigmas),
-        "images": len(annotated.people),
+        **_average_precision(truths, found, count, sigmas),
+        "images": count,
         "objects": sum(truth["num_keypoints"] > 0 for truth in truths),
     }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphport.plugin import RequestError, Runner, open_graph
+from graphport.plugin import RequestError, Runner, open_graph, read_arrays
 from graphport_vision._detection.description import Prompts
 from graphport_vision._image_model import Array
 from graphport_vision._prompts.tokenizer import ClipTokenizer
@@ -31,7 +31,7 @@ class TextEncoder:
     @cached_property
     def stored(self) -> Array:
         """The features of the bundle's own texts, and last the padding prompt's if it has one."""
-        return np.asarray(np.load(self._locate(self._prompts.features), allow_pickle=False))
+        return np.asarray(read_arrays(self._locate(self._prompts.features)))
 
     def _encode(self, texts: Sequence[str]) -> Array:
         chunks = [

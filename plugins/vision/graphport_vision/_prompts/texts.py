@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphport.plugin import RequestError, Source, brief, note, read_json, read_text
+from graphport.plugin import RequestError, Source, brief, note, read_arrays, read_json, read_text
 from graphport_vision._image_model import Array
 
 _FILE_SUFFIXES = (".json", ".txt", ".names", ".csv", ".npy", ".yaml", ".yml")
@@ -63,12 +63,9 @@ def read_features(path: Path, width: int) -> Array:
     fix = f"Save a float array of shape [texts, {width}] with numpy.save."
     if not path.is_file():
         raise RequestError(f"There is no file {path}.", "Check the path.")
-    try:
-        stored = np.lib.format.open_memmap(path, mode="r")  # which never unpickles
-    except (OSError, ValueError) as error:
-        raise RequestError(
-            f"{path} is not an .npy array of numbers. {brief(error)}", fix
-        ) from error
+    stored = read_arrays(path)
+    if not isinstance(stored, np.ndarray):
+        raise RequestError(f"{path} is an .npz archive, not an .npy array.", fix)
     rows = stored[0] if stored.ndim == 3 and len(stored) == 1 else np.atleast_2d(stored)
     if stored.dtype.kind != "f" or rows.ndim != 2 or rows.shape[1] != width or not len(rows):
         raise RequestError(

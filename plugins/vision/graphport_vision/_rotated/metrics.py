@@ -10,10 +10,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from graphport.plugin import RequestError, note, read_text, track
+from graphport.plugin import RequestError, note, read_text
 from graphport_vision._budget.average_precision import Objects, Tally, overlaps, scorer
 from graphport_vision._detection.result import Detections
-from graphport_vision._images import find_images
+from graphport_vision._finding import files_below, find_images, name_key
+from graphport_vision._images import each_image
 
 RECALLS, _OVERLAP = 11, 0.5
 _HEADERS = ("imagesource:", "gsd:")
@@ -31,9 +32,13 @@ class DotaLabels:
         # A class is one word in these files, as in "small-vehicle".
         self._labels = {"-".join(name.casefold().split()): n for n, name in enumerate(labels)}
         self._unknown: set[str] = set()
-        files = {each.stem: each for each in annotations.rglob("*.[tT][xX][tT]")}
+        files = {
+            name_key(p.stem): p for p in files_below(annotations) if p.suffix.lower() == ".txt"
+        }
         images = find_images([folder])
-        self.objects = {path: self._read(files[path.stem]) for path in images if path.stem in files}
+        self.objects = {
+            path: self._read(file) for path in images if (file := files.get(name_key(path.stem)))
+        }
         if not any(len(each.labels) for each in self.objects.values()):
             raise RequestError(
                 f"{annotations} has no object of the model's classes in the images of {folder}.",
@@ -87,7 +92,8 @@ def score_rotated(
     predict: Callable[[Any], Detections], labels: DotaLabels
 ) -> dict[str, float | int]:
     """In points, from 0 to 100."""
-    tallies = [tally(labels.objects[path], predict(path)) for path in track(list(labels.objects))]
+    images = each_image(list(labels.objects))
+    tallies = [tally(labels.objects[path], predict(pixels)) for path, pixels in images]
     return {
         "mAP": scorer(tallies, soft=False, recalls=RECALLS)(np.ones(len(tallies))),
         "images": len(tallies),

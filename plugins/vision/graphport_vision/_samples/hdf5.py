@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 import h5py
 import numpy as np
 
-from graphport.plugin import RequestError, Tensors, TensorSpec, track
+from graphport.plugin import RequestError, Tensors, TensorSpec, limit_tensors, track
 from graphport_vision._samples.names import network_names, stored_names
 
 _GZIP_LEVEL = 4
@@ -49,6 +51,7 @@ def write_one_input(
 def recognises(root: str, path: Path) -> bool:
     try:
         with h5py.File(path, "r") as file:
+            _refuse_links(file, path)
             place = file
             for name in root.split("/"):
                 if not isinstance(place, h5py.Group) or list(place) != [name]:
@@ -82,6 +85,30 @@ def _holds_samples(group: object) -> bool:
     return isinstance(group, h5py.Group) and all(name.isdigit() for name in group)
 
 
+def _refuse_links(file: h5py.File, path: Path) -> None:
+    """Before any is followed: one may lead to any file of this machine."""
+
+    def is_indirect(name: bytes, link: Any) -> bytes | None:
+        return name if link.type != h5py.h5l.TYPE_HARD else None
+
+    if name := file.id.links.visit(is_indirect, info=True):
+        raise _elsewhere(path, name.decode(errors="replace"))
+
+
+def _elsewhere(path: Path, name: str) -> RequestError:
+    return RequestError(
+        f"{name} in {path} refers to data in another place, which is not read.",
+        "Write the samples into the file itself.",
+    )
+
+
 def _read_sample(path: Path, groups: Mapping[str, str], index: int) -> Tensors:
+    sample = {}
     with h5py.File(path, "r") as file:
-        return {name: np.asarray(file[group][str(index)][()]) for name, group in groups.items()}
+        for name, group in groups.items():
+            stored = file[group][str(index)]
+            if stored.external or stored.is_virtual:
+                raise _elsewhere(path, stored.name)
+            limit_tensors(math.prod(stored.shape) * stored.dtype.itemsize, f"A sample of {path}")
+            sample[name] = np.asarray(stored[()])
+    return sample

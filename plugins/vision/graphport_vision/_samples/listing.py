@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,7 +19,7 @@ from graphport.plugin import (
     read_json,
     read_text,
 )
-from graphport_vision._images import find_images
+from graphport_vision._finding import find_images, name_key
 from graphport_vision._samples.options import PhotoOptions
 
 T = TypeVar("T")
@@ -159,4 +161,27 @@ def _below(folder: Path, names: Sequence[str], listing: Path) -> list[Path]:
 
 
 def _join(folder: Path, name: str) -> Path:
-    return folder / name.strip().replace("\\", "/")
+    """The file of that name, or the only one whose name differs in case or composition."""
+    path = folder / name.strip().replace("\\", "/")
+    return path if os.path.lexists(path) else _respelt(path)
+
+
+def _respelt(path: Path) -> Path:
+    if path.parent == path or os.path.lexists(path):
+        return path
+    folder = _respelt(path.parent)
+    try:
+        namesakes = _names_in(folder.absolute(), folder.stat().st_mtime_ns).get(
+            name_key(path.name), []
+        )
+    except (OSError, ValueError):
+        return path
+    return folder / namesakes[0] if len(namesakes) == 1 else path
+
+
+@lru_cache(maxsize=64)
+def _names_in(folder: Path, changed: int) -> dict[str, list[str]]:
+    names = defaultdict(list)
+    for entry in folder.iterdir():
+        names[name_key(entry.name)].append(entry.name)
+    return names

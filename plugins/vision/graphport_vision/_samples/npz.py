@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphport.plugin import Tensors, TensorSpec, track
+from graphport.plugin import Tensors, TensorSpec, is_litter, read_arrays, track
 from graphport_vision._samples.names import network_names
 
 # In each archive's comment, to tell these files from arrays of the user's own.
@@ -38,11 +38,7 @@ def was_written_here(path: Path) -> bool:
         except (OSError, zipfile.BadZipFile):
             return False
 
-    litter = (".DS_Store", "Thumbs.db", "desktop.ini")
-    return all(
-        entry.name in litter or ".graphport-" in entry.name or marked(entry)
-        for entry in path.iterdir()
-    )
+    return all(is_litter(entry) or marked(entry) for entry in path.iterdir())
 
 
 def read(path: Path, inputs: Sequence[TensorSpec]) -> list[Callable[[], Tensors]]:
@@ -59,5 +55,5 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _read_sample(file: Path, inputs: Sequence[TensorSpec]) -> Tensors:
-    with file.open("rb") as stream, np.load(stream, allow_pickle=False) as arrays:
-        return {ours: arrays[key] for key, ours in network_names(arrays.files, inputs).items()}
+    arrays = read_arrays(file)
+    return {ours: arrays[key] for key, ours in network_names(list(arrays), inputs).items()}

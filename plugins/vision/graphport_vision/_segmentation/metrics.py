@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from graphport.plugin import RequestError, brief, note, track
+from graphport.plugin import RequestError, brief, note
+from graphport_vision._finding import find_images, name_key
 from graphport_vision._image_model import Array
-from graphport_vision._images import find_images
+from graphport_vision._images import each_image, open_picture
 from graphport_vision._segmentation.result import Segmentation
 
 _IGNORED = 255
@@ -30,10 +30,11 @@ def score_segmenter(
     annotations: Path,
 ) -> dict[str, float | int]:
     """In points, from 0 to 100. Means are over the classes that occur."""
-    pairs = label_pairs(folder, annotations)
+    pairs, count = dict(label_pairs(folder, annotations)), 0
     confusion = np.zeros((classes, classes), np.int64)
-    for image, path in track(pairs):
-        confusion += confusion_of(path, predict(image).mask, classes, first_label)
+    for image, pixels in each_image(list(pairs)):
+        count += 1
+        confusion += confusion_of(pairs[image], predict(pixels).mask, classes, first_label)
     if not confusion.any():
         raise RequestError(f"No pixel in {annotations} has a class.", _FORMAT)
     right, true = confusion.diagonal(), confusion.sum(1)
@@ -42,7 +43,7 @@ def score_segmenter(
         "mIoU": 100 * float(np.mean(right[union > 0] / union[union > 0])),
         "mAcc": 100 * float(np.mean(right[true > 0] / true[true > 0])),
         "aAcc": 100 * float(right.sum() / true.sum()),
-        "images": len(pairs),
+        "images": count,
     }
 
 
@@ -72,11 +73,11 @@ def label_pairs(folder: Path, annotations: Path) -> list[tuple[Path, Path]]:
     by_stem = defaultdict(list)
     for path in labels:
         if path.suffix.lower() == ".png":
-            by_stem[path.stem].append(path)
+            by_stem[name_key(path.stem)].append(path)
     images = {path: name for path, name in find_images([folder]).items() if path not in labels}
     found: dict[Path, Path] = {}
     for image, name in images.items():
-        namesakes = by_stem[name.stem]
+        namesakes = by_stem[name_key(name.stem)]
         matches = [path for path in namesakes if labels[path].parent == name.parent] or namesakes
         if len(matches) > 1 or (matches and matches[0] in found):
             raise RequestError(
@@ -93,9 +94,8 @@ def label_pairs(folder: Path, annotations: Path) -> list[tuple[Path, Path]]:
 
 def _read_labels(path: Path) -> Array:
     try:
-        with Image.open(path) as picture:  # of a palette image, this gives the indices
-            labels = np.asarray(picture).astype(np.int64)
-    except OSError as error:
+        labels = np.asarray(open_picture(path)[0]).astype(np.int64)  # a palette's indices
+    except (OSError, SyntaxError, ValueError) as error:
         raise RequestError(f"Cannot read {path}. {brief(error)}", _FORMAT) from error
     if labels.ndim != 2:
         raise RequestError(f"{path} holds colours, not class numbers.", _FORMAT)

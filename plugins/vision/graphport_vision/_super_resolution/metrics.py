@@ -10,9 +10,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from graphport.plugin import RequestError, note, track
+from graphport.plugin import RequestError, note
+from graphport_vision._finding import find_images
 from graphport_vision._image_model import Array
-from graphport_vision._images import find_images, read_image
+from graphport_vision._images import each_image, read_image
 from graphport_vision._super_resolution.description import Upscaler
 from graphport_vision._super_resolution.result import Upscaled
 
@@ -29,8 +30,9 @@ def score_upscaler(
 ) -> dict[str, float | int]:
     """Means over the images. PSNR is in decibels, and SSIM in points up to 100."""
     scores = []
-    for small, large in track(image_pairs(folder, annotations, model.scale)):
-        given = predict(small).image
+    pairs = dict(image_pairs(folder, annotations, model.scale))
+    for small, pixels in each_image(list(pairs)):
+        large, given = pairs[small], predict(pixels).image
         wanted = read_full_size(large, given.shape, model.scale)
         if min(given.shape[:2]) < 2 * model.unscored_border + _WINDOW:
             raise RequestError(f"{large} is too small to be scored.", "Leave that image out.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -23,9 +22,12 @@ from graphport.plugin import (
     Tensors,
     TensorSpec,
     ValidationSet,
+    read_arrays,
+    readable,
 )
+from graphport_vision._finding import files_below, is_image, shipped_photos
 from graphport_vision._image_model import Array
-from graphport_vision._images import read_image, shipped_photos
+from graphport_vision._images import read_image
 from graphport_vision._samples.options import PhotoOptions, to_verify
 from graphport_vision._tensors.description import TensorModel, image_axes
 
@@ -98,7 +100,7 @@ class TensorAdapter(Adapter):
     def find(self, paths: Sequence[Path]) -> Sequence[Path]:
         found = []
         for path in paths:
-            files = sorted(path.rglob("*.np[yz]")) if path.is_dir() else [path]
+            files = list(filter(_is_array_file, files_below(path))) if path.is_dir() else [path]
             if not files or not path.exists():
                 raise RequestError(f"There are no arrays at {path}. {_TAKES_TENSORS}", _HOW_TO_FEED)
             found += files
@@ -124,7 +126,9 @@ class TensorAdapter(Adapter):
             *[partial(self._given_example, plan)] * bool(plan.example),
             *(
                 partial(self._own_case, path)
-                for path in to_verify(self.user_inputs(request, ()), request)
+                for path, _ in readable(
+                    self.read, to_verify(self.user_inputs(request, ()), request)
+                )
             ),
         ]
 
@@ -202,15 +206,11 @@ def _within(array: Array, low: float, high: float, seed: int) -> Array:
     return np.asarray(values, array.dtype)
 
 
+def _is_array_file(path: Path) -> bool:
+    return path.suffix.lower() in (".npy", ".npz")
+
+
 def _read_arrays(path: Path) -> Any:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            return dict(loaded)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise RequestError(
-            f"{path} holds no arrays. {_TAKES_TENSORS}",
-            _HOW_TO_FEED,
-        ) from error
+    if is_image(path):
+        raise RequestError(f"{path} holds no arrays. {_TAKES_TENSORS}", _HOW_TO_FEED)
+    return read_arrays(path)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from graphport.plugin import RequestError, read_json, track
+from graphport.plugin import RequestError, read_json
 from graphport_vision._image_model import Array
+from graphport_vision._images import each_image
 from graphport_vision._labelled import locate
 from graphport_vision._text.polygons import areas, shared_areas
 from graphport_vision._text.result import Text, TextRegions
@@ -92,8 +93,9 @@ def score_regions(
     predict: Callable[[Any], TextRegions], folder: Path, annotations: Path
 ) -> dict[str, float | int]:
     labels = read_labels(folder, annotations, "polygon")
-    total = np.sum([region_tally(labels[path], predict(path)) for path in track(list(labels))], 0)
-    return {**region_figures(total), "images": len(labels), "objects": int(total[0, 2])}
+    tallies = [region_tally(labels[path], predict(x)) for path, x in each_image(list(labels))]
+    total = np.sum(tallies, 0)
+    return {**region_figures(total), "images": len(tallies), "objects": int(total[0, 2])}
 
 
 def plain(text: str) -> str:
@@ -105,7 +107,7 @@ def score_words(
     predict: Callable[[Any], Text], folder: Path, annotations: Path
 ) -> dict[str, float | int]:
     labels = read_labels(folder, annotations, "text")
-    pairs = [(labels[path][0].text or "", predict(path).text) for path in track(list(labels))]
+    pairs = [(labels[path][0].text or "", predict(x).text) for path, x in each_image(list(labels))]
     return {
         "word accuracy": 100 * float(np.mean([plain(a) == plain(b) for a, b in pairs])),
         "exact": 100 * float(np.mean([a == b for a, b in pairs])),
