@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import nox
@@ -143,22 +144,50 @@ def random_configs(session: nox.Session) -> None:
 def docs(session: nox.Session) -> None:
     """The parts of the manual that are made from the code."""
     python = development_python(session)
-    session.run(python, "tests/kit/hook_reference.py")
+    for script in ("kit/hook_reference", "manual/cli_reference", "compatibility/surface"):
+        session.run(python, f"tests/{script}.py", env=ENV)
     with Path("docs/manifest.schema.json").open("w", encoding="utf-8") as file:
         session.run(python, "-m", "graphport", "schema", stdout=file, stderr=None)
+
+
+def conda_python(session: nox.Session, name: str, packages: str) -> str:
+    folder = Path(".nox", name).resolve()
+    python = str(folder / "bin/python")
+    if not Path(python).exists():
+        channel = ("--override-channels", "-c", "conda-forge")
+        create = ("micromamba", "create", "-qy", "-p", str(folder))
+        session.run_install(*create, *channel, *packages.split())
+    return python
 
 
 def python_of_2023(session: nox.Session, name: str) -> str:
     """An environment with torch 2.0 and compiled mmcv."""
     if not shutil.which("micromamba"):
         session.skip("micromamba is not on the PATH; only conda-forge has that mmcv compiled")
-    folder = Path(".nox", name).resolve()
-    python = str(folder / "bin/python")
-    if not Path(python).exists():
-        channel = ("--override-channels", "-c", "conda-forge")
-        create = ("micromamba", "create", "-qy", "-p", str(folder))
-        session.run_install(*create, *channel, *CONDA_2023.split())
-    return python
+    return conda_python(session, name, CONDA_2023)
+
+
+@nox.session(python=False)
+def installs(session: nox.Session) -> None:
+    """Each extra alone, from wheels and from git; other Pythons; wheels for other systems."""
+    python = development_python(session)
+    session.run_install(python, "-m", "pip", "install", "uv", silent=True)
+    pythons = {"GRAPHPORT_TORCH_PYTHON": shared_python(session, "torch", TORCH[0])}
+    if shutil.which("micromamba"):
+        pythons["GRAPHPORT_OLDEST_PYTHON"] = conda_python(session, "python3.10", "python=3.10")
+        pythons["GRAPHPORT_NEWEST_PYTHON"] = conda_python(session, "python-newest", "python")
+    pytest(session, python, "tests/installs/sweep_extras.py", *session.posargs, **pythons)
+
+
+@nox.session(python=False)
+def fuzz(session: nox.Session) -> None:
+    """atheris on our parsers. After --: the seconds for each, and then any of their names."""
+    python, script = development_python(session), "tests/hardening/fuzz.py"
+    session.run_install(python, "-m", "pip", "install", "atheris", silent=True)
+    seconds, *targets = session.posargs or ["60"]
+    with tempfile.TemporaryDirectory() as folder:
+        for target in targets or session.run(python, script, silent=True, stderr=None).split():
+            session.run(python, script, target, seconds, env={**ENV, "TMPDIR": folder})
 
 
 @nox.session(python=False)

@@ -109,7 +109,9 @@ class Registry:
         """The extras whose plugin is not installed."""
         installed = {plugin.name for plugin in self.plugins}
         flavours = {library.extra for library in self.all(_records.Library)}
-        return [extra for extra in extras() if extra not in installed | flavours]
+        variants = tuple(f"{name}-" for name in installed)  # such as one for each CUDA
+        known = installed | flavours
+        return [extra for extra in extras() if not (extra in known or extra.startswith(variants))]
 
     def broken_hint(self) -> str:
         """Further lines for an error that a broken plugin may be behind."""

@@ -202,11 +202,11 @@ def test_an_earlier_set_is_replaced_whole_or_not_at_all(photos, tmp_path, format
     output = tmp_path / "sets/set"
     write(output, format, images=photos[:4])
     before = contents(output.parent)
-    cut = tmp_path / "cut.jpg"
-    whole = cv2.imencode(".jpg", cv2.imread(str(photos[0])))[1].tobytes()
-    cut.write_bytes(whole[: len(whole) // 2])
-    with pytest.raises(RequestError, match=r"cut\.jpg is not an image, or is damaged"):
-        write(output, format, images=[photos[0], cut])
+    later = write_h5(
+        tmp_path / "nan.h5", "calib_data/input", [fed(photos[0]), fed(photos[1]) * np.nan]
+    )
+    with pytest.raises(RequestError, match="Sample 1 "):
+        write(output, format, calibration=later)
     assert (contents(output.parent), os.listdir(output.parent)) == (before, ["set"])
     write(output, format, images=photos[5])
     assert_are(READERS[format](output), [photos[5]])
@@ -296,5 +296,5 @@ def test_damaged_sets_and_pickles_are_refused(photos, tmp_path):
         stored(tmp_path, calibration=path)
     (tmp_path / "npz").mkdir()
     np.savez(tmp_path / "npz/0.npz", images=np.array([print], object))
-    with pytest.raises(RequestError, match=r"Sample 0 .* cannot be read"):
+    with pytest.raises(RequestError, match=r"0\.npz holds no arrays of numbers"):
         stored(tmp_path, calibration=tmp_path / "npz")

@@ -2,62 +2,15 @@
 
 import os
 import re
-import shutil
-import subprocess
-import sys
-import venv
 import zipfile
 
 import pytest
 
+from installs.pips import build_wheels, check_output, git_url, install
 from support import PHOTOS, ROOT
 from support.running import cli, cli_json
 
 pytestmark = pytest.mark.installs
-
-
-def check_output(*command, **settings):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **settings)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout
-
-
-@pytest.fixture
-def checkout(tmp_path):
-    """The distributions' files as they are now, committed to a repository of their own."""
-    folder = tmp_path / "check out"
-    for name in ("core", "plugins"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "hatch_build.py", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, folder)
-    identity = [
-        "-c",
-        "user.name=test",
-        "-c",
-        "user.email=test@example.org",
-        "-c",
-        "commit.gpgsign=false",
-    ]
-    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
-        check_output("git", *command, cwd=folder)
-    return folder
-
-
-@pytest.fixture
-def scripts(tmp_path, monkeypatch):
-    monkeypatch.delenv("GRAPHPORT_PIN_SIBLINGS", raising=False)
-    venv.create(tmp_path / "venv", with_pip=True)
-    yield tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin")
-    shutil.rmtree(tmp_path / "venv")
-
-
-def install(scripts, *arguments, **settings):
-    """Returns the siblings that pip sought on an index."""
-    log = check_output(
-        scripts / "python", "-m", "pip", "install", "-vv", "--no-compile", *arguments, **settings
-    )
-    assert "to search for versions of pluggy" in log, "the log no longer shows what pip seeks"
-    return re.findall(r"to search for versions of (graphport\S*)", log)
 
 
 def plugin_names(scripts):
@@ -122,9 +75,9 @@ def test_naming_the_plugins_leaves_the_runtimes_to_the_user(checkout, scripts, p
 @pytest.mark.long
 def test_from_a_git_url_even_once_it_is_cached(checkout, scripts, tmp_path):
     repository = checkout.rename(tmp_path / "repository")
-    url = repository.as_uri().replace("file:///", "file://localhost/")
+    url = git_url(repository)
     commit = check_output("git", "rev-parse", "HEAD", cwd=repository).strip()
-    requirement = f"graphport[mmconfig] @ git+{url}@{commit}"
+    requirement = f"graphport[mmconfig] @ {url}@{commit}"
     for _ in range(2):
         assert not install(scripts, "--cache-dir", tmp_path / "cache", requirement)
         assert plugin_names(scripts) == ["mmconfig"]
@@ -134,17 +87,13 @@ def test_from_a_git_url_even_once_it_is_cached(checkout, scripts, tmp_path):
         scripts,
         "--dry-run",
         "--ignore-installed",
-        f"graphport[onnxruntime] @ git+{url}",
+        f"graphport[onnxruntime] @ {url}",
     )
 
 
 @pytest.mark.long
 def test_built_wheels_pin_their_siblings_and_can_be_moved(checkout, scripts, tmp_path):
-    wheels, folders = tmp_path / "wheels", [checkout, *(checkout / "plugins").iterdir()]
-    pinned = {**os.environ, "GRAPHPORT_PIN_SIBLINGS": "1"}
-    check_output(
-        sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", wheels, *folders, env=pinned
-    )
+    wheels = build_wheels(checkout, tmp_path / "wheels")
     checkout.rename(tmp_path / "gone")
     (version,) = {wheel.name.split("-")[1] for wheel in wheels.iterdir()}
     for wheel in wheels.iterdir():

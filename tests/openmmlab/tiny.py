@@ -44,6 +44,30 @@ class Tiny:
         return seeded_checkpoint(file, self.codebase, self.config, self.overrides, self.task)
 
 
+#: Kinds that have test modules of their own.
+PLAIN_MODELS = {
+    "rtmdet": Tiny(
+        "mmdet",
+        "detection",
+        "rtmdet/rtmdet_tiny_8xb32-300e_coco.py",
+        _CSP | _under("bbox_head", {"in_channels": 32, "feat_channels": 32, "num_classes": 3}),
+    ),
+    "yolov5": Tiny("mmyolo", "detection", "yolov5/yolov5_n-v61_syncbn_fast_8xb16-300e_coco.py", {}),
+    "resnet": Tiny(
+        "mmpretrain",
+        "classification",
+        "resnet/resnet18_8xb32_in1k.py",
+        _RESNET | {"model.head.in_channels": 64, "model.head.num_classes": 7},
+    ),
+    "fcn": Tiny(
+        "mmseg",
+        "semantic-segmentation",
+        "fcn/fcn_r18-d8_4xb2-80k_cityscapes-512x1024.py",
+        _RESNET
+        | _under("decode_head", {"in_channels": 64, "channels": 8})
+        | {"model.auxiliary_head": None, "test_dataloader.dataset.pipeline.1.scale": (128, 64)},
+    ),
+}
 MODELS = {
     "faster-rcnn": Tiny(
         "mmdet", "detection", "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", _FASTER
@@ -155,3 +179,4 @@ MODELS = {
         {},
     ),
 }
+ALL_MODELS = PLAIN_MODELS | MODELS

@@ -4,9 +4,11 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+import torch
 from pycocotools import mask as coco_mask
 
 import graphport
+from graphport_yolo_world._network.deployed import _Windows
 from support import PHOTOS, recipe, yolo_world
 from support.running import cli_json, declared, operators, run_onnx, statuses
 
@@ -143,3 +145,12 @@ def swap(graph, conversion):
 def graphport_passes():
     yield Pass(name="swap", summary="", run=swap)
 """
+
+
+def test_adaptive_max_pooling_is_exact_at_any_size(out):
+    example = torch.zeros(1, 3, 20, 20)
+    model = graphport.convert(_Windows(3), out, example_inputs=example, size="dynamic", opset=11)
+    for sides in ((20, 20), (7, 41)):
+        x = np.random.default_rng(0).standard_normal((1, 3, *sides), np.float32)
+        (pooled,) = run_onnx(model.model, x).values()
+        np.testing.assert_array_equal(pooled, torch.nn.AdaptiveMaxPool2d(3)(torch.from_numpy(x)))

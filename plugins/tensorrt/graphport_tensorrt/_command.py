@@ -36,7 +36,7 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     add("output_prefix", help="the engine's path, without .engine")
     add("--device-id", type=int, help="the GPU to build for; default: 0")
     add("--calib-file", type=Path, help="calibration samples, for a config with int8_mode")
-    add("--log-level", choices=_LOG_LEVELS, metavar="LEVEL", help="show TensorRT's log, as in INFO")
+    add("--log-level", choices=_LOG_LEVELS, metavar="LEVEL", help="show TensorRT's log")
     add("--max-drop", type=float, help="points that FP16 or INT8 may cost; default: 1")
     add("--no-verify", action="store_true", help="do not check the result against the ONNX file")
     add("--tensorrt-plugin", type=Path, action="append", help="a library of plugins to load")

@@ -16,7 +16,9 @@ from graphport_triton._served import choose
 def run(arguments: Sequence[str], shell: Shell) -> None:
     parser = ScriptParser(shell, "triton", "Write REPOSITORY/NAME/config.pbtxt and the model.")
     parser.add_argument("bundle", help="a folder that a conversion wrote")
-    parser.add_argument("-o", "--output", required=True, type=Path, metavar="REPOSITORY")
+    parser.add_argument(
+        "-o", "--output", required=True, type=Path, metavar="REPOSITORY", help="its folder"
+    )
     parser.add_argument("--name", help="the model's name there; default: the bundle's folder's")
     parser.add_argument("--backend", help="which of the bundle's backends; default: its first")
     parser.add_argument("--model-version", type=int, default=1, metavar="N", help="default: 1")

@@ -1,4 +1,4 @@
-"""What all tasks on images share: planning the input, samples, cases and showing results."""
+"""What all tasks on images share: samples, cases and showing results."""
 
 from __future__ import annotations
 
@@ -13,23 +13,20 @@ from PIL import Image
 
 from graphport.plugin import (
     Adapter,
-    Capabilities,
     Case,
-    Extent,
     Plan,
     Request,
     RequestError,
     Result,
     Tensors,
-    TensorSpec,
     ValidationSet,
-    note,
     readable,
 )
 from graphport_vision import _snippets as snippets
 from graphport_vision._drawing import PictureFolder, as_jpeg
 from graphport_vision._finding import find_images, shipped_photos
 from graphport_vision._image_model import Array, Canvas, ImageModel
+from graphport_vision._image_plan import sides_of
 from graphport_vision._images import read_image, read_picture
 from graphport_vision._labelled import locate
 from graphport_vision._names import INPUT, NORMALISED
@@ -40,7 +37,6 @@ from graphport_vision._options import (
     RunSizeOptions,
     ShowOptions,
     Size,
-    SizeOptions,
 )
 from graphport_vision._padding import padded_size
 from graphport_vision._preprocess import make_sample, normalise, own_size
@@ -51,7 +47,7 @@ from graphport_vision._samples.listing import (
     validation_images,
 )
 from graphport_vision._samples.options import PhotoOptions, to_verify
-from graphport_vision._sizes import Side, batch_axis, check_size, other_sizes
+from graphport_vision._sizes import check_size, other_sizes
 
 Described = TypeVar("Described", bound=ImageModel)
 
@@ -59,99 +55,6 @@ _SHOWN_FROM = 0.3
 _PICTURED = (3, 20)
 _ROUNDING, _STRAY_SHARE = 8, 0.01
 _PHOTOS_AT_OTHER_SIZES = 2
-
-
-def _size(model: ImageModel) -> Size:
-    free = model.preprocess.varying and not model.size_rule.one_size
-    return model.size or Size.parse("dynamic" if free else model.preprocess.size)
-
-
-def _sides(model: ImageModel) -> tuple[Side, Side]:
-    own, size = model.preprocess.size, _size(model)
-    return Side(size.height, own[0], model.size_rule), Side(size.width, own[1], model.size_rule)
-
-
-def _form(request: Request) -> dict[str, Any]:
-    form = request.read(FormOptions).model_dump(exclude_unset=True)
-    if "pixel_format" in form and not form.setdefault("embed_preprocess", True):
-        raise RequestError(
-            "--pixel-format is for a graph that normalises its pixels.",
-            "Leave it out, or leave out --no-embed-preprocess.",
-        )
-    return form
-
-
-def _within(capabilities: Capabilities, model: ImageModel, request: Request) -> ImageModel:
-    """The model with defaults that the backend can take."""
-    if not (capabilities.dynamic_shapes or request.read(SizeOptions).size or _size(model).fixed):
-        size = Size.parse(model.preprocess.size)
-        note(f"The backend takes fixed shapes, so the size is {size}. --size sets another.")
-        model = model.model_copy(update={"size": size})
-    if capabilities.postprocessing:
-        return model
-    asked = request.read(FormOptions)
-    embeds = _form(request).get("embed_preprocess")
-    if embeds or ("outputs" in asked.model_fields_set and asked.outputs != "raw"):
-        option = "--embed-preprocess" if embeds else f"--outputs {asked.outputs}"
-        raise RequestError(
-            f"The backend takes the network alone, so {option} cannot be had.",
-            "Leave it out. The manifest describes the work before and after the network.",
-        )
-    return model.model_copy(update={"outputs": "raw", "embed_preprocess": False})
-
-
-def plan_images(
-    model: ImageModel,
-    request: Request,
-    batch: Extent | None,
-    capabilities: Capabilities | None = None,
-    **settings: Any,
-) -> Plan:
-    """Apply the options that all image tasks have. ``settings`` are the task's own."""
-    model = _within(capabilities or Capabilities(), model, request)
-    size = request.read(SizeOptions).size or _size(model)
-    check_size(size, model.preprocess.size, model.size_rule)
-    inherited = model.model_dump(include=set(FormOptions.model_fields), exclude_defaults=True)
-    model = model.model_copy(update={"size": size, **_form(request)})
-    height, width = _sides(model)
-    changes: dict[str, Any] = {"size": (height.usual, width.usual)}
-    if size.fixed:
-        changes["varying"] = None
-    if model.embed_preprocess and any(value % 1 for value in model.preprocess.pad_value):
-        changes["pad_value"] = tuple(float(round(value)) for value in model.preprocess.pad_value)
-        note(
-            "The source pads with a colour that bytes cannot hold. It is rounded, "
-            "on both sides of verification."
-        )
-    preprocess = model.preprocess.model_copy(update=changes)
-
-    batch = batch or Extent(1, 1)
-    axes = {} if batch.fixed else {"batch": batch_axis(batch)}
-    axes |= {
-        name: side.axis
-        for name, side in (("height", height), ("width", width))
-        if not side.extent.fixed
-    }
-    grey = preprocess.color_order == "grey"
-    if grey and model.embed_preprocess:
-        raise RequestError(
-            "--embed-preprocess takes colour pixels, and this model takes grey.", "Leave it out."
-        )
-    lengths = {"batch": batch.low, "channels": 1 if grey else 3}
-    lengths |= {"height": height.usual, "width": width.usual}
-    spec = TensorSpec(
-        name=INPUT,
-        dtype="float32",
-        shape=tuple(name if name in axes else length for name, length in lengths.items()),
-        meaning="images, prepared as description.preprocess says",
-    )
-    return Plan(
-        description=model.model_copy(update={"preprocess": preprocess}).as_json(),
-        inputs=(spec,),
-        axes=axes,
-        batch=batch,
-        settings={"size": str(size), **inherited, **settings},
-    )
 
 
 class ImageAdapter(Adapter, Generic[Described]):
@@ -272,7 +175,7 @@ class ImageAdapter(Adapter, Generic[Described]):
             partial(self._case, "blank", blank, None),
             *(
                 partial(self._case, photo.stem, photo, size)
-                for size in other_sizes(*_sides(self.model))
+                for size in other_sizes(*sides_of(self.model))
                 for photo in photos[:_PHOTOS_AT_OTHER_SIZES]
             ),
             *(partial(self._case, str(path), path, None, keep=False) for path in own),
@@ -326,7 +229,7 @@ class ImageAdapter(Adapter, Generic[Described]):
             return make_sample(image, rule, size or padded_size(self.model, image.shape))
         own = own_size(image, rule)
         fits = own and all(
-            side.takes(length) for side, length in zip(_sides(self.model), own, strict=True)
+            side.takes(length) for side, length in zip(sides_of(self.model), own, strict=True)
         )
         return make_sample(image, rule, size or (None if fits else rule.size))
 
@@ -339,7 +242,7 @@ class ImageAdapter(Adapter, Generic[Described]):
     def _checked_size(self, asked: Size | None) -> tuple[int, int] | None:
         if asked is None:
             return None
-        height, width = _sides(self.model)
+        height, width = sides_of(self.model)
         if not (
             asked.fixed and height.extent.covers(asked.height) and width.extent.covers(asked.width)
         ):

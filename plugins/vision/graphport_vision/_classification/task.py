@@ -26,7 +26,8 @@ from graphport_vision._classification.result import Classes
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
 from graphport_vision._image_model import Array
-from graphport_vision._image_task import ImageAdapter, plan_images
+from graphport_vision._image_plan import plan_images
+from graphport_vision._image_task import ImageAdapter
 from graphport_vision._labelled import locate
 from graphport_vision._names import INPUT, LOGITS, SCORES
 

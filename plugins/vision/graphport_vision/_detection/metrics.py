@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
-from pydantic import BaseModel, ConfigDict, ValidationError
 
-from graphport.plugin import RequestError, note, read_json
+from graphport.plugin import RequestError, note
+from graphport_vision._annotation_files import Category, CocoImage, Entry, read_annotations
 from graphport_vision._detection.description import Detector
 from graphport_vision._detection.result import Detections
 from graphport_vision._images import each_image
@@ -23,19 +23,7 @@ _COCO_LIMIT = 100
 _USUAL_THRESHOLD = 0.05
 
 
-class _Entry(BaseModel):
-    # Ids are text, so that 1 and "1" are one id.
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
-
-
-class _Image(_Entry):
-    id: str
-    file_name: str
-    height: int | None = None
-    width: int | None = None
-
-
-class _Annotation(_Entry):
+class _Annotation(Entry):
     image_id: str
     category_id: str
     bbox: tuple[float, float, float, float]
@@ -45,13 +33,8 @@ class _Annotation(_Entry):
     segmentation: list[list[float]] | dict[str, Any] | None = None
 
 
-class Category(_Entry):
-    id: str
-    name: str
-
-
-class _Dataset(_Entry):
-    images: list[_Image]
+class _Dataset(Entry):
+    images: list[CocoImage]
     annotations: list[_Annotation]
     categories: list[Category]
 
@@ -61,7 +44,8 @@ class Annotated:
 
     def __init__(self, labels: Sequence[str], folder: Path, annotations: Path) -> None:
         self._file = annotations
-        dataset = _read(annotations)
+        fix = "It needs the lists images, annotations and categories."
+        dataset = read_annotations(_Dataset, annotations, "a COCO annotation file", fix)
         label_of = match_categories(dataset.categories, labels, annotations)
         paths = locate([image.file_name for image in dataset.images], folder, annotations)
         self.images = {paths[i.file_name]: i for i in dataset.images if i.file_name in paths}
@@ -148,18 +132,6 @@ def score_detector(
         "images": len(listed),
         "objects": len(truths),
     }
-
-
-def _read(path: Path) -> _Dataset:
-    try:
-        return _Dataset.model_validate(read_json(path))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "the top level"
-        raise RequestError(
-            f"{path} is not a COCO annotation file ({place}: {first['msg']}).",
-            "It needs the lists images, annotations and categories.",
-        ) from error
 
 
 def match_categories(

@@ -13,8 +13,8 @@ from graphport_vision._detection.options import (
     SelectionOptions,
     ShortcutOptions,
 )
+from graphport_vision._image_plan import plan_images
 from graphport_vision._image_sizes import with_image_sizes
-from graphport_vision._image_task import plan_images
 from graphport_vision._padding import with_padding
 
 # The plain form's time and memory grow with the square of its candidates.

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
 
-from graphport.plugin import RequestError, read_json
-from graphport_vision._detection.metrics import Category, match_categories
+from graphport.plugin import RequestError
+from graphport_vision._annotation_files import Category, CocoImage, Entry, read_annotations
+from graphport_vision._detection.metrics import match_categories
 from graphport_vision._image_model import Array
 from graphport_vision._images import each_image, read_image
 from graphport_vision._labelled import locate
@@ -19,29 +19,20 @@ from graphport_vision._panoptic.result import Segments
 from graphport_vision._panoptic.segments import meetings
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-
-class _Image(_Entry):
-    id: str
-    file_name: str
-
-
-class _Segment(_Entry):
+class _Segment(Entry):
     id: int
     category_id: str
     iscrowd: bool = False
 
 
-class _Annotation(_Entry):
+class _Annotation(Entry):
     image_id: str
     file_name: str
     segments_info: list[_Segment]
 
 
-class _Dataset(_Entry):
-    images: list[_Image]
+class _Dataset(Entry):
+    images: list[CocoImage]
     annotations: list[_Annotation]
     categories: list[Category]
 
@@ -59,14 +50,7 @@ class PanopticLabels:
 
     def __init__(self, labels: Sequence[str], folder: Path, annotations: Path) -> None:
         fix = "Give one like panoptic_val2017.json, with its folder of PNG files beside it."
-        try:
-            dataset = _Dataset.model_validate(read_json(annotations))
-        except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"])) or "the top level"
-            raise RequestError(
-                f"{annotations} is not a COCO panoptic file ({place}: {first['msg']}).", fix
-            ) from error
+        dataset = read_annotations(_Dataset, annotations, "a COCO panoptic file", fix)
         self._masks = annotations.with_suffix("")
         if not self._masks.is_dir():
             raise RequestError(f"There is no folder {self._masks}.", fix)

@@ -8,8 +8,8 @@ from typing import Any
 from graphport.plugin import Adapter, Capabilities, Extent, Model, Plan, Request, RequestError
 from graphport_vision._detection import plan as detection
 from graphport_vision._detection.options import NmsOptions, SelectionOptions
+from graphport_vision._image_plan import plan_images
 from graphport_vision._image_sizes import with_image_sizes
-from graphport_vision._image_task import plan_images
 from graphport_vision._map_task import require_raw
 from graphport_vision._panoptic.description import QuerySegmenter, StackedSegmenter
 from graphport_vision._panoptic.queries import QueryAdapter

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
 
-from graphport.plugin import RequestError, read_json
+from graphport.plugin import RequestError
+from graphport_vision._annotation_files import CocoImage, Entry, read_annotations
 from graphport_vision._image_model import Array
 from graphport_vision._images import each_image
 from graphport_vision._labelled import locate
@@ -23,18 +23,7 @@ MOST_POSES = 20
 AREA_SHARE = 0.53
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
-
-
-class _Image(_Entry):
-    id: str
-    file_name: str
-    height: int | None = None
-    width: int | None = None
-
-
-class Person(_Entry):
+class Person(Entry):
     image_id: str
     bbox: tuple[float, float, float, float]
     keypoints: list[float]
@@ -60,8 +49,8 @@ class Person(_Entry):
         return not self.iscrowd and min(self.bbox[2:]) > 0 and bool(self.points[:, 2].any())
 
 
-class _Dataset(_Entry):
-    images: list[_Image]
+class _Dataset(Entry):
+    images: list[CocoImage]
     annotations: list[Person]
 
 
@@ -154,15 +143,8 @@ def score_poses(
 
 
 def _read(path: Path, keypoints: int) -> _Dataset:
-    try:
-        dataset = _Dataset.model_validate(read_json(path))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise RequestError(
-            f"{path} is not a COCO keypoints file "
-            f"({'.'.join(map(str, first['loc'])) or 'the top level'}: {first['msg']}).",
-            "Give one like person_keypoints_val2017.json.",
-        ) from error
+    fix = "Give one like person_keypoints_val2017.json."
+    dataset = read_annotations(_Dataset, path, "a COCO keypoints file", fix)
     for person in dataset.annotations:
         if len(person.keypoints) != 3 * keypoints:
             raise RequestError(

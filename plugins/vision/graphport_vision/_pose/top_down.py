@@ -29,7 +29,8 @@ from graphport.plugin import (
 )
 from graphport_vision import _snippets as snippets
 from graphport_vision._image_model import Array
-from graphport_vision._image_task import ImageAdapter, plan_images
+from graphport_vision._image_plan import plan_images
+from graphport_vision._image_task import ImageAdapter
 from graphport_vision._images import read_image
 from graphport_vision._names import INPUT
 from graphport_vision._pose import people

@@ -22,7 +22,8 @@ from graphport.plugin import (
 )
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._image_model import Array
-from graphport_vision._image_task import ImageAdapter, plan_images
+from graphport_vision._image_plan import plan_images
+from graphport_vision._image_task import ImageAdapter
 from graphport_vision._names import INPUT, LOGITS, MASK, SCORES
 from graphport_vision._segmentation import masks, refinement
 from graphport_vision._segmentation.description import COARSE, Segmenter

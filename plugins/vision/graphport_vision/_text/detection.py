@@ -12,7 +12,7 @@ from PIL import Image
 from graphport.plugin import Capabilities, Extent, Model, Plan, Request, Tensors
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._image_model import Array
-from graphport_vision._image_task import plan_images
+from graphport_vision._image_plan import plan_images
 from graphport_vision._map_task import TIE, MapsAdapter, require_raw
 from graphport_vision._preprocess import to_original
 from graphport_vision._text import metrics

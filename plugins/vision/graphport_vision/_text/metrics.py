@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
 
-from graphport.plugin import RequestError, read_json
+from graphport.plugin import RequestError
+from graphport_vision._annotation_files import Entry, read_annotations
 from graphport_vision._image_model import Array
 from graphport_vision._images import each_image
 from graphport_vision._labelled import locate
@@ -21,34 +21,25 @@ _THRESHOLDS = np.arange(3, 9) / 10
 _OVERLAP = 0.5
 
 
-class Instance(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
-
+class Instance(Entry):
     polygon: list[float] | None = None
     ignore: bool = False
     text: str | None = None
 
 
-class _Image(BaseModel):
+class _Image(Entry):
     img_path: str
     instances: list[Instance]
 
 
-class _Dataset(BaseModel):
+class _Dataset(Entry):
     data_list: list[_Image]
 
 
 def read_labels(folder: Path, annotations: Path, needed: str) -> dict[Path, list[Instance]]:
     """``needed`` is "polygon" or "text"."""
     fix = f"Give mmocr's JSON: a data_list of img_path and instances, each with a {needed}."
-    try:
-        images = _Dataset.model_validate(read_json(annotations)).data_list
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "the top level"
-        raise RequestError(
-            f"{annotations} cannot be used ({place}: {first['msg']}).", fix
-        ) from error
+    images = read_annotations(_Dataset, annotations, "an mmocr annotation file", fix).data_list
     for image in images:
         if needed == "text":
             usable = len(image.instances) == 1 and image.instances[0].text is not None

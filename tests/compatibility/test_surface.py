@@ -2,7 +2,27 @@ import ast
 
 import pytest
 
+from compatibility import surface
 from support import ROOT
+
+
+@pytest.fixture(scope="module")
+def current():
+    return surface.current()
+
+
+def test_nothing_public_is_gone(current):
+    assert not {each for each in surface.recorded() - current if not surface.is_demand(each)}
+
+
+def test_nothing_is_public_or_required_by_accident(current):
+    assert not current - surface.recorded(), "if these are meant to stay, `nox -s docs` adds them"
+
+
+def test_each_public_module_lists_its_names():
+    for module in surface.modules():
+        defined = [name for name in vars(module) if not name.startswith(("_", "annotations"))]
+        assert hasattr(module, "__all__") or not defined, module.__name__
 
 
 @pytest.mark.parametrize("plugin", sorted(ROOT.glob("plugins/*/graphport_*")), ids=lambda p: p.name)

@@ -1,0 +1,90 @@
+"""The main job of each extra, done by the `convert` of another environment."""
+
+import pytest
+
+from openmmlab.tiny import ALL_MODELS
+from support import PHOTOS, scrfd, yolo_world
+from support.running import cli, cli_json
+
+THIN_MODELS = {
+    "mmdet": "faster-rcnn",
+    "openmmlab": "rtmdet",
+    "mmpretrain": "resnet",
+    "mmseg": "fcn",
+    "mmyolo": "yolov5",
+}
+MODULE = """
+import graphport, torch
+bundle = graphport.convert(torch.nn.Conv2d(3, 4, 3), "out", example_inputs=torch.rand(1, 3, 8, 8))
+assert bundle.verified
+"""
+CONFIG = """
+from graphport_mmconfig import parse_config
+assert parse_config("a = dict(b=2 * 3)", name="text") == {"a": {"b": 6}}
+"""
+IMAGES = """
+import sys, graphport
+written = graphport.write_dataset(sys.argv[1], "set.h5", format="vacc-h5", images=sys.argv[2])
+assert written.count == 1
+"""
+
+
+def do_main_job(extra, scripts, folder, bundle):
+    """Returns what could not be run. ``bundle`` is a detector's."""
+
+    def convert(*words, **how):
+        return cli_json(*words, program=scripts / "convert", cwd=folder, **how)
+
+    def verified(source, *flags):
+        assert convert(source, "-o", "out", *flags)["verified"]
+        assert "error" not in convert("run", "out", PHOTOS[0])[0]
+
+    def python(code, *words):
+        cli("-c", code, *words, program=scripts / "python", cwd=folder)
+
+    assert {plugin["status"] for plugin in convert("plugins")} == {"ok"}
+    if extra in THIN_MODELS:
+        verified(ALL_MODELS[THIN_MODELS[extra]].save(folder), "--size", 96)
+    elif extra == "scrfd":
+        verified(scrfd.save(folder / "model.pth"), "--size", 96)
+    elif extra in ("yolo-world", "all"):
+        verified(yolo_world.save(folder / "model.pth"), "--texts", "cat,dog")
+    elif extra == "timm":
+        verified("timm/resnet18.a1_in1k")
+    elif extra == "torch":
+        python(MODULE)
+    elif extra == "mmconfig":
+        python(CONFIG)
+    elif extra == "vision":
+        python(IMAGES, bundle, PHOTOS[0])
+    elif extra in ("onnx", "onnxruntime", "openvino"):
+        verified(bundle, "--backend", extra.replace("onnx", "onnxruntime", extra == "onnx"))
+    elif extra == "triton":
+        convert("triton", bundle, "-o", "models", "--name", "net")
+        assert (folder / "models/net/config.pbtxt").exists()
+    elif extra == "dask":  # alone it has no loader, so a job can only come back refused
+        (folder / "jobs.toml").write_text(f"source = '{PHOTOS[0]}'")
+        assert "No installed loader" in str(convert("jobs.toml", "--executor", "dask", status=1))
+    elif extra == "vacc":
+        convert(bundle, "-o", "out", "--backend", extra, "--prepare-only", *_FIXED)
+        assert (folder / "out/vacc/vamc.yaml").exists()
+        return "compiling, as vamc comes only with the vendor's SDK"
+    elif extra.startswith("tensorrt"):
+        return _tensorrt(extra, convert, folder, bundle)
+    else:
+        pytest.fail(f"the extra {extra} has no job here")
+    return None
+
+
+_FIXED = ("--size", 96, "--batch", 1)
+
+
+def _tensorrt(extra, convert, folder, bundle):
+    words = (bundle, "-o", "out", "--backend", "tensorrt", *_FIXED)
+    if extra == "tensorrt-rtx":
+        convert(*words, "--optimization-level", 0)
+        assert (folder / "out/tensorrt/model.engine").stat().st_size
+        return None
+    convert(*words, "--prepare-only", "--tensorrt-version", "10.3")
+    assert (folder / "out/tensorrt/model.trtexec.sh").exists()
+    return "building an engine, which needs TensorRT and a GPU"
