@@ -61,7 +61,12 @@ def test_the_opset_rises_only_where_it_was_left_open(out):
 
 @pytest.mark.parametrize(
     ("source", "operator"),
-    [("grid_sample", "GridSample"), ("einsum", "Einsum"), ("counted", "CumSum")],
+    [
+        ("grid_sample", "GridSample"),
+        ("einsum", "Einsum"),
+        ("counted", "CumSum"),
+        ("first", "ArgMax"),
+    ],
 )
 def test_such_layers_become_standard_operators(source, operator, out):
     assert operator in operators(graphport.convert(f"toy:{source}", out, simplify=False).model)

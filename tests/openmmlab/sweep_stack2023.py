@@ -58,6 +58,17 @@ def attention_mask(kind):
     return ops.PSAMask(kind, (5, 7))(torch.randn(2, 35, 4, 6))
 
 
+def rotated_pooling(clockwise):
+    boxes = torch.rand(50, 6) * torch.tensor([0, 60, 60, 50, 30, 3])
+    boxes[::2, 0] = 1
+    return ops.RoIAlignRotated((3, 4), 0.25, 2, True, clockwise)(torch.randn(2, 3, 11, 14), boxes)
+
+
+def rotated_suppression(overlap):
+    boxes = torch.rand(80, 5) * torch.tensor([60, 60, 30, 20, 3]) + 1
+    return ops.nms_rotated(boxes, torch.rand(80), overlap)[0]
+
+
 @pytest.mark.parametrize(
     ("name", "run", "setting"),
     [
@@ -67,6 +78,9 @@ def attention_mask(kind):
         ("deform_conv_forward", deformable, 2),
         ("modulated_deform_conv_forward", modulated, False),
         ("modulated_deform_conv_forward", modulated, True),
+        ("roi_align_rotated_forward", rotated_pooling, True),
+        ("roi_align_rotated_forward", rotated_pooling, False),
+        ("nms_rotated", rotated_suppression, 0.1),
         ("psamask_forward", attention_mask, "collect"),
         ("psamask_forward", attention_mask, "distribute"),
     ],

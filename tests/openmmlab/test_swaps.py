@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 import_codebase("mmseg")
 from mmcv import ops  # noqa: E402
+from mmcv.cnn.bricks.transformer import BaseTransformerLayer  # noqa: E402
 from mmseg.models.decode_heads.apc_head import ACM  # noqa: E402
 from mmseg.models.decode_heads.dm_head import DCM  # noqa: E402
 from mmseg.models.utils import Upsample  # noqa: E402
@@ -58,6 +59,20 @@ class Attending(nn.Module):
         return self.attention(pixels, row, -row)[0]
 
 
+class Masked(nn.Module):
+    """No pixel attends to itself."""
+
+    def __init__(self):
+        super().__init__()
+        attention = {"type": "MultiheadAttention", "embed_dims": CHANNELS, "num_heads": 2}
+        self.layer = BaseTransformerLayer(attention, operation_order=("self_attn", "norm"))
+
+    def forward(self, x):
+        pixels = x.flatten(2).permute(2, 0, 1)
+        places = torch.arange(pixels.shape[0])
+        return self.layer(pixels, attn_masks=(places[:, None] == places) * -1e4)
+
+
 LAYERS = {"conv_cfg": None, "norm_cfg": {"type": "BN"}, "act_cfg": {"type": "ReLU"}}
 UNEVEN = {"stride": (2, 1), "padding": (2, 1), "dilation": (2, 1), "groups": 2, "deform_groups": 4}
 MODULES = {
@@ -77,6 +92,7 @@ MODULES = {
     "upsample-uneven": lambda: Upsample(scale_factor=1.5, mode="bilinear", align_corners=False),
     "multihead": lambda: Attending(batch_first=False),
     "multihead-batch-first": lambda: Attending(batch_first=True),
+    "added-mask": Masked,
     "criss-cross": lambda: ops.CrissCrossAttention(CHANNELS),
     "psa-collect": lambda: nn.Sequential(
         nn.Conv2d(CHANNELS, 20, 1), ops.PSAMask("collect", (5, 4))

@@ -118,6 +118,13 @@ MODELS = {
         _FPN | _under("bbox_head", _DENSE) | _under("test_cfg", {"nms_pre": 20, "max_per_img": 50}),
         {"size": "64x96", "max_candidates": 100},
     ),
+    "oriented-rcnn": Tiny(
+        "mmrotate",
+        "rotated-detection",
+        "oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py",
+        _FASTER | {"model.test_cfg.rcnn.max_per_img": 50},
+        {"size": "64x96", "max_candidates": 100},
+    ),
     "rtmpose": Tiny(
         "mmpose",
         "pose",

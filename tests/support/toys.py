@@ -22,6 +22,7 @@ LAYERS = {
     "grid_sample": grid_sample,
     "einsum": lambda x: torch.einsum("bchw,bdhw->bcdw", x, x) / 100,
     "counted": lambda x: x + (x.detach() * 0 == 0).cumsum(3) / 64,
+    "first": lambda x: x + (x.detach() * 0 == 0).max(3, keepdim=True)[1],
     "one_size": lambda x: x + torch.ones(64, 64),
     "unexportable": lambda x: x + torch.linalg.svdvals(x).mean(),
 }

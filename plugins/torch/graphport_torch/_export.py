@@ -122,12 +122,13 @@ def _trace(
 
 
 def _count_truths_as_integers(graph: onnx.GraphProto) -> None:
-    """torch sums a comparison's booleans as int64. Its exporter leaves that cast out."""
+    """torch sums and ranks a comparison's booleans. Its exporter leaves out ONNX's cast."""
+    types = {"CumSum": onnx.TensorProto.INT64, "ArgMax": onnx.TensorProto.INT32}
     truths = {node.output[0] for node in graph.node if node.op_type in _COMPARISONS}
     for place, node in reversed(list(enumerate(graph.node))):
-        if node.op_type == "CumSum" and node.input[0] in truths:
+        if node.op_type in types and node.input[0] in truths:
             name = f"{node.output[0]}_counted"
-            cast = onnx.helper.make_node("Cast", node.input[:1], [name], to=onnx.TensorProto.INT64)
+            cast = onnx.helper.make_node("Cast", node.input[:1], [name], to=types[node.op_type])
             node.input[0] = name
             graph.node.insert(place, cast)
 

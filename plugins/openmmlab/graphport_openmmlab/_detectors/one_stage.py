@@ -124,12 +124,8 @@ def _predict(model: Any, outputs: Any, meta: dict[str, Any], rule: Selection) ->
         batch_img_metas=[{**meta, "img_shape": meta["batch_input_shape"]}],
         rescale=not (model.with_mask or rotated),
     )
-    if rotated:  # after NMS, since two scales that differ by rounding bend the boxes
-        from mmrotate.structures import RotatedBoxes
-
-        boxes = RotatedBoxes(getattr(found.bboxes, "tensor", found.bboxes))
-        boxes.rescale_([1 / each for each in meta["scale_factor"]])
-        found.bboxes = boxes.tensor
+    if rotated:
+        settings.rescale_rotated(found, meta)
     if isinstance(head, CenterNetHead):  # it has no threshold of its own
         found = found[found.scores > rule.score_threshold]
     found = found[: rule.max_detections]  # and some heads have no limit

@@ -132,6 +132,15 @@ def asked_settings(own: Any, rule: Selection) -> Any:
     return settings
 
 
+def rescale_rotated(found: Any, meta: Mapping[str, Any]) -> None:
+    """After NMS, since two scales that differ by rounding bend the boxes."""
+    from mmrotate.structures import RotatedBoxes
+
+    boxes = RotatedBoxes(getattr(found.bboxes, "tensor", found.bboxes))
+    boxes.rescale_([1 / each for each in meta["scale_factor"]])
+    found.bboxes = boxes.tensor
+
+
 def as_detections(
     found: Any,
     meta: Mapping[str, Any],

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torchvision import ops
 
 from graphport.plugin import UnavailableError
@@ -74,6 +75,24 @@ def roi_align_forward(
     output.copy_(ops.roi_align(features, rois, size, *settings))
 
 
+def roi_align_rotated_forward(features: Tensor, rois: Tensor, output: Tensor, **given: Any) -> None:
+    count, sides = given["sampling_ratio"], torch.tensor(features.shape[:1:-1])
+    if count <= 0 or not given["aligned"]:
+        _absent("roi_align_rotated_forward, for these settings")()
+    shape = [1, 1, given["pooled_height"] * count, given["pooled_width"] * count]
+    for row, (image, x, y, width, height, angle) in enumerate(rois.tolist()):
+        turn = np.exp(1j * angle * (1 if given["clockwise"] else -1))
+        along, down, middle = turn * width / 2, 1j * turn * height / 2, x + 1j * y
+        frame = torch.tensor([[each.real, each.imag] for each in (along, down, middle)]).T
+        places = functional.affine_grid(frame[None] * given["spatial_scale"], shape, False)
+        grid = (2 * places / sides - 1).to(features.dtype)
+        taken = functional.grid_sample(
+            features[int(image)][None], grid, "bilinear", "border", False
+        )
+        near = ((places >= -0.5) & (places <= sides + 0.5)).all(3)
+        output[row] = functional.avg_pool2d(taken * near, count)[0]
+
+
 def nms_rotated(
     boxes: Tensor,
     _scores: Tensor,
@@ -108,6 +127,7 @@ _STAND_INS = (
     modulated_deform_conv_forward,
     psamask_forward,
     roi_align_forward,
+    roi_align_rotated_forward,
 )
 
 

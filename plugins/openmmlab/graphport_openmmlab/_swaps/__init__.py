@@ -17,12 +17,14 @@ from graphport_openmmlab._swaps import (
     padding,
     pooling,
     regions,
+    rotated_regions,
     windows,
 )
 
 _Swaps = Mapping[str, Callable[[Any], nn.Module]]
 _DEFORMABLE_ATTENTION = "mmcv.ops.multi_scale_deform_attn.MultiScaleDeformableAttention"
 _ROI_ALIGN, _EXTRACTORS = "mmcv.ops.roi_align.RoIAlign", "mmdet.models.roi_heads.roi_extractors"
+_ROTATED_EXTRACTOR = "mmrotate.models.roi_heads.roi_extractors.rotate_single_level_roi_extractor"
 #: It brought GridSample, and RoiAlign's half-pixel shift.
 _SAMPLING_OPSET = 16
 
@@ -52,10 +54,13 @@ _SWAPS: _Swaps = {
     "mmcv.ops.psa_mask.PSAMask": attention.RelativeToAbsolute,
     "mmcv.cnn.bricks.conv2d_adaptive_padding.Conv2dAdaptivePadding": padding.padded_convolution,
     "mmcv.cnn.bricks.transformer.AdaptivePadding": padding.CoveringPad,
+    "mmcv.cnn.bricks.transformer.BaseTransformerLayer": attention.uncopied_masks,
     "mmdet.models.backbones.swin.ShiftWindowMSA": windows.ShiftedWindows,
     "mmpretrain.models.backbones.mixmim.MixMIMBlock": windows.free_batch,
     "mmpretrain.models.utils.attention.MultiheadAttention": attention.unfused,
     "mmpretrain.models.utils.attention.ShiftWindowMSA": windows.free_batch,
+    "mmcv.ops.roi_align_rotated.RoIAlignRotated": rotated_regions.RotatedPooling,
+    f"{_ROTATED_EXTRACTOR}.RotatedSingleRoIExtractor": rotated_regions.RotatedLevels,
     "mmseg.models.decode_heads.apc_head.ACM": context.AdaptiveContext,
     "mmseg.models.decode_heads.dm_head.DCM": context.DynamicFilter,
     "mmseg.models.utils.wrappers.Upsample": _upsample,

@@ -70,7 +70,7 @@ class Multihead(nn.MultiheadAttention):
     def forward(self, query: Tensor, key: Tensor, value: Tensor, *more: Any, **named: Any) -> Any:
         extended = self.in_proj_weight is None or self.bias_k is not None or self.add_zero_attn
         given = {name: option for name, option in named.items() if option is not None}
-        masks = {n: m for n, m in given.items() if n in _MASKS and m.dtype == torch.bool}
+        masks = {n: m for n, m in given.items() if n in _MASKS}
         if extended or more or len(masks) < len(given):
             return super().forward(query, key, value, *more, **named)
         biases = [None] * 3 if self.in_proj_bias is None else self.in_proj_bias.chunk(3)
@@ -83,7 +83,8 @@ class Multihead(nn.MultiheadAttention):
                 hidden = hidden[:, None, None]
             elif hidden.ndim == 3:  # a mask for each head of each image
                 hidden = hidden.reshape(-1, self.num_heads, *hidden.shape[1:])
-            weights = weights.masked_fill(hidden, -torch.inf)
+            added = hidden.is_floating_point()
+            weights = weights + hidden if added else weights.masked_fill(hidden, -torch.inf)
         shares = weights.softmax(3)
         mixed = self.out_proj((shares @ value).transpose(1, 2).flatten(2))
         return mixed if self.batch_first else mixed.transpose(0, 1), shares.mean(1)
@@ -98,6 +99,18 @@ def unfused(source: Any) -> Any:
     """mmpretrain's attention calls a fused operator that torch 2.0 cannot export."""
     if source.scaled_dot_product_attention is functional.scaled_dot_product_attention:
         source.scaled_dot_product_attention = _attend
+    return source
+
+
+def uncopied_masks(source: Any) -> Any:
+    """mmcv's layer deep-copies a lone mask, and a trace takes such a copy for a number."""
+
+    def listed(layer: Any, arguments: Any, named: dict[str, Any]) -> Any:
+        if isinstance(mask := named.get("attn_masks"), Tensor):
+            named = {**named, "attn_masks": [mask] * layer.num_attn}
+        return arguments, named
+
+    source.register_forward_pre_hook(listed, with_kwargs=True)
     return source
 
 

@@ -42,6 +42,8 @@ class Candidates:
 
 def gaps_in_limits(boxes: Array, scores: Array, other_boxes: Array, other_scores: Array) -> Array:
     """Row by row, with boxes in the input's pixels. Up to 1, two detections count as equal."""
+    if is_rotated(boxes):
+        boxes, other_boxes = outline(boxes), outline(other_boxes)
     sizes = np.abs(boxes[:, 2:4] - boxes[:, :2]).max(1)
     moved = np.abs(boxes - other_boxes).max(1) / (_PIXEL_GAP + _SIZE_SHARE * sizes)
     gaps = np.maximum(moved, np.abs(scores - other_scores) / SCORE_GAP)

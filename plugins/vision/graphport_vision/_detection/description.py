@@ -108,7 +108,7 @@ class Proposals(Data):
     smallest_side: float = -1
     #: Each row depends on all of the chosen anchors, and on their order.
     interact: bool = False
-    #: Features are pooled from "regions_N" [B, P, 4] this many times. The pooling changes abruptly
+    #: Features are pooled from "regions_N" [B, P, 4 or 5] this many times. That changes abruptly
     #: at sides that are multiples of ``side_step``, and where the root of the area is a size step.
     poolings: NonNegativeInt = 0
     side_step: PositiveInt | None = None
@@ -133,7 +133,10 @@ class Proposals(Data):
 
 
 class Rows(Data):
-    """The network decodes its candidates: "row_boxes" [B, N, 4] and "row_scores" [B, N, C]."""
+    """The network decodes its candidates: "row_boxes" [B, N, 4] and "row_scores" [B, N, C].
+
+    With a ``Rotation``, a box has five values.
+    """
 
     proposals: Proposals | None = None
     #: The rows are the best pairs of a proposal and a class, with 0 for the other classes.

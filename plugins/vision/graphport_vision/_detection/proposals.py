@@ -17,6 +17,7 @@ from graphport_vision._detection.compare import (
     gaps_in_limits,
 )
 from graphport_vision._detection.description import Proposals, Rows, Selection
+from graphport_vision._detection.rotation import is_rotated
 from graphport_vision._image_model import Array
 from graphport_vision._names import CHOSEN, ROW_BOXES, ROW_PROPOSALS, ROW_SCORES
 
@@ -25,6 +26,8 @@ _MOST_PAIRS = 3000
 _TIE = 2e-4
 #: In the input's pixels.
 _AT_A_STEP = 0.01
+# Many proposals are exactly upright, which is no matter of rounding.
+_UPRIGHT = 1e-7
 # Where rows interact and the source is not at hand, a tipped choice moves all of them a little.
 # This share must then lie within this many times the usual limits.
 _MOST, _MOVED = 0.9, 20
@@ -96,11 +99,21 @@ def pairs(maps: Tensors, rows: Rows) -> dict[str, Array]:
 def _at_a_step(maps: Tensors, rule: Proposals) -> Array:
     near = np.zeros(maps[CHOSEN].shape[1], bool)
     for regions in (maps[name][0] for name in rule.regions if name in maps):
-        sides = (regions[:, 2:] - regions[:, :2]).clip(0)
-        if step := rule.side_step:
+        rotated = is_rotated(regions)
+        sides = regions[:, 2:4] if rotated else (regions[:, 2:] - regions[:, :2]).clip(0)
+        if rotated:
+            near |= _about_to_turn(regions)
+        elif step := rule.side_step:
             near |= (np.abs(sides - (sides / step).round() * step) <= _AT_A_STEP).any(1)
         near |= (np.abs(np.sqrt(sides.prod(1))[:, None] - rule.size_steps) <= _AT_A_STEP).any(1)
     return near
+
+
+def _about_to_turn(regions: Array) -> Array:
+    """What is pooled turns where the other side becomes the longer, and where the angle wraps."""
+    width, height, lean = regions[:, 2], regions[:, 3], np.abs(np.cos(regions[:, 4]))
+    nearly_upright = (lean > _UPRIGHT) & (lean * width <= _AT_A_STEP)
+    return np.asarray((np.abs(width - height) <= _AT_A_STEP) | nearly_upright)
 
 
 def pair_gaps(ours: Tensors, theirs: Tensors, rule: Proposals) -> Array:

@@ -13,7 +13,7 @@ TASKS = (
         described_by=("graphport_vision._detection.description:Detector",),
         options=(*IMAGE_OPTIONS, ShowOptions, *DETECTION_OPTIONS),
         plan=deferred("graphport_vision._detection.plan:plan"),
-        adapter=deferred("graphport_vision._rotated.task:RotatedAdapter"),
+        adapter=deferred("graphport_vision._rotated.task:adapter"),
         meter=deferred("graphport_vision._budget.rotated:RotatedMeter"),
         levers=_levers.for_images,
     ),

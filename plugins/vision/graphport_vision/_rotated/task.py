@@ -8,8 +8,10 @@ from typing import Any
 
 from PIL import Image
 
-from graphport.plugin import Tensors
+from graphport.plugin import Adapter, Request, Tensors
 from graphport_vision._detection import rotation
+from graphport_vision._detection.description import Detector
+from graphport_vision._detection.rows import RowsAdapter
 from graphport_vision._detection.task import DetectionAdapter
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
@@ -46,3 +48,12 @@ class RotatedAdapter(DetectionAdapter):
 
     def _detections(self, found: Tensors, sample: Tensors) -> RotatedDetections:
         return RotatedDetections(**vars(super()._detections(found, sample)))
+
+
+class _RotatedRowsAdapter(RotatedAdapter, RowsAdapter):
+    pass
+
+
+def adapter(description: Mapping[str, Any], labels: Sequence[str], request: Request) -> Adapter:
+    has_rows = Detector.model_validate(description).decoding.rows
+    return (_RotatedRowsAdapter if has_rows else RotatedAdapter)(description, labels, request)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from graphport.plugin import RequestError
+from graphport.plugin import RequestError, note
 from graphport_openmmlab._detectors import settings
-from graphport_openmmlab._detectors.two_stage.network import TwoStage, stages_of
+from graphport_openmmlab._detectors.two_stage.network import TwoStage, is_oriented, stages_of
 from graphport_openmmlab._detectors.two_stage.reference import trace
 from graphport_openmmlab._parts import Built, Parts, require_known
 from graphport_vision import (
@@ -15,10 +15,12 @@ from graphport_vision import (
     Detector,
     MaskDecoding,
     Proposals,
+    Rotation,
     Rows,
     Selection,
 )
 
+_UPRIGHT, _ROTATED = "DeltaXYWHBBoxCoder", ("DeltaXYWHTHBBoxCoder", "DeltaXYWHTRBBoxCoder")
 _HEADS = ("StandardRoIHead", "CascadeRoIHead", "HybridTaskCascadeRoIHead")
 #: For each method of a RoI head, the classes whose version the network repeats or calls.
 _ROI_METHODS = {
@@ -33,7 +35,7 @@ _ROI_METHODS = {
 def describe(built: Built) -> Parts:
     detector = describe_stages(built, built.model)
     return Parts(
-        task="detection",
+        task="rotated-detection" if detector.decoding.rotation else "detection",
         network=TwoStage(built.model, detector),
         outputs=detector.decoding.maps,
         description=detector.as_json(),
@@ -44,10 +46,12 @@ def describe(built: Built) -> Parts:
 
 def describe_stages(built: Built, model: Any) -> Detector:
     _require_supported(model)
-    own = model.roi_head.test_cfg
+    own, last = model.roi_head.test_cfg, stages_of(model.roi_head.bbox_head)[-1]
+    rotated = last.bbox_coder.encode_size == 5
+    kind = "nms_rotated" if rotated else "nms"
     rule = Selection(
         score_threshold=own.score_thr,
-        iou_threshold=settings.iou_threshold(own, across_classes=model.with_mask),
+        iou_threshold=settings.iou_threshold(own, kind, across_classes=model.with_mask),
         across_classes=bool(own.nms.get("class_agnostic")),
         max_detections=settings.detection_limit(own),
     )
@@ -57,15 +61,17 @@ def describe_stages(built: Built, model: Any) -> Detector:
             raise settings.unsupported("negative mask_thr_binary", "a threshold from 0 to 1")
         masks = MaskDecoding(kind="box", threshold=own.mask_thr_binary)
     rule = settings.with_own_nms(rule, built, settled=model.with_mask)
-    last = stages_of(model.roi_head.bbox_head)[-1]
+    if rotated and hasattr(last.bbox_coder, "proj_xy"):
+        note("The boxes' centres are kept inside the padded input, and not inside the image.")
+    elif not rotated and last.bbox_coder.clip_border:
+        rule = settings.clipped_in_two_steps(built, rule)
     rows = Rows(proposals=_proposals(model), pairs=True, kept=("masks",) * model.with_mask)
+    rotation = Rotation() if rotated else None
     return Detector(
         preprocess=built.pipeline.preprocess,
         size_rule=settings.size_rule(built, 32),
-        decoding=Decoding(rows=rows, classes=last.num_classes, masks=masks),
-        selection=settings.clipped_in_two_steps(built, rule)
-        if last.bbox_coder.clip_border
-        else rule,
+        decoding=Decoding(rows=rows, classes=last.num_classes, masks=masks, rotation=rotation),
+        selection=rule,
     )
 
 
@@ -78,8 +84,8 @@ def _require_supported(model: Any) -> None:
     rpn, head = model.rpn_head, model.roi_head
     for method, known in (("predict_by_feat", "BaseDenseHead"), ("predict", "BaseDenseHead")):
         require_known(rpn, method, [known])
-    for method in ("_predict_by_feat_single", "_bbox_post_process"):
-        require_known(rpn, method, ["RPNHead"])
+    require_known(rpn, "_predict_by_feat_single", ["RPNHead"])
+    require_known(rpn, "_bbox_post_process", ["OrientedRPNHead" if is_oriented(rpn) else "RPNHead"])
     for method, classes in _ROI_METHODS.items():
         if model.with_mask or "mask" not in method:
             require_known(head, method, classes)
@@ -89,9 +95,11 @@ def _require_supported(model: Any) -> None:
     for each in stages_of(head.mask_head) if model.with_mask else ():
         for method in ("predict_by_feat", "_predict_by_feat_single"):
             require_known(each, method, ["FCNMaskHead"])
-    for each in (rpn, *stages_of(head.bbox_head)):
-        if (name := settings.coder_name(each)) != "mmdet.DeltaXYWHBBoxCoder":
-            raise settings.unsupported(f"coder {name}", "DeltaXYWHBBoxCoder")
+    require_known(rpn.bbox_coder, "decode", (_UPRIGHT, "MidpointOffsetCoder"))
+    if is_oriented(rpn) and rpn.bbox_coder.angle_version != "le90":
+        raise settings.unsupported(f"angle_version {rpn.bbox_coder.angle_version}", "le90")
+    for each in stages_of(head.bbox_head):
+        require_known(each.bbox_coder, "decode", (_UPRIGHT, *_ROTATED * (not model.with_mask)))
     settings.require_settings(rpn.test_cfg and head.test_cfg)
     if min(rpn.test_cfg.get("nms_pre", -1), rpn.test_cfg.get("max_per_img", -1)) <= 0:
         raise settings.unsupported(

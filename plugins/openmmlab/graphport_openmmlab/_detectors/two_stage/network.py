@@ -19,13 +19,14 @@ from graphport_openmmlab._detectors.tensors import (
     survivors,
     take,
 )
+from graphport_openmmlab._detectors.two_stage.oriented import rotated_proposals, upright_around
 from graphport_openmmlab._swaps.sampling import positions
 from graphport_vision import Detector
 
 # At the usual threshold of 0.05, trained models have a few hundred. TensorRT can rank this many.
 _MOST_PAIRS = 3000
 #: Stands in for a proposal that is not there.
-_ANY_BOX = (0.0, 0.0, 8.0, 8.0)
+_ANY_BOX = (0.0, 0.0, 8.0, 7.0, 0.0)
 
 
 def stages_of(part: Any) -> list[Any]:
@@ -37,14 +38,25 @@ def pair_count(model: Any, classes: int) -> int:
 
 
 def _decoded(head: Any, priors: Tensor, deltas: Tensor, corner: Tensor) -> Tensor:
-    """Both are [B, N, 4]."""
-    boxes = head.bbox_coder.decode(priors.flatten(0, 1), deltas.flatten(0, 1))
-    boxes = getattr(boxes, "tensor", boxes).reshape(deltas.shape[0], -1, 4)
-    return torch.min(boxes.clamp(min=0), corner) if head.bbox_coder.clip_border else boxes
+    """All are [B, N, values]. A rotated box has five."""
+    coder = head.bbox_coder
+    if is_oriented(head):
+        return rotated_proposals(coder, priors, deltas)
+    own = coder.decode(priors.flatten(0, 1), deltas.flatten(0, 1))
+    boxes: Tensor = getattr(own, "tensor", own).reshape(deltas.shape[0], -1, coder.encode_size)
+    if coder.encode_size == 4:
+        return torch.min(boxes.clamp(min=0), corner) if coder.clip_border else boxes
+    if int(priors.shape[2]) == 4:
+        return boxes
+    return torch.cat([torch.min(boxes[..., :2].clamp(min=0), corner[:2] - 1), boxes[..., 2:]], 2)
+
+
+def is_oriented(rpn: Any) -> bool:
+    return bool(rpn.bbox_coder.encode_size == 6)
 
 
 def _rois(boxes: Tensor) -> Tensor:
-    """[B x N, 5]: each box after the number of its image."""
+    """Of all images in a row, each box after the number of its image."""
     images = positions(boxes, 0).float()[:, None, None].expand(-1, boxes.shape[1], 1)
     return torch.cat([images, boxes], 2).flatten(0, 1)
 
@@ -67,7 +79,8 @@ class TwoStage(nn.Module):
         head = self.model.roi_head
         semantic = head.semantic_head(features)[1] if getattr(head, "with_semantic", 0) else None
         anchor_scores, anchor_boxes = self._anchors(features, corner)
-        chosen, proposals = self._propose(anchor_scores, anchor_boxes)
+        upright = list(map(upright_around, anchor_boxes))
+        chosen, proposals = self._propose(anchor_scores, anchor_boxes, upright)
         regions, scores, deltas = self._refine(features, semantic, proposals, corner)
 
         scores = (scores * (chosen >= 0).float()[..., None]).flatten(1)
@@ -94,7 +107,7 @@ class TwoStage(nn.Module):
             *settled,
             shown_owners,
             *anchor_scores,
-            *anchor_boxes,
+            *upright,
             chosen,
             *regions,
         )
@@ -112,41 +125,47 @@ class TwoStage(nn.Module):
         boxes = []
         for grid, level in zip(grids, deltas, strict=True):
             priors = getattr(grid, "tensor", grid).expand(level.shape[0], -1, 4)
-            boxes.append(_decoded(rpn, priors, as_rows(level, 4), corner))
+            boxes.append(_decoded(rpn, priors, as_rows(level, rpn.bbox_coder.encode_size), corner))
         return scores, boxes
 
-    def _propose(self, scores: Sequence[Tensor], boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    def _propose(
+        self, scores: Sequence[Tensor], boxes: Sequence[Tensor], upright: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor]:
         """The chosen anchors [B, P] and their boxes."""
         rule, most = self._rule, self.model.rpn_head.test_cfg.max_per_img
         assert rule.limit
         assert rule.iou_threshold is not None
         levels, first, form = [], 0, self._selection.form
-        for level_scores, level_boxes in zip(scores, boxes, strict=True):
+        rotated = is_oriented(self.model.rpn_head)
+        for level_scores, level_boxes, around in zip(scores, boxes, upright, strict=True):
             values, places = best(level_scores, rule.limit)
             found = take(level_boxes, places)
-            sides = found[..., 2:] - found[..., :2]
+            sides = found[..., 2:4] if rotated else found[..., 2:] - found[..., :2]
             entering = (values >= 0) & (
                 torch.min(sides[..., 0], sides[..., 1]) > rule.smallest_side
             )
-            kept = survivors(found, entering.float()[:, None], rule.iou_threshold, most, form)
+            members = entering.float()[:, None]
+            competing = take(around, places) if rotated else found
+            kept = survivors(competing, members, rule.iou_threshold, most, form)
             levels.append((values * kept + (kept - 1), places + first, found))
             first = first + level_scores.shape[1]
         values, anchors, found = (torch.cat(each, 1) for each in zip(*levels, strict=True))
         values, places = best(values, most)
         real = values >= 0
-        proposals = torch.where(real[..., None], take(found, places), torch.tensor(_ANY_BOX))
+        spare = torch.tensor(_ANY_BOX[: 4 + rotated])
+        proposals = torch.where(real[..., None], take(found, places), spare)
         return places_or_none(anchors.gather(1, places), real), proposals
 
     def _refine(
         self, features: Sequence[Tensor], semantic: Tensor | None, boxes: Tensor, corner: Tensor
     ) -> tuple[list[Tensor], Tensor, Tensor]:
-        """Each stage's regions, the scores [B, P, C], and the last deltas [B, P or P x C, 4]."""
+        """Each stage's regions, the scores [B, P, C], and the last deltas [B, P or P x C, _]."""
         stages = stages_of(self.model.roi_head.bbox_head)
         regions, logits, (batch, count) = [boxes], [], boxes.shape[:2]
         for index, stage in enumerate(stages):
             own, deltas = self._stage(index, features, semantic, _rois(regions[-1]))
             logits.append(own)
-            deltas = deltas.reshape(batch, -1, 4)
+            deltas = deltas.reshape(batch, -1, stage.bbox_coder.encode_size)
             if index < len(stages) - 1:
                 moves = deltas
                 if not stage.reg_class_agnostic:

@@ -46,7 +46,9 @@ class Stages:
             self._context = {"semantic_feat": semantic}
         head._bbox_forward = _once_for_each_stage(head._bbox_forward)
         classes = detector.decoding.classes
-        maps |= _pairs(self.boxes(None, rescale=False), classes, pair_count(model, classes))
+        self._rotated = bool(detector.decoding.rotation)
+        found = self.boxes(None, rescale=False)
+        maps |= _pairs(found, classes, pair_count(model, classes), 4 + self._rotated)
         self.maps = {name: each[None].numpy() for name, each in maps.items()}
 
     def boxes(self, asked: Any, *, rescale: bool) -> Any:
@@ -58,7 +60,10 @@ class Stages:
     @reference_mode()
     def select(self, rule: Selection) -> Detections:
         head = self._head
-        found = self.boxes(settings.asked_settings(head.test_cfg, rule), rescale=not head.with_mask)
+        asked = settings.asked_settings(head.test_cfg, rule)
+        found = self.boxes(asked, rescale=not (head.with_mask or self._rotated))
+        if self._rotated:
+            settings.rescale_rotated(found, self.meta)
         if not head.with_mask:
             return settings.as_detections(found, self.meta, rule)
         masks = [partial(self._mask, found[index]) for index in range(len(found))]
@@ -101,9 +106,13 @@ def _propose(
     for level, grid in enumerate(grids):
         rows = logits[level][0].permute(1, 2, 0).reshape(len(grid), -1)
         scores = (rows.sigmoid() if head.use_sigmoid_cls else rows.softmax(1))[:, 0]
-        moves = deltas[level][0].permute(1, 2, 0).reshape(-1, 4)
+        moves = deltas[level][0].permute(1, 2, 0).reshape(len(grid), -1)
         boxes = head.bbox_coder.decode(grid, moves, max_shape=meta["img_shape"])
-        maps |= {rule.scores[level]: scores, rule.boxes[level]: getattr(boxes, "tensor", boxes)}
+        if (boxes := getattr(boxes, "tensor", boxes)).shape[1] == 5:
+            from mmrotate.structures import rbox2hbox
+
+            boxes = rbox2hbox(boxes)
+        maps |= {rule.scores[level]: scores, rule.boxes[level]: boxes}
         order = (
             scores.sort(descending=True)[1] if len(grid) > rule.limit else torch.arange(len(grid))
         )
@@ -125,13 +134,13 @@ def _propose(
     return found, maps
 
 
-def _pairs(found: Any, classes: int, count: int) -> dict[str, Tensor]:
+def _pairs(found: Any, classes: int, count: int, width: int) -> dict[str, Tensor]:
     """The best pairs of a proposal and a class, from the scores and boxes before NMS."""
     scores, pairs = found.scores[:, :classes].flatten().sort(descending=True, stable=True)
     scores, owners, labels = scores[:count], pairs[:count] // classes, pairs[:count] % classes
-    boxes = found.bboxes.reshape(len(found), found.bboxes.shape[1] // 4, 4)
+    boxes = found.bboxes.reshape(len(found), found.bboxes.shape[1] // width, width)
     rows = {
-        "row_boxes": boxes.expand(-1, classes, 4)[owners, labels],
+        "row_boxes": boxes.expand(-1, classes, width)[owners, labels],
         "row_scores": functional.one_hot(labels, classes) * scores[:, None],
         "row_proposals": owners.int(),
     }
