@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 #: Plugins are imported after this. A module that is newer may differ from the code that runs.
@@ -62,15 +63,16 @@ def depends_on(path: Path | None) -> None:
     None stands for what no file shows, such as code that is executed: nothing is then cached.
     """
     inputs, seen = _inputs.get(), _watcher.get()
-    if path is not None and seen is not None and str(path.absolute()) not in seen:
-        seen[str(path.absolute())] = fingerprint(path)
-    if inputs is None or not inputs.complete:
-        return
     if path is None:
-        inputs.complete = False
-    elif (name := str(path.absolute())) not in inputs.fingerprints:
-        found = fingerprint(Path(name))
-        if found is None:
+        if inputs:
+            inputs.complete = False
+        return
+    name = str(path.absolute())
+    current = cache(partial(fingerprint, Path(name)))
+    if seen is not None and name not in seen:
+        seen[name] = current()
+    if inputs and inputs.complete and name not in inputs.fingerprints:
+        if (found := current()) is None:
             inputs.complete = False
         else:
             inputs.fingerprints[name] = found

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from types import TracebackType
@@ -47,6 +45,11 @@ class OpenBundle:
             if not availability.can_run:
                 raise UnavailableError(availability.detail, availability.fix)
             return backend.open(self.artifact(backend), request)
+
+    def session(self, runner: Runner) -> Session:
+        session = Session(runner, self.bundle.manifest, self.contract)
+        self.adapter.use_model(session.run_all)
+        return session
 
 
 def open_bundle(
@@ -114,9 +117,7 @@ class Predictor:
         if self.bundle.failed:
             note(f"{self.bundle.path} has FAILED verification. Its results are not the source's.")
         self._runner = opened.start(*opened.backends[0])
-        self._session = Session(self._runner, self.bundle.manifest, opened.contract)
-        shared = getattr(self._runner, "thread_safe", False)
-        self._one_at_a_time = nullcontext() if shared else threading.Lock()
+        self._session = opened.session(self._runner)
 
     def __call__(self, inputs: Any, **options: Any) -> Any:
         if not isinstance(inputs, list | tuple):
@@ -128,9 +129,7 @@ class Predictor:
         step = self._session.batch_size
         for start in range(0, len(inputs), step):
             samples = [adapter.prepare(item) for item in inputs[start : start + step]]
-            feeds = [adapter.feed(sample) for sample in samples]
-            with self._one_at_a_time:
-                outputs = self._session.run(feeds)
+            outputs = self._session.run(list(map(adapter.feed, samples)))
             results.extend(map(adapter.interpret, outputs, samples))
         return results
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -42,6 +44,7 @@ class Session:
         self._interface = interface
         self._contract = contract
         self._taps = taps
+        self._turn = nullcontext() if getattr(runner, "thread_safe", False) else threading.Lock()
 
     @property
     def batch_size(self) -> int:
@@ -63,10 +66,18 @@ class Session:
             for row in range(len(feeds))
         ]
 
+    def run_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
+        """The outputs of any number of samples."""
+        step = self.batch_size
+        return [
+            each for at in range(0, len(feeds), step) for each in self.run(feeds[at : at + step])
+        ]
+
     def _run_graph(self, feeds: Tensors) -> Tensors:
-        if self._contract is None:
-            return self._runner.run(feeds)
-        outputs = self._runner.run(under_file_names(feeds, self._interface))
+        with self._turn:
+            if self._contract is None:
+                return self._runner.run(feeds)
+            outputs = self._runner.run(under_file_names(feeds, self._interface))
         delivered = {spec.name: outputs[spec.name] for spec in self._interface.outputs}
         read = self._contract.read(delivered, feeds, self._interface.description)
         return {**read, **{tap: outputs[tap] for tap in self._taps if tap in outputs}}

@@ -63,7 +63,7 @@ def test_of_twelve_jobs_one_is_bad(executor, tmp_path):
     (tmp_path / "cut.onnx").write_bytes((tmp_path / "plain.onnx").read_bytes()[:40])
     jobs = cli_json("batch", file, "--executor", executor, "--workers", 2, status=1)
     assert tally(jobs) == {("verified", False): 11, ("failed", False): 1}
-    assert "cut.onnx is cut short" in jobs[10]["error"]["cause"]
+    assert "cut.onnx is missing, cut short" in jobs[10]["error"]["cause"]
     bundles = [graphport.Bundle(each) for each in (tmp_path / "out").glob("[!.]*")]
     assert sorted((b.manifest.opset, b.verified) for b in bundles) == sorted(
         (job["options"]["opset"], True) for job in jobs if job["status"] == "verified"

@@ -29,7 +29,7 @@ def temporary(tmp_path_factory, monkeypatch):
     [
         ("in one step", "kill", OTHERS),
         ("by two renames", "kill", RENAMES),
-        ("by two renames", "full", RENAMES),
+        pytest.param("by two renames", "full", RENAMES, marks=pytest.mark.long),
         ("the current folder", "kill", RENAMES),
         pytest.param("the current folder", "ctrl-c", RENAMES, marks=pytest.mark.long),
         ("loose files", "kill", RENAMES),

@@ -164,7 +164,7 @@ def test_hdf5_that_refers_to_other_files(route, tmp_path, out):
 
 
 def test_postscript_named_like_labels_is_not_handed_to_ghostscript(lab, tmp_path, out):
-    graphport.convert("{}", out, loader="lab-painter")
+    graphport.convert("[{}, {}]", out, loader="lab-painter")
     for name in ("images", "labels"):
         (tmp_path / name).mkdir()
     shutil.copy(PHOTOS[0], tmp_path / "images/a.jpg")

@@ -39,7 +39,8 @@ def with_files_up_to(size, source, output):
     try:
         graphport.convert(source, output, opset=14)
     except graphport.GraphportError as error:
-        os._exit(STOPPED if "File too large" in error.cause else 1)
+        said = "File too large" in error.cause or "No usable temporary directory" in error.cause
+        os._exit(STOPPED if said else 1)
 
 
 def convert_often(source, output, opset):

@@ -41,5 +41,5 @@ def compare(
     after = open_bundle(registry, candidate, "load", {})
     backend, request = after.backends[0]
     with stage("budget", backend.name), closing(after.start(backend, request)) as runner:
-        session = Session(runner, after.bundle.manifest, after.contract)
+        session = after.session(runner)
         return judge.measure(session, backend.name, adapter=after.adapter)

@@ -67,7 +67,7 @@ def time_bundle(path: Path, files: Sequence[Path], options: Mapping[str, Any]) -
     runner = opened.start(backend, request)
     open_seconds = perf_counter() - start
     with stage("bench", backend.name), closing(runner):
-        session = Session(runner, opened.bundle.manifest, opened.contract)
+        session = opened.session(runner)
         stream, shapes = cycle(items), set[str]()
 
         def call() -> list[float]:
@@ -110,7 +110,7 @@ def race(paths: Sequence[Path], files: Sequence[Path], options: Mapping[str, Any
             opened = open_bundle(Registry(), path, "bench", options)
             runner = stack.enter_context(closing(opened.start(*opened.backends[0])))
             manifest = opened.bundle.manifest
-            sides.append((opened.adapter, Session(runner, manifest, opened.contract)))
+            sides.append((opened.adapter, opened.session(runner)))
         items, batch = list(map(opened.adapter.read, files)), _batch(manifest.batch, None)
         stream = cycle(items)
         calls = [list(islice(stream, batch)) for _ in items[::batch]]

@@ -99,6 +99,9 @@ class Adapter(ABC):
     def use_assets(self, locate: Callable[[str], Path]) -> None:  # noqa: B027
         """Told how to find the model's ``assets`` by name, before any sample is made."""
 
+    def use_model(self, run: Callable[[Sequence[Tensors]], Sequence[Tensors]]) -> None:  # noqa: B027
+        """Told by a predictor how to run further feeds, where ``interpret`` needs several."""
+
     def with_options(self, request: Request) -> Adapter:
         """The adapter for one call of a predictor that was given keywords."""
         raise RequestError(

@@ -5,14 +5,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-import graphport
 from graphport.plugin import (
     Adapter,
     Capabilities,
@@ -78,13 +77,8 @@ class TopDownAdapter(ImageAdapter[TopDownPose]):
         super().__init__(TopDownPose.model_validate(description), labels, request)
         self._find = people.finder(request)
 
-    def use_assets(self, locate: Callable[[str], Path]) -> None:
-        # The core runs one feed for each input, so further boxes need a predictor of their own.
-        bundle: Any = getattr(locate, "__self__", None)
-        ours = BoxOptions.model_fields.keys() | DetectorOptions.model_fields.keys()
-        ours |= {"draw", "images", "annotations"}  # which `load` does not take
-        options = {name: value for name, value in self._request.given.items() if name not in ours}
-        self._second_predictor = cache(partial(graphport.load, bundle, **options))
+    def use_model(self, run: Callable[[Sequence[Tensors]], Sequence[Tensors]]) -> None:
+        self._run = run
 
     def with_options(self, request: Request) -> Adapter:
         if others := request.given.keys() - BoxOptions.model_fields.keys():
@@ -126,8 +120,8 @@ class TopDownAdapter(ImageAdapter[TopDownPose]):
         boxes = sample["boxes"]
         found = [self._keypoints(outputs, sample)]
         if len(boxes) > 1:
-            others = [people.People(sample["image"], box) for box in boxes[1:]]
-            found += [poses.arrays() for poses in self._second_predictor()(others)]
+            others = [self._crop(sample["image"], box) for box in boxes[1:]]
+            found += map(self._keypoints, self._run(list(map(self.feed, others))), others)
         points, peaks = (
             np.concatenate([each[name] for each in found])[: len(boxes)]
             for name in (KEYPOINTS, KEYPOINT_SCORES)
