@@ -76,7 +76,7 @@ def do_main_job(extra, scripts, folder, bundle):
     return None
 
 
-_FIXED = ("--size", 96, "--batch", 1)
+_FIXED = ("--batch", 1)
 
 
 def _tensorrt(extra, convert, folder, bundle):

@@ -24,6 +24,7 @@ import graphport  # noqa: E402
 from graphport.plugin import brief  # noqa: E402
 from openmmlab.zoo_page import support_page  # noqa: E402
 from support import PHOTOS, ROOT  # noqa: E402
+from support.running import operators  # noqa: E402
 
 with (HERE / "zoo.tsv").open(encoding="utf-8") as table:
     ROWS = {f"{r['codebase']}/{r['config']}": r for r in csv.DictReader(table, delimiter="\t")}
@@ -93,13 +94,13 @@ def _raise_any_refusal(row, folder):
             raise
 
 
-def _build_engine(bundle, folder):
+def _build_engine(bundle, folder, more):
     options = {"batch": "1..4", "optimization_level": 0, "tensorrt_version": "rtx", "verify": False}
-    rows = bundle.manifest.description.get("decoding", {}).get("rows") or {}
-    source = bundle
-    if "keypoints" in rows.get("kept", ()):
+    source, inside = bundle, operators(bundle.file(bundle.manifest.network))
+    if "NonMaxSuppression" in inside and "RoiAlign" not in inside:  # RTX has neither
         # This network has NMS inside, whose form is chosen as it is exported.
         source, options["size"] = folder.with_name("model.pth"), bundle.manifest.description["size"]
+        options |= more
     built = graphport.convert(source, folder, backend="tensorrt", **options)
     assert (built.path / "tensorrt/model.engine").stat().st_size
 
@@ -125,7 +126,10 @@ def _outcome(row, place, runtimes):
     outcome["batch"] = str(bundle.manifest.batch)
     if "tensorrt" in runtimes:
         try:
-            _build_engine(bundle, folder / "engine")
+            from support import seeding
+
+            more = getattr(seeding.of_task(row["task"]), "OPTIONS", {})
+            _build_engine(bundle, folder / "engine", more)
             outcome["tensorrt"] = "yes"
         except Exception as error:
             outcome["tensorrt"] = cause(error)

@@ -116,7 +116,7 @@ def test_a_wrong_config(values, cause, machine, source):
 def test_a_cut_file(length, machine, source):
     machine(11)
     source.write_bytes(source.read_bytes()[:length])
-    with pytest.raises(graphport.RequestError, match=r"cut short|no complete"):
+    with pytest.raises(graphport.RequestError, match=r"cut short|is empty"):
         onnx2tensorrt(config(), source)
     assert not list(source.parent.glob("*.engine*"))
 

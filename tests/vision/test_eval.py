@@ -106,6 +106,7 @@ def test_images_that_are_missing_are_counted_out_aloud(detector, labelled, tmp_p
     [
         "astronaut.jpg {best}\n\ncat.jpg {worst}\n",
         "My labels\r\nFile;Notes;Label\r\nastronaut.jpg;x;{best}\r\n;;\r\ncat.jpg;;{worst}\r\n",
+        "astronaut.jpg\t{best}.0\ncat.jpg\t{worst}.000e+00",
         'astronaut.jpg,"{best_name}"\nphotos\\cat.jpg,"{worst_name}"',
     ],
 )

@@ -181,7 +181,7 @@ def test_the_longest_text_has_77_tokens(world):
         ({"texts": "a,b", "text_embeddings": np.ones((3, 32))}, "2 names, and .* 3 embeddings"),
         ({"text_embeddings": np.ones((3, 512))}, "takes 32 floats"),
         ({"text_embeddings": np.full((3, 32), np.nan)}, "NaN"),
-        ({"text_embeddings": np.array([{}], object)}, "not an .npy array"),
+        ({"text_embeddings": np.array([{}], object)}, "holds no arrays"),
         ({"size": 100}, "multiples of 32"),
         ({"class_names": "a"}, "takes texts"),
         ({"max_texts": 5}, "no texts at run time"),

@@ -39,8 +39,6 @@ _MOST_READ = 1000
 class Samples:
     #: Feeds of the raw network, one sample each, made as they are read.
     calibration: Sequence[Tensors]
-    #: The files that they are made from. Empty for stored samples.
-    calibration_paths: Sequence[Path] = ()
     #: The files that calibration does not use, in seeded order.
     unseen: Sequence[Path] = ()
     #: What to measure on, as ``Adapter.prepare`` takes it: those files, or where there are only
@@ -88,9 +86,9 @@ def gather(
             raise _no_inputs(conversion, adapter)
         if not hold_out:
             chosen = _choose(paths, options, most, partial(_first_readable, adapter))
-            return Samples(feeds(chosen), chosen)
+            return Samples(feeds(chosen))
         chosen, unseen = split(paths, conversion.request, adapter)
-        return Samples(feeds(chosen), chosen, unseen, unseen)
+        return Samples(feeds(chosen), unseen, unseen)
 
     stored = read_stored(registry, options.calibration, conversion.plan)
     adapter.item_for(stored[0])  # which refuses values that no input could have led to
@@ -116,7 +114,7 @@ def gather(
             f"and measuring the loss takes {_FEWEST_UNSEEN} that calibration has not seen.",
             f"Give other {adapter.item_name}s, or use part of the stored samples with --count.",
         )
-    return Samples(calibration, (), unseen, unseen)
+    return Samples(calibration, unseen, unseen)
 
 
 def _no_inputs(conversion: Conversion, adapter: Adapter) -> RequestError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -87,9 +88,9 @@ def _label(text: str, labels: Sequence[str], place: str) -> int:
     named = [label for label, name in enumerate(labels) if name.casefold() == text.casefold()]
     if len(named) == 1:
         return named[0]
-    number = text.removesuffix(".0")  # as spreadsheets write it
-    if number.isascii() and number.isdigit() and int(number) < len(labels):
-        return int(number)
+    with suppress(ValueError):  # spreadsheets and numpy write whole numbers as floats
+        if text.isascii() and (number := float(text)).is_integer() and 0 <= number < len(labels):
+            return int(number)
     problem = "names several" if named else "is not one"
     raise RequestError(
         f"{place}: {text!r} {problem} of the model's {len(labels)} classes.", _FORMAT
