@@ -26,6 +26,8 @@ INSIGHTFACE = ("insightface==2.1", "onnxruntime")
 # Libraries are installed without bytecode, as few of their files are ever imported. Python must
 # then be free to cache it, or each command that a test starts would compile them again.
 ENV = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""}
+# ONNX Runtime has no wheels for a later one.
+PYTHONS = {"OLDEST": "3.10", "NEWEST": "3.14"}
 CONDA_2023 = "python=3.11 mmcv=2.0.1=cpu* pytorch=2.0.*=cpu* torchvision=*=cpu* pip"
 PIP_2023 = (
     "mmdet==3.3.0 mmyolo==0.6.0 mmpretrain==1.2.0 mmsegmentation==1.2.2 mmengine==0.10.7 "
@@ -174,8 +176,9 @@ def installs(session: nox.Session) -> None:
     session.run_install(python, "-m", "pip", "install", "uv", silent=True)
     pythons = {"GRAPHPORT_TORCH_PYTHON": shared_python(session, "torch", TORCH[0])}
     if shutil.which("micromamba"):
-        pythons["GRAPHPORT_OLDEST_PYTHON"] = conda_python(session, "python3.10", "python=3.10")
-        pythons["GRAPHPORT_NEWEST_PYTHON"] = conda_python(session, "python-newest", "python")
+        for age, version in PYTHONS.items():
+            found = conda_python(session, f"python{version}", f"python={version}")
+            pythons[f"GRAPHPORT_{age}_PYTHON"] = found
     pytest(session, python, "tests/installs/sweep_extras.py", *session.posargs, **pythons)
 
 

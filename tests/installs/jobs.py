@@ -22,10 +22,10 @@ CONFIG = """
 from graphport_mmconfig import parse_config
 assert parse_config("a = dict(b=2 * 3)", name="text") == {"a": {"b": 6}}
 """
-IMAGES = """
-import sys, graphport
-written = graphport.write_dataset(sys.argv[1], "set.h5", format="vacc-h5", images=sys.argv[2])
-assert written.count == 1
+DESCRIPTION = """
+import json, sys
+from graphport_vision import Detector
+assert Detector.model_validate(json.load(open(sys.argv[1]))["description"]).decoding.classes == 1
 """
 
 
@@ -56,9 +56,9 @@ def do_main_job(extra, scripts, folder, bundle):
     elif extra == "mmconfig":
         python(CONFIG)
     elif extra == "vision":
-        python(IMAGES, bundle, PHOTOS[0])
+        python(DESCRIPTION, bundle / "manifest.json")
     elif extra in ("onnx", "onnxruntime", "openvino"):
-        verified(bundle, "--backend", extra.replace("onnx", "onnxruntime", extra == "onnx"))
+        verified(bundle, "--backend", "onnxruntime" if extra == "onnx" else extra)
     elif extra == "triton":
         convert("triton", bundle, "-o", "models", "--name", "net")
         assert (folder / "models/net/config.pbtxt").exists()
@@ -66,7 +66,7 @@ def do_main_job(extra, scripts, folder, bundle):
         (folder / "jobs.toml").write_text(f"source = '{PHOTOS[0]}'")
         assert "No installed loader" in str(convert("jobs.toml", "--executor", "dask", status=1))
     elif extra == "vacc":
-        convert(bundle, "-o", "out", "--backend", extra, "--prepare-only", *_FIXED)
+        convert(bundle, "-o", "out", "--backend", extra, "--prepare-only", "--batch", 1)
         assert (folder / "out/vacc/vamc.yaml").exists()
         return "compiling, as vamc comes only with the vendor's SDK"
     elif extra.startswith("tensorrt"):
@@ -76,11 +76,8 @@ def do_main_job(extra, scripts, folder, bundle):
     return None
 
 
-_FIXED = ("--batch", 1)
-
-
 def _tensorrt(extra, convert, folder, bundle):
-    words = (bundle, "-o", "out", "--backend", "tensorrt", *_FIXED)
+    words = (bundle, "-o", "out", "--backend", "tensorrt", "--batch", 1)
     if extra == "tensorrt-rtx":
         convert(*words, "--optimization-level", 0)
         assert (folder / "out/tensorrt/model.engine").stat().st_size

@@ -19,7 +19,12 @@ EXTRAS = sorted(metadata.metadata("graphport").get_all("Provides-Extra"))
 WITH_TORCH = {"all", "scrfd", "timm", "torch", "yolo-world", *THIN_MODELS}
 #: Their wheels are on NVIDIA's own index, which PyPI's stub fetches from.
 FROM_VENDOR = ("tensorrt-cu12", "tensorrt-cu13")
-TRAINING_STACK = ("mmcv-lite==2.0.1", "mmengine==0.11.0rc3", "mmdet==3.3.0")
+TRAINING_STACK = (
+    "mmcv-lite==2.0.1",
+    "mmengine==0.11.0rc3",
+    "mmdet==3.3.0",
+    "opencv-python-headless",
+)
 ACROSS_PYTHONS = ("scrfd", "yolo-world", "timm", "torch", "openvino", "triton", "vacc")
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -93,7 +98,8 @@ def lowest_versions(wheels):
     """Each lower bound of ours, as a pin."""
     ours = metadata.distributions(path=list(map(str, wheels.iterdir())))
     required = [Requirement(text) for each in ours for text in each.requires]
-    pins = {f"{r.name}=={s.version}" for r in required for s in r.specifier if s.operator == ">="}
+    floors = {(r.name, s.version) for r in required for s in r.specifier if s.operator == ">="}
+    pins = {f"{name}=={version}{'.0' * (2 - version.count('.'))}.*" for name, version in floors}
     assert any(pin.startswith("numpy==") for pin in pins)
     return sorted(pins)
 
@@ -117,12 +123,12 @@ def test_on_another_python(age, wheels, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "platform", ["x86_64-pc-windows-msvc", "aarch64-apple-darwin", "aarch64-manylinux_2_28"]
+    "platform", ["x86_64-pc-windows-msvc", "aarch64-apple-darwin", "aarch64-manylinux_2_35"]
 )
 def test_another_system_has_wheels_of_everything(platform, wheels):
     """By uv, since pip would read the requirements' markers for this system."""
     flags = ["--python-platform", platform, "--python-version", "3.12", "--only-binary", ":all:"]
-    flags += ["--find-links", wheels, "--prerelease", "if-necessary-or-explicit"]
+    flags += ["--find-links", wheels, "--no-python-downloads"]
     wanted = "graphport[all]\nmmengine==0.11.0rc3"
     env = {**os.environ, "MACOSX_DEPLOYMENT_TARGET": "14.0"}
     command = (sys.executable, "-m", "uv", "pip", "compile", "-", *flags)

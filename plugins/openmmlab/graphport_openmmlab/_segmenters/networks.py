@@ -95,10 +95,11 @@ class SlidingWindows(nn.Module):
         tiles = sheet.reshape(-1, 3, rows.count, rows.crop, columns.count, columns.crop)
         scores = _scores(self.model, tiles.permute(0, 2, 4, 1, 3, 5).reshape(-1, 3, *self.crop))
         tiles = scores.reshape(-1, rows.count, columns.count, self.channels, *self.crop)
-        sheet = tiles.permute(0, 3, 1, 4, 2, 5).reshape(
-            -1, self.channels, rows.count * rows.crop, columns.count * columns.crop
+        # Channels last: OpenVINO 2026 gathers wrongly along the last axis of so large a tensor.
+        sheet = tiles.permute(0, 1, 4, 2, 5, 3).reshape(
+            -1, rows.count * rows.crop, columns.count * columns.crop, self.channels
         )
-        return columns.merge(rows.merge(sheet, 2), 3)
+        return columns.merge(rows.merge(sheet, 1), 2).permute(0, 3, 1, 2)
 
 
 class _Windows:
@@ -125,7 +126,7 @@ class _Windows:
             window = first + step * present
             values = sheet.index_select(axis, window * self.crop + pixels - self.starts[window])
             share = present.float() / covering.float()
-            terms.append(values * (share[:, None] if axis == 2 else share))
+            terms.append(values * (share[:, None, None] if axis == 1 else share[:, None]))
         return sum(terms[1:], terms[0])
 
 
