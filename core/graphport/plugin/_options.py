@@ -111,7 +111,9 @@ class Extent:
         return str(self.low) if self.fixed else f"{self.low}..{self.high}"
 
 
-ExtentText = Annotated[Extent, PlainValidator(Extent.parse), PlainSerializer(str, return_type=str)]
+ExtentText = Annotated[
+    Extent, PlainValidator(Extent.parse), PlainSerializer(lambda value: str(value), return_type=str)
+]
 
 
 class ConvertOptions(Options):

@@ -72,7 +72,9 @@ def _sides(value: object) -> Shape:
     return (_shape(text) * 2)[:2]
 
 
-_BoundsText = Annotated[Bounds, PlainValidator(Bounds.parse), PlainSerializer(str)]
+_BoundsText = Annotated[
+    Bounds, PlainValidator(Bounds.parse), PlainSerializer(lambda value: str(value))
+]
 _Bytes = Annotated[int, PlainValidator(_bytes), PlainSerializer(lambda size: f"{size}B")]
 _Sides = Annotated[Shape, PlainValidator(_sides), PlainSerializer(shape_text)]
 

@@ -54,7 +54,9 @@ class Size:
         return low if self.fixed else f"{low}..{self.height.high}x{self.width.high}"
 
 
-SizeText = Annotated[Size, PlainValidator(Size.parse), PlainSerializer(str, return_type=str)]
+SizeText = Annotated[
+    Size, PlainValidator(Size.parse), PlainSerializer(lambda value: str(value), return_type=str)
+]
 
 
 class SizeOptions(Options):
