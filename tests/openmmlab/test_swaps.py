@@ -12,6 +12,7 @@ from torch import nn
 from graphport.plugin import RequestError
 from graphport_openmmlab._stack import import_codebase
 from graphport_openmmlab._swaps import exportable
+from graphport_openmmlab._swaps.norms import FOR_LARGE_MAPS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -149,3 +150,15 @@ def test_an_operator_without_a_swap_is_refused_by_name(module):
     with pytest.raises(RequestError, match=rf"{type(module).__name__} \(network.neck\)") as caught:
         exportable(nn.ModuleDict({"neck": module}))
     assert "ModulatedDeformConv2d" in caught.value.fix
+
+
+@torch.no_grad()
+def test_group_norm_keeps_its_precision_on_a_large_and_nearly_even_map():
+    torch.manual_seed(0)
+    source = nn.GroupNorm(2, CHANNELS).eval()
+    source.weight.normal_()
+    source.bias.normal_()
+    session = exported(exportable(source, FOR_LARGE_MAPS), torch.randn(2, CHANNELS, 12, 12))
+    x = (torch.randn(1, CHANNELS, 1, 1) + 3).repeat(1, 1, 200, 336)
+    (actual,) = session.run(None, {"x": x.numpy()})
+    np.testing.assert_allclose(actual, source.double()(x.double()), rtol=0, atol=2e-5)

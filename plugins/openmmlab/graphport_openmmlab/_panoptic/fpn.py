@@ -16,6 +16,7 @@ from graphport_openmmlab._detectors.two_stage.network import TwoStage
 from graphport_openmmlab._detectors.two_stage.reference import Stages
 from graphport_openmmlab._panoptic import as_segments
 from graphport_openmmlab._parts import Built, Parts, require_known
+from graphport_openmmlab._swaps.norms import FOR_LARGE_MAPS
 from graphport_torch import reference_mode
 from graphport_vision import Canvas, Selection
 from graphport_vision.panoptic import Segments, StackedSegmenter, StackedTrace
@@ -41,6 +42,7 @@ def describe(built: Built) -> Parts:
         outputs=segmenter.decoding.maps,
         description=segmenter.as_json(),
         reference=partial(_trace, built, segmenter),
+        swaps=FOR_LARGE_MAPS,
         class_count=fusion.num_classes,
     )
 

@@ -17,6 +17,7 @@ from graphport_openmmlab._detectors import settings
 from graphport_openmmlab._padding_mask import PaddedInput, masks_padding
 from graphport_openmmlab._panoptic import as_segments
 from graphport_openmmlab._parts import Built, Parts, altered, require_known
+from graphport_openmmlab._swaps.norms import FOR_LARGE_MAPS
 from graphport_openmmlab._swaps.sampling import tokens
 from graphport_torch import reference_mode
 from graphport_vision import Canvas, MapsTrace
@@ -58,6 +59,7 @@ def describe(built: Built) -> Parts:
         outputs=segmenter.maps,
         description=segmenter.as_json(),
         reference=partial(_trace, built, segmenter),
+        swaps=FOR_LARGE_MAPS,
         class_count=fusion.num_classes,
     )
 
