@@ -34,6 +34,8 @@ RESULTS = HERE / "zoo.json"
 OWN_SIZES = {"PointRend": ("320x640",)}
 #: ViT-L takes over 20 GB at the batch of five that a free one is verified with.
 OWN_BATCHES = {"SETR": "1..2"}
+#: Beside OpenVINO it takes over 23 GB even so.
+OWN_RUNTIMES = {"SETR": ("onnxruntime",)}
 RUNTIMES = ("onnxruntime", "openvino", "tensorrt")
 
 
@@ -108,6 +110,7 @@ def _build_engine(bundle, folder, more):
 def _outcome(row, place, runtimes):
     """For each runtime that was tried: "yes", or why not."""
     folder, outcome, bundle = Path(place), {}, None
+    runtimes = OWN_RUNTIMES.get(row["model"], runtimes)
 
     def cause(error):
         return brief(error, 600).replace(place, "").partition(" Nothing was written")[0]

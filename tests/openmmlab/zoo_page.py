@@ -22,7 +22,8 @@ says nothing about accuracy. Engines are built in FP32 for batches of 1 to 4, an
 The size in brackets is the `--size` of that conversion. Small ranges keep the run short, and are
 not limits. Where the size is not dynamic, the model refused a free one. For the same reason,
 two-stage models get 100 proposals and 20 masks, DINO 100 queries, and rotated models 100 candidates
-a level. MaskFormer's thresholds are lowered, so that seeded weights give segments.
+a level. MaskFormer's thresholds are lowered, so that seeded weights give segments. SETR is tried in
+ONNX Runtime alone, since beside OpenVINO its verification takes over 23 GB.
 """
 HEADER = (
     "| Model | Config | Dynamic batch | Dynamic size | ONNX Runtime | OpenVINO | TensorRT-RTX |"

@@ -140,12 +140,14 @@ def _capture(
     shapes = tuple(
         dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in _varying(conversion).values()
     )
+    taken = inspect.signature(conversion.model.network.forward).parameters.values()
+    packed = any(each.kind == each.VAR_POSITIONAL for each in taken)
     try:
         program = torch.onnx.export(
             conversion.model.network,
             example,
             dynamo=True,
-            dynamic_shapes=shapes,
+            dynamic_shapes=(shapes,) if packed else shapes,
             verbose=False,
             **settings,
         )
