@@ -214,7 +214,8 @@ def test_a_moved_bundle_verifies_without_its_source(name, tiny_bundle, tmp_path)
 def test_another_form_gives_the_same(name, options, tiny_bundle, photo, out):
     again = graphport.convert(tiny_bundle(name).path, out, **options)
     assert again.verified
-    photo = cv2.resize(photo, (288, 192))  # with no padding, whose colour bytes would round
+    # In the input's proportions: padding has a colour that bytes would round.
+    photo = cv2.resize(photo, (256 if name == "dino" else 288, 192))
     first, second = (graphport.load(each)(photo).to_json() for each in (tiny_bundle(name), again))
     for each in (*first.get("detections", ()), *second.get("detections", ())):
         each.pop("mask", None)  # rounding moves single pixels, and verification has compared them
