@@ -93,7 +93,7 @@ def test_runs_at_once_share_it(plain, tmp_path):
     runs = [subprocess.Popen([PROGRAM, plain, "-o", tmp_path / f"{n}"], **quiet) for n in range(3)]
     assert [run.wait() for run in runs] == [0, 0, 0]
     assert cli_json("cache")["entries"] == 2
-    assert HIT in cli(plain, "-o", tmp_path / "last").stderr
+    assert HIT in cli(plain, "-o", tmp_path / "last", fresh=True).stderr
 
 
 def test_the_limit_and_clearing_spare_other_files(plain, out, store, monkeypatch):
