@@ -149,7 +149,7 @@ def test_a_config_that_asks_for_too_much(text, cause, refusal, checkpoint, tmp_p
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [({"num_classes": 3 * 10**6}, "GiB, over the limit"), ({"depth": 10**6}, "layers, the limit")],
+    [({"num_classes": 3 * 10**6}, "4 GiB, the limit"), ({"depth": 10**6}, "layers, the limit")],
 )
 def test_a_config_of_a_vast_network(arguments, cause, checkpoint, tmp_path, out):
     small = {"embed_dim": 6, "img_size": 16} if "depth" in arguments else {"embed_dim": 384}

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from graphport.plugin import RequestError, limit_tensors
+from graphport.plugin import RequestError
 
-_MOST_LAYERS = 20_000
+_MOST_LAYERS, _MOST_GIB = 20_000, 4
 
 
 @contextmanager
@@ -27,16 +27,16 @@ def limited_network(origin: str) -> Iterator[None]:
         layers += isinstance(part, module.Module)
         if not isinstance(part, module.Module):
             size += part.size().numel() * part.element_size()
-        try:
-            limit_tensors(size, f"The network of {origin}")
-            if layers > _MOST_LAYERS:
-                raise RequestError(
-                    f"The network of {origin} has over {_MOST_LAYERS:,} layers, the limit.",
-                    "Check its depth.",
-                )
-        except RequestError as error:
-            refusals.append(error)
-            raise
+        if size > _MOST_GIB * 2**30:
+            cause = f"The weights of {origin} take over {_MOST_GIB} GiB, the limit."
+            fix = "Check its widths. A model that large does not fit in one ONNX file."
+        elif layers > _MOST_LAYERS:
+            cause = f"The network of {origin} has over {_MOST_LAYERS:,} layers, the limit."
+            fix = "Check its depth."
+        else:
+            return
+        refusals.append(RequestError(cause, fix))
+        raise refusals[-1]
 
     try:
         with (
