@@ -8,7 +8,17 @@ SIZES = ("96..160",)
 
 
 def fit(model):
-    return detection.fit_by_predicting(model, 160, _sharpen)
+    layer, last = getattr(getattr(model, "panoptic_head", None), "cls_embed", None), {}
+    if layer is None:
+        return detection.fit_by_predicting(model, 160, _sharpen)
+    with layer.register_forward_hook(lambda _, inputs, output: last.update(inputs=inputs)):
+        meta = detection.fit_by_predicting(model, 160, _sharpen)
+    # The decoder's layers share it. It was fitted to the first, and the last gives the result.
+    logits = layer(*last["inputs"])
+    lead = logits[..., :-1].amax(-1) - logits[..., -1]
+    if (lead.amax(-1) < 0).any():
+        layer.bias[-1] += lead.quantile(0.5, dim=-1).min() - 2
+    return meta
 
 
 def gist(result):
