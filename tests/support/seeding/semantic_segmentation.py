@@ -1,6 +1,7 @@
 from support.seeding import numbered_classes, photos, scaling
 
-SIZES = ("96..160", "128..256", "320..384", "128x192", "512x512", None)
+#: 769x1025 holds the largest stock windows, of which a whole Cityscapes image has too many.
+SIZES = ("96..160", "128..256", "320..384", "128x192", "512x512", "769x1025", None)
 
 
 def fit(model):
