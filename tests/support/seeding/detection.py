@@ -53,10 +53,14 @@ def fit_by_predicting(model, side=224, then=None):
     return numbered_classes(next(filter(None, (getattr(model, name, None) for name in heads))))
 
 
+def lead_over_background(logits):
+    return logits[..., :-1].amax(-1) - logits[..., -1]
+
+
 def favour_background(name, layer, logits):
     """Few rows or cells should be objects."""
     if re.search(r"roi_head.*fc_cls$", name):
-        lead = logits[:, :-1].amax(1) - logits[:, -1]
+        lead = lead_over_background(logits)
         # A cascade takes the mean of its stages, which seldom agree.
         layer.bias[-1] += lead.quantile(0.3 if re.search(r"\d\.fc_cls$", name) else 0.9)
     elif re.search(r"(reg_branches\.\d\.4|fc_reg\.layers\.2|sampling_offsets)$", name):

@@ -14,8 +14,7 @@ def fit(model):
     with layer.register_forward_hook(lambda _, inputs, output: last.update(inputs=inputs)):
         meta = detection.fit_by_predicting(model, 160, _sharpen)
     # The decoder's layers share it. It was fitted to the first, and the last gives the result.
-    logits = layer(*last["inputs"])
-    lead = logits[..., :-1].amax(-1) - logits[..., -1]
+    lead = detection.lead_over_background(layer(*last["inputs"]))
     if (lead.amax(-1) < 0).any():
         layer.bias[-1] += lead.quantile(0.5, dim=-1).min() - 2
     return meta
@@ -30,10 +29,8 @@ def _sharpen(name, layer, output):
     if re.search(r"(fc_cls|cls_embed)$", name):
         layer.weight *= 3
         layer.bias *= 3
-        logits = 3 * output.flatten(0, -2)
-        layer.bias[-1] += (logits[:, :-1].amax(1) - logits[:, -1]).quantile(
-            0.9 if "fc_cls" in name else 0.5
-        )
+        lead = detection.lead_over_background(3 * output)
+        layer.bias[-1] += lead.quantile(0.9 if "fc_cls" in name else 0.5)
     elif name.endswith("semantic_head.conv_logits"):
         layer.bias[3:] -= 20  # or no kind of stuff would be large enough
     else:
