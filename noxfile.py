@@ -67,7 +67,7 @@ def shared_python(
 
 
 def development_python(session: nox.Session) -> str:
-    tools = group("types", "test")
+    tools = group("types", "test", "packaging")
     ours = editable(".[all,tensorrt-rtx]", *PLUGINS)
     return shared_python(
         session, "development", *TORCH, *tools, *ours, alone=(*ON_TOP, TRITON_CLIENT)
@@ -265,7 +265,8 @@ def stack2023(session: nox.Session) -> None:
 @nox.session(python="3.10")
 def oldest(session: nox.Session) -> None:
     """The tests on Python 3.10 with numpy 1.26."""
-    session.install("numpy==1.26.*", *group("test"), *editable(".[all]", *PLUGINS), env=PINNED)
+    tools = group("test", "packaging")
+    session.install("numpy==1.26.*", *tools, *editable(".[all]", *PLUGINS), env=PINNED)
     pytest(session, "python", *session.posargs)
 
 

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from graphport._errors import GraphportError, RequestError, UnavailableError, VerificationError
+from graphport._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from graphport._bundle.bundle import Bundle
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from graphport._samples.dataset import write_dataset
     from graphport._speed.tune import tune
 
-__version__ = "0.1.0"
 __all__ = [
     "Bundle",
     "GraphportError",

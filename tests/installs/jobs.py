@@ -62,9 +62,19 @@ def do_main_job(extra, scripts, folder, bundle):
     elif extra == "triton":
         convert("triton", bundle, "-o", "models", "--name", "net")
         assert (folder / "models/net/config.pbtxt").exists()
-    elif extra == "dask":  # alone it has no loader, so a job can only come back refused
+    elif extra in ("batch", "dask"):  # alone they have no loader, so a job can only be refused
         (folder / "jobs.toml").write_text(f"source = '{PHOTOS[0]}'")
-        assert "No installed loader" in str(convert("jobs.toml", "--executor", "dask", status=1))
+        flags = ("--executor", "dask") if extra == "dask" else ()
+        assert "No installed loader" in str(convert("jobs.toml", *flags, status=1))
+    elif extra == "cache":
+        convert("cache")
+    elif extra == "diagnostics":
+        convert("new-plugin", "backend", "mine")
+        assert (folder / "graphport-mine/pyproject.toml").exists()
+    elif extra in ("quantize", "tune"):
+        command = "dataset" if extra == "quantize" else "tune"
+        cli(command, "--help", program=scripts / "convert")
+        return "its search, which needs a loader and a backend"
     elif extra == "vacc":
         convert(bundle, "-o", "out", "--backend", extra, "--prepare-only", "--batch", 1)
         assert (folder / "out/vacc/vamc.yaml").exists()

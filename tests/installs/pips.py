@@ -8,6 +8,9 @@ import sys
 
 from support import ROOT
 
+#: The plugins that every documented way to install brings.
+ALWAYS = ("batch", "cache", "diagnostics", "quantize", "tune")
+
 
 def check_output(*command, **settings):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **settings)

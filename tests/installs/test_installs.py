@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from installs.pips import build_wheels, check_output, git_url, install
+from installs.pips import ALWAYS, build_wheels, check_output, git_url, install, pip
 from support import PHOTOS, ROOT
 from support.running import cli, cli_json
 
@@ -14,9 +14,12 @@ pytestmark = pytest.mark.installs
 
 
 def plugin_names(scripts):
+    """Those beyond the ones that every installation has."""
     listing = cli_json("plugins", program=scripts / "convert")
     assert all(plugin["status"] == "ok" for plugin in listing)
-    return [plugin["name"] for plugin in listing]
+    names = [plugin["name"] for plugin in listing]
+    assert set(ALWAYS) <= set(names)
+    return [name for name in names if name not in ALWAYS]
 
 
 @pytest.mark.long
@@ -73,6 +76,14 @@ def test_naming_the_plugins_leaves_the_runtimes_to_the_user(checkout, scripts, p
 
 
 @pytest.mark.long
+def test_an_editable_core_meets_the_requirement_of_its_plugins(checkout, scripts):
+    assert not install(scripts, "-e", ".[triton]", "./plugins/mmconfig", cwd=checkout)
+    assert plugin_names(scripts) == ["mmconfig", "triton"]
+    code = "import graphport; print(graphport.__file__)"
+    assert check_output(scripts / "python", "-c", code).startswith(str(checkout))
+
+
+@pytest.mark.long
 def test_from_a_git_url_even_once_it_is_cached(checkout, scripts, tmp_path):
     repository = checkout.rename(tmp_path / "repository")
     url = git_url(repository)
@@ -81,7 +92,7 @@ def test_from_a_git_url_even_once_it_is_cached(checkout, scripts, tmp_path):
     for _ in range(2):
         assert not install(scripts, "--cache-dir", tmp_path / "cache", requirement)
         assert plugin_names(scripts) == ["mmconfig"]
-        ours = ("graphport", "graphport-mmconfig", "pluggy")
+        ours = ("graphport", "pluggy", *(f"graphport-{name}" for name in ("mmconfig", *ALWAYS)))
         check_output(scripts / "python", "-m", "pip", "uninstall", "-y", *ours)
     assert not install(
         scripts,
@@ -94,15 +105,17 @@ def test_from_a_git_url_even_once_it_is_cached(checkout, scripts, tmp_path):
 @pytest.mark.long
 def test_built_wheels_pin_their_siblings_and_can_be_moved(checkout, scripts, tmp_path):
     wheels = build_wheels(checkout, tmp_path / "wheels")
+    ours = list(wheels.iterdir())
+    pip(scripts, "download", "-d", wheels, ".[mmconfig]", cwd=checkout)
     checkout.rename(tmp_path / "gone")
-    (version,) = {wheel.name.split("-")[1] for wheel in wheels.iterdir()}
-    for wheel in wheels.iterdir():
+    (version,) = {wheel.name.split("-")[1] for wheel in ours}
+    for wheel in ours:
         with zipfile.ZipFile(wheel) as archive:
             metadata = archive.read(
                 next(n for n in archive.namelist() if n.endswith("/METADATA"))
             ).decode()
         siblings = re.findall(r"Requires-Dist: graphport[\w-]*([^;\n]*)", metadata)
         assert set(siblings) == {f"=={version}"}, wheel.name
-    install(scripts, "--find-links", wheels, "graphport[mmconfig]")
+    install(scripts, "--no-index", "--find-links", wheels, "graphport[mmconfig]")
     assert plugin_names(scripts) == ["mmconfig"]
     assert cli("--version", program=scripts / "graphport").stdout.split() == ["graphport", version]

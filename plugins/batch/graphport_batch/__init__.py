@@ -1,0 +1,1 @@
+"""Recipes, and `convert batch`, which runs many conversions."""

@@ -1,0 +1,3 @@
+"""What the cache plugin adds to graphport."""
+
+GRAPHPORT_API = 1

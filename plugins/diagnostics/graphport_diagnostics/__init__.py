@@ -1,0 +1,1 @@
+"""Tools that explain a conversion: its report, the place of a fault, and what a file holds."""

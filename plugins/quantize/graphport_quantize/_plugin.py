@@ -1,0 +1,3 @@
+"""What the quantize plugin adds to graphport."""
+
+GRAPHPORT_API = 1

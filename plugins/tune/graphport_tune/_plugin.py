@@ -1,0 +1,3 @@
+"""What the tune plugin adds to graphport."""
+
+GRAPHPORT_API = 1
