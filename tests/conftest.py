@@ -17,6 +17,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+pytest_plugins = ["graphport.testing.fixtures"]
+
+
 @pytest.fixture
 def site(tmp_path_factory, monkeypatch):
     """A folder on the path of this process and of the commands that it starts."""

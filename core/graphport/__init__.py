@@ -1,19 +1,23 @@
 """graphport: a model checked against the original, or a clear failure."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from graphport._errors import GraphportError, RequestError, UnavailableError, VerificationError
+from graphport._support.errors import (
+    GraphportError,
+    RequestError,
+    UnavailableError,
+    VerificationError,
+)
 from graphport._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from graphport._bundle.bundle import Bundle
     from graphport._pipeline.convert import convert
     from graphport._predictor import Predictor, load
-    from graphport._samples.dataset import write_dataset
-    from graphport._speed.tune import tune
+
+    tune: Any
+    write_dataset: Any
 
 __all__ = [
     "Bundle",
@@ -34,12 +38,15 @@ _MODULES = {
     "Predictor": "graphport._predictor",
     "convert": "graphport._pipeline.convert",
     "load": "graphport._predictor",
-    "tune": "graphport._speed.tune",
-    "write_dataset": "graphport._samples.dataset",
 }
+# These are the functions of plugins' commands.
+_COMMANDS = {"tune": "tune", "write_dataset": "dataset"}
 
 
 def __getattr__(name: str) -> Any:
+    if name in _COMMANDS:
+        plugin = import_module("graphport.plugin")
+        return plugin.find_record(plugin.Command, _COMMANDS[name]).function
     if name not in _MODULES:
         raise AttributeError(f"module 'graphport' has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), name)

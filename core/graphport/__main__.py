@@ -1,12 +1,14 @@
 """``convert``, ``graphport`` and ``python -m graphport``."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import sys
 from pathlib import Path
 
 from graphport._cli.supervisor import supervise
-from graphport._shell import shell_line
+from graphport._support.install import shell_line
 
 
 def main() -> None:

@@ -1,105 +1,29 @@
-"""Opening a bundle and predicting with it."""
+"""Opening a bundle, and running samples through its model in batches."""
 
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
-from types import TracebackType
 from typing import Any
 
 from pydantic import ValidationError
 
-from graphport._bundle.bundle import Bundle, artifact_of, asset_of, require_whole
-from graphport._errors import RequestError, UnavailableError
-from graphport._progress import note, stage
-from graphport._registry import Registry
-from graphport._requests import make_request, refuse_unread, stored_options
-from graphport._session import Session
-from graphport.plugin._adapter import Adapter
-from graphport.plugin._options import Request, RuntimeOptions
-from graphport.plugin._records import Artifact, Backend, Contract, Runner, Task
+from graphport._api.adapter import Adapter
+from graphport._api.backends import Backend, Runner, Target, stored_artifact
+from graphport._api.records import Contract, Task
+from graphport._api.registry import Registry, stored_options
+from graphport._bundle.bundle import Bundle
+from graphport._bundle.manifest import Interface, Tensors
+from graphport._discovery import load_plugins
+from graphport._options import Request, RuntimeOptions
+from graphport._support.errors import RequestError, UnavailableError
+from graphport._support.progress import note, stage
 
-
-@dataclass(frozen=True)
-class OpenBundle:
-    """A bundle, with the records that read it and the backends that a command asked for."""
-
-    registry: Registry
-    bundle: Bundle
-    task: Task
-    adapter: Adapter
-    contract: Contract | None
-    #: Each with the request that it reads: the user's options over those that were stored.
-    backends: Sequence[tuple[Backend, Request]]
-
-    def artifact(self, backend: Backend) -> Artifact:
-        manifest = self.bundle.manifest
-        info = next(info for info in manifest.backends if info.name == backend.name)
-        return artifact_of(self.bundle.model, self.bundle.loose, manifest, info)
-
-    def start(self, backend: Backend, request: Request) -> Runner:
-        with stage("open", backend.name):
-            availability = backend.availability(request)
-            if not availability.can_run:
-                raise UnavailableError(availability.detail, availability.fix)
-            return backend.open(self.artifact(backend), request)
-
-    def session(self, runner: Runner) -> Session:
-        session = Session(runner, self.bundle.manifest, self.contract)
-        self.adapter.use_model(session.run_all)
-        return session
-
-
-def open_bundle(
-    registry: Registry,
-    path: str | os.PathLike[str],
-    command: str,
-    options: Mapping[str, Any],
-    *,
-    every_backend: bool = False,
-) -> OpenBundle:
-    """With the backend that is named, or else the first, or all of them."""
-    request = make_request(registry, command, options)
-    bundle = Bundle(path)
-    manifest = bundle.manifest
-    wanted = request.read(RuntimeOptions).backend
-    stored = [info for info in manifest.backends if wanted in (None, info.name)]
-    if not stored:
-        raise RequestError(
-            f"{bundle.path} was made for {', '.join(b.name for b in manifest.backends)}, "
-            f"not {wanted}.",
-            f"Convert the bundle itself with --backend {wanted}.",
-        )
-    tuned = {"threads": manifest.tuning.threads} if manifest.tuning else {}
-    backends = [
-        (
-            registry.get(Backend, info.name),
-            replace(request, inherited=stored_options(registry, info, request) | tuned),
-        )
-        for info in (stored if every_backend else stored[:1])
-    ]
-    task = registry.get(Task, manifest.task)
-    subject = f"this bundle (task {task.name})"
-    refuse_unread(request, command, [task, *(backend for backend, _ in backends)], subject)
-    contract = registry.get(Contract, manifest.contract) if manifest.contract else None
-    adapter = bind(task, bundle, request)
-    return OpenBundle(registry, bundle, task, adapter, contract, backends)
-
-
-def bind(task: Task, bundle: Bundle, request: Request) -> Adapter:
-    try:
-        adapter = task.adapter(bundle.manifest.description, bundle.manifest.labels, request)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise UnavailableError(
-            f"The installed {task.name} task does not understand the bundle's "
-            f"description.{'.'.join(map(str, first['loc']))} ({first['msg']}).",
-            "Upgrade graphport, or convert the source again with this version.",
-        ) from error
-    adapter.use_assets(partial(asset_of, bundle))
-    return adapter
+# Larger batches gain little, and their memory grows with them.
+_LARGEST_BATCH = 8
 
 
 class Predictor:
@@ -113,17 +37,17 @@ class Predictor:
         self.bundle = opened.bundle
         self._adapter = opened.adapter
         self._registry = opened.registry
-        require_whole(self.bundle)
+        self.bundle.require_whole()
         if self.bundle.failed:
             note(f"{self.bundle.path} has FAILED verification. Its results are not the source's.")
-        self._runner = opened.start(*opened.backends[0])
+        self._runner = opened.start()
         self._session = opened.session(self._runner)
 
     def __call__(self, inputs: Any, **options: Any) -> Any:
         if not isinstance(inputs, list | tuple):
             return self([inputs], **options)[0]
         adapter = self._adapter
-        if options and (request := make_request(self._registry, "load", options)).given:
+        if options and (request := self._registry.request("load", options)).given:
             adapter = adapter.with_options(request)
         results: list[Any] = []
         step = self._session.batch_size
@@ -140,12 +64,7 @@ class Predictor:
     def __enter__(self) -> Predictor:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         self.close()
 
 
@@ -155,10 +74,161 @@ def load(
     threads: int | None = None,
     **options: Any,
 ) -> Predictor:
-    """Open a bundle for prediction, on its first backend unless another is named.
+    """Open a bundle for prediction.
 
-    Further keywords are the options of its task and backend, as ``convert run`` takes them.
+    Args:
+        bundle: What a conversion wrote.
+        backend: One of the bundle's backends. The default is its first.
+        threads: The number of CPU threads. The default is the runtime's.
+        options: The options of its task and backend, as ``convert run`` takes them.
     """
     with stage("open"):
         keywords = {"backend": backend, "threads": threads, **options}
-        return Predictor(open_bundle(Registry(), bundle, "load", keywords))
+        return Predictor(open_bundle(load_plugins(), bundle, "load", keywords))
+
+
+@dataclass(frozen=True)
+class OpenBundle:
+    """A bundle, with the records that read it and the backends that a command asked for."""
+
+    registry: Registry
+    bundle: Bundle
+    task: Task
+    adapter: Adapter
+    contract: Contract | None
+    #: Their requests hold the user's options over those that were stored.
+    targets: Sequence[Target]
+
+    def start(self) -> Runner:
+        """Load the model on the first target."""
+        target = self.targets[0]
+        with stage("open", target.backend.name):
+            if not (availability := target.backend.availability(target.request)).can_run:
+                raise UnavailableError(availability.detail, availability.fix)
+            return target.open()
+
+    def session(self, runner: Runner) -> Session:
+        session = Session(runner, self.bundle.manifest, self.contract)
+        self.adapter.use_model(session.run_all)
+        return session
+
+
+def open_bundle(
+    registry: Registry,
+    path: str | os.PathLike[str],
+    command: str,
+    options: Mapping[str, Any],
+    every_backend: bool = False,
+) -> OpenBundle:
+    """Read the bundle at ``path`` with the ``options`` of a ``command``. No runtime is started.
+
+    Its target is the backend that the options name, or else the first, or ``every_backend``.
+    """
+    request, bundle = registry.request(command, options), Bundle(path)
+    manifest, wanted = bundle.manifest, request.read(RuntimeOptions).backend
+    stored = [info for info in manifest.backends if wanted in (None, info.name)]
+    if not stored:
+        names = ", ".join(info.name for info in manifest.backends)
+        fix = f"Convert the bundle itself with --backend {wanted}."
+        raise RequestError(f"{bundle.path} was made for {names}, not {wanted}.", fix)
+    tuned = {"threads": manifest.tuning.threads} if manifest.tuning else {}
+    targets = [
+        Target(
+            registry.get(Backend, info.name),
+            replace(request, inherited=stored_options(registry, info, request) | tuned),
+            stored_artifact(bundle.model, bundle.single_file, manifest, info),
+            info.tensors,
+        )
+        for info in (stored if every_backend else stored[:1])
+    ]
+    task = registry.get(Task, manifest.task)
+    records = [task, *(target.backend for target in targets)]
+    registry.refuse_unread(request, command, records, f"this bundle (task {task.name})")
+    contract = registry.get(Contract, manifest.contract) if manifest.contract else None
+    return OpenBundle(registry, bundle, task, adapter_of(task, bundle, request), contract, targets)
+
+
+def adapter_of(task: Task, bundle: Bundle, request: Request) -> Adapter:
+    try:
+        adapter = task.adapter(bundle.manifest.description, bundle.manifest.labels, request)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UnavailableError(
+            f"The installed {task.name} task does not understand the bundle's "
+            f"description.{'.'.join(map(str, first['loc']))} ({first['msg']}).",
+            "Upgrade graphport, or convert the source again with this version.",
+        ) from error
+    adapter.use_assets(bundle.asset)
+    return adapter
+
+
+class Session:
+    """Runs samples through a runner in batches, and reads a contract's outputs as the task's."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        interface: Interface,
+        contract: Contract | None,
+        taps: Sequence[str] = (),
+    ) -> None:
+        self._runner = runner
+        self._interface = interface
+        self._contract = contract
+        self._taps = taps
+        self._turn = nullcontext() if getattr(runner, "thread_safe", False) else threading.Lock()
+
+    @property
+    def batch_size(self) -> int:
+        """How many samples are best run at once."""
+        return self._interface.batch.clamp(_LARGEST_BATCH) if self._interface.batch else 1
+
+    def run(self, feeds: Sequence[Tensors]) -> list[Tensors]:
+        """The outputs of samples that fit one batch, or that differ in shape."""
+        batch = self._interface.batch
+        if batch is None:
+            return [self._run_graph(feed) for feed in feeds]
+        if len(set(map(shapes_of, feeds))) > 1:
+            return [self.run([feed])[0] for feed in feeds]
+        outputs = self._run_graph(stacked(feeds, self._interface))
+        if len(feeds) == batch.low == 1:
+            return [outputs]
+        return [
+            {name: array[row : row + 1] for name, array in outputs.items()}
+            for row in range(len(feeds))
+        ]
+
+    def run_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
+        """The outputs of any number of samples."""
+        step = self.batch_size
+        return [
+            each for at in range(0, len(feeds), step) for each in self.run(feeds[at : at + step])
+        ]
+
+    def _run_graph(self, feeds: Tensors) -> Tensors:
+        with self._turn:
+            if self._contract is None:
+                return self._runner.run(feeds)
+            outputs = self._runner.run(under_file_names(feeds, self._interface))
+        delivered = {spec.name: outputs[spec.name] for spec in self._interface.outputs}
+        read = self._contract.read(delivered, feeds, self._interface.description)
+        return {**read, **{tap: outputs[tap] for tap in self._taps if tap in outputs}}
+
+
+def shapes_of(tensors: Tensors) -> tuple[tuple[int, ...], ...]:
+    return tuple(array.shape for array in tensors.values())
+
+
+def stacked(feeds: Sequence[Tensors], interface: Interface) -> Tensors:
+    """One batch of ``feeds``. The last is repeated where ``interface`` takes no fewer."""
+    import numpy as np
+
+    filled = [*feeds, *[feeds[-1]] * (interface.batch.low - len(feeds) if interface.batch else 0)]
+    if len(filled) == 1:
+        return filled[0]
+    return {name: np.concatenate([feed[name] for feed in filled]) for name in feeds[0]}
+
+
+def under_file_names(feeds: Tensors, interface: Interface) -> Tensors:
+    """The ``feeds`` under the input names of ``interface``, which a contract may have changed."""
+    return dict(zip((spec.name for spec in interface.inputs), feeds.values(), strict=True))

@@ -10,9 +10,10 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from graphport._errors import RequestError, brief
-from graphport._onnx_files import read_graph
-from graphport.plugin._data import Plan, Tensors, TensorSpec
+from graphport._api.data import Plan
+from graphport._bundle.manifest import Tensors, TensorSpec
+from graphport._support.errors import RequestError, brief
+from graphport._support.onnx_files import read_graph
 
 __all__ = [
     "GraphEditor",
@@ -28,12 +29,12 @@ __all__ = [
 
 
 def opset_of(graph: onnx.ModelProto) -> int:
-    """The version of the standard operator set, or 0 if the graph imports none."""
+    """The version of the standard operator set, or 0 if ``graph`` imports none."""
     return next((o.version for o in graph.opset_import if o.domain in ("", "ai.onnx")), 0)
 
 
 def all_nodes(graph: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """Every node, those in branches, loops and local functions too."""
+    """Every node of ``graph``, those in branches, loops and local functions too."""
     pending = [*graph.graph.node, *(node for f in graph.functions for node in f.node)]
     for node in pending:
         yield node
@@ -44,11 +45,13 @@ def all_nodes(graph: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
 
 
 def input_specs(graph: onnx.ModelProto) -> tuple[TensorSpec, ...]:
+    """The inputs of ``graph`` that are not weights."""
     weights = {tensor.name for tensor in graph.graph.initializer}
     return tuple(_spec(value) for value in graph.graph.input if value.name not in weights)
 
 
 def output_specs(graph: onnx.ModelProto) -> tuple[TensorSpec, ...]:
+    """The outputs of ``graph``."""
     return tuple(map(_spec, graph.graph.output))
 
 
@@ -70,7 +73,7 @@ def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
 
 
 def declare(graph: onnx.ModelProto, specs: Sequence[TensorSpec]) -> None:
-    """Write the shapes and meanings of the named inputs and outputs into the graph."""
+    """Write the shapes and meanings of ``specs`` into the inputs and outputs of ``graph``."""
     by_name = {spec.name: spec for spec in specs}
     for value in (*graph.graph.input, *graph.graph.output):
         if spec := by_name.get(value.name):
@@ -133,7 +136,7 @@ def measure_outputs(run: Callable[[Tensors], Tensors], plan: Plan) -> tuple[Tens
 
 
 class GraphEditor:
-    """Adds nodes to a copy of a graph. Values are onnx-ir's."""
+    """Adds nodes, named after ``prefix``, to a copy of ``graph``. Values are onnx-ir's."""
 
     def __init__(self, graph: onnx.ModelProto, prefix: str) -> None:
         self.opset = opset_of(graph)

@@ -3,8 +3,8 @@
 import pytest
 
 from graphport import RequestError, UnavailableError
-from graphport._batch.recipe import read_recipe
-from graphport._registry import Registry
+from graphport.plugin import load_plugins
+from graphport_batch._recipe import read_recipe
 
 HEAD = 'source = "a.onnx"\n'
 
@@ -13,7 +13,7 @@ HEAD = 'source = "a.onnx"\n'
 def read(tmp_path):
     def read(text, encoding="utf-8", trusted=False):
         (file := tmp_path / "jobs.toml").write_bytes(text.encode(encoding))
-        return read_recipe(file, Registry(), trusted=trusted)
+        return read_recipe(file, load_plugins(), trusted=trusted)
 
     return read
 

@@ -13,10 +13,8 @@ import numpy as np
 from accuracy_budget import MODELS
 
 import graphport
-from graphport._budget import evidence
-from graphport._predictor import open_bundle
-from graphport._registry import Registry
-from graphport.plugin import Request
+from graphport.plugin import Request, load_plugins, open_bundle
+from graphport_quantize import _statistics as evidence
 
 TRIES, OVER = 200, 2
 #: The contrasts at which bad models are calibrated, their method, and a good one's unseen images.
@@ -30,8 +28,8 @@ def tallies(bundles, images, annotations):
     """The meter, and for each bundle and image a tally without labels and one with them."""
     request, found, truths = Request({"images": [images], "annotations": annotations}), [], {}
     for bundle in bundles:
-        opened = open_bundle(Registry(), bundle, "load", {})
-        adapter, session = opened.adapter, opened.session(opened.start(*opened.backends[0]))
+        opened = open_bundle(load_plugins(), bundle, "load", {})
+        adapter, session = opened.adapter, opened.session(opened.start())
         meter, rows = opened.task.meter(adapter, request), []
         for path in adapter.user_inputs(request, ()):
             feed = adapter.network_feed(sample := adapter.prepare(path))

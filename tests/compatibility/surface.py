@@ -16,8 +16,8 @@ import pydantic
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from graphport._registry import Registry
-from graphport.plugin import _hookspecs
+from graphport._api import hookspecs
+from graphport.plugin import load_plugins
 from support import ROOT
 from support.commands import commands
 
@@ -78,8 +78,8 @@ def entries():
                 yield from of_class(full, value)
             elif inspect.isfunction(value):
                 yield full, arguments(value)
-    yield "hooks", [name for name in vars(_hookspecs) if name.startswith("graphport_")]
-    for plugin in Registry().plugins:
+    yield "hooks", [name for name in vars(hookspecs) if name.startswith("graphport_")]
+    for plugin in load_plugins().plugins:
         for record in plugin.records:
             yield f"records {type(record).__name__}", [record.name]
     for name, (_, parameters) in commands().items():
@@ -88,7 +88,7 @@ def entries():
         yield f"convert {name}".strip(), flags
         yield "convert commands", [name] * bool(name)
     for command in ("convert", "load", "tune", "dataset"):
-        keywords = [name for each in Registry().options(command) for name in each.model_fields]
+        keywords = [name for each in load_plugins().options(command) for name in each.model_fields]
         yield f"keywords of {command}", keywords
 
 

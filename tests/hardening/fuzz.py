@@ -21,11 +21,10 @@ PACKAGES = ["graphport", *(path.name for path in ROOT.glob("plugins/*/graphport_
 
 with atheris.instrument_imports(include=PACKAGES):
     from graphport import GraphportError
-    from graphport._batch.recipe import read_recipe
     from graphport._bundle.manifest import read_manifest
-    from graphport._registry import Registry
     from graphport.graphs import read_graph
-    from graphport.plugin import Request, read_arrays
+    from graphport.plugin import Request, load_plugins, read_arrays
+    from graphport_batch._recipe import read_recipe
     from graphport_mmconfig import read_config
     from graphport_mmconfig._overrides import apply_override
     from graphport_torch import read_checkpoint
@@ -34,7 +33,7 @@ with atheris.instrument_imports(include=PACKAGES):
     from graphport_vision._prompts.texts import read_texts
     from graphport_vision._samples.listing import named_images
 
-    REGISTRY = Registry()
+    REGISTRY = load_plugins()
 
 FLAGS = [
     (options, name)

@@ -10,9 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphport._registry import Registry
-from graphport.plugin import Request, RequestError
-from graphport.plugin._options import flag
+from graphport.plugin import Request, RequestError, flag, load_plugins
 from graphport_mmconfig import parse_config
 from graphport_mmconfig._overrides import apply_override
 from graphport_vision import Preprocess
@@ -24,7 +22,7 @@ FLAGS = list(
     dict.fromkeys(
         (options, name)
         for command in COMMANDS
-        for options in Registry().options(command)
+        for options in load_plugins().options(command)
         for name in options.model_fields
         if not options.python_only
     )

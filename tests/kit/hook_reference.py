@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 from graphport import plugin
-from graphport.plugin import _hookspecs
+from graphport._api import hookspecs
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/hooks.md"
 INTRODUCTION = """\
@@ -17,7 +17,7 @@ INTRODUCTION = """\
 [Writing a plugin](plugins.md) says how they are used. Hooks take no arguments.
 """
 VALUES = "Source Model Capabilities Plan Conversion Artifact Availability Runner Layer Job"
-VALUES += " Shell Adapter"
+VALUES += " TensorMap Argument Shell Adapter"
 
 
 def markdown(text):
@@ -64,10 +64,18 @@ def section(kind):
 
 def page():
     lines = [INTRODUCTION]
-    for name, hook in vars(_hookspecs).items():
+    for name, hook in vars(hookspecs).items():
         if name.startswith("graphport_"):
             record = re.search(r"\[(\w+)\]", hook.__annotations__["return"])[1]
-            lines += [f"## `{name}`", "", f"{hook.__doc__} It yields `{record}`.", ""]
+            summary, example = hook.__doc__.split("\n\n")
+            lines += [
+                f"## `{name}`",
+                "",
+                f"{markdown(summary)} It yields `{record}`.",
+                "",
+                markdown(example),
+                "",
+            ]
             lines += section(getattr(plugin, record))
     for name in VALUES.split():
         lines += [f"## `{name}`", "", *section(getattr(plugin, name))]

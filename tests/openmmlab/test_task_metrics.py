@@ -10,9 +10,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import graphport
-from graphport._predictor import open_bundle
-from graphport._registry import Registry
-from graphport.plugin import Request
+from graphport.plugin import Request, load_plugins, open_bundle
 from support import PHOTOS
 from support.running import run_onnx
 
@@ -32,7 +30,7 @@ def images(tmp_path_factory):
 def scored(bundle, images, annotations):
     """The figures of `eval`, and the one that the budget's meter gives the same model."""
     options = {"images": images[0].parent, "annotations": annotations}
-    opened = open_bundle(Registry(), bundle, "eval", options)
+    opened = open_bundle(load_plugins(), bundle, "eval", options)
     with graphport.load(bundle) as predict:
         figures = opened.adapter.evaluate(predict)
     adapter, tallies = opened.adapter, []

@@ -12,9 +12,7 @@ import pytest
 from onnx.numpy_helper import from_array, to_array
 
 import graphport
-from graphport._predictor import open_bundle
-from graphport._registry import Registry
-from graphport.plugin import Contract
+from graphport.plugin import Contract, load_plugins, open_bundle
 from graphport_openmmlab import _loader
 from openmmlab.tiny import MODELS
 from support import PHOTOS, ROOT
@@ -101,7 +99,7 @@ def test_the_report_and_the_schema_know_the_task(name, tiny_bundle):
     schema = json.loads((ROOT / "docs/manifest.schema.json").read_text())
     jsonschema.validate(json.loads(bundle.file("manifest.json").read_text()), schema)
     size = {"size": bundle.manifest.description["preprocess"]["size"]}
-    adapter = open_bundle(Registry(), bundle, "load", size).adapter
+    adapter = open_bundle(load_plugins(), bundle, "load", size).adapter
     fed = adapter.feed(adapter.prepare(PHOTOS[1]))
     made = run_snippet(bundle, PHOTOS[1])["feeds"]
     assert made.keys() == fed.keys()

@@ -7,11 +7,8 @@ from functools import cache
 from types import SimpleNamespace
 from unittest import mock
 
-import typer
-
 from graphport._cli import app
-from graphport._registry import Registry
-from graphport.plugin import Command
+from graphport.plugin import Command, load_plugins
 
 
 @dataclass(frozen=True)
@@ -32,9 +29,10 @@ class _CaughtError(BaseException):
 @cache
 def commands():
     """By name, each with its summary and parameters. A conversion's name is empty."""
-    scripts = {command.name: command for command in Registry().all(Command)}
-    found = {name: _of_typer(name) for name in ("", *app._BUILTINS)}
-    return found | {name: _of_argparse(scripts[name]) for name in sorted(scripts)}
+    registry = load_plugins()
+    found = {"": app.CONVERT} | {each.name: each for each in registry.all(Command)}
+    declared = {name: _of_typer(registry, each) for name, each in found.items() if each.main}
+    return declared | {name: _of_argparse(each) for name, each in found.items() if each.run}
 
 
 def _catch(target, name, call):
@@ -45,12 +43,8 @@ def _catch(target, name, call):
     return caught.call_args.args[0]
 
 
-def _of_typer(name):
-    terminal = SimpleNamespace(program="convert", stream=mock.Mock())
-    words = [*filter(None, [name]), "--help"]
-    command = typer.main.get_command(
-        _catch(typer.main, "get_command", lambda: app.dispatch(words, terminal))
-    )
+def _of_typer(registry, record):
+    command = app.parser_of(registry, record)
     parameters = []
     for each in command.params:
         flags = tuple(word for word in (*each.opts, *each.secondary_opts) if word[0] == "-")

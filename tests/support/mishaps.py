@@ -8,12 +8,11 @@ import sys
 from pathlib import Path
 
 import graphport
-from graphport._scratch import workspace
 
 KILLED, STOPPED = -signal.SIGKILL, 9
 
 
-def at_step(step, events, how, can_exchange, source, output):
+def at_step(step, events, how, source, output):
     """Convert, and have the mishap just before the so-manyth of these events of the file system."""
     left = [step]
 
@@ -25,8 +24,6 @@ def at_step(step, events, how, can_exchange, source, output):
                     os.kill(os.getpid(), signal.SIGKILL)
                 raise KeyboardInterrupt if how == "ctrl-c" else OSError(errno.ENOSPC, "No space")
 
-    if not can_exchange:
-        workspace.exchange = lambda first, second: False
     sys.addaudithook(watch)
     try:
         graphport.convert(source, output, opset=14)

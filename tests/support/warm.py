@@ -12,11 +12,10 @@ import tempfile
 from pathlib import Path
 
 from graphport._cli import worker
-from graphport._cli.journal import Journal
 
 _LOADED = [
     "graphport._cli.app",
-    "graphport._pipeline.make",
+    "graphport._pipeline.run",
     "graphport_vision._detection.task",
     "onnxruntime",
     "onnxsim",
@@ -73,7 +72,7 @@ def _call(function, arguments, cwd, environment):
 def _command(program, arguments, folder):
     for stream in (1, 2):
         os.dup2(os.open(folder / str(stream), os.O_WRONLY | os.O_CREAT), stream)
-    status = worker._run(program, arguments, Journal(folder / "journal"))
+    status = worker.run(program, arguments, lambda key, value: None)
     sys.stderr.flush()
     (folder / "done").touch()
     os._exit(status)

@@ -5,22 +5,28 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from graphport._errors import RequestError, UnavailableError
-from graphport._limits import MOST_MANIFEST_BYTES
-from graphport._text import parse_json, read_short_text
-from graphport.plugin._data import Assumption, Check, Interface, Stored
+from graphport._options import ExtentText
+from graphport._support.errors import RequestError, UnavailableError
+from graphport._support.files import read_json
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+#: Arrays by name.
+Tensors: TypeAlias = Mapping[str, "NDArray[Any]"]
 FORMAT_VERSION = 1
 #: The key of the ONNX metadata entry that repeats the interface.
 METADATA_KEY = "graphport"
 SEAL = "manifest_sha256"
 #: Stands for a path of the user's.
 HIDDEN = "(private)"
+_MOST_BYTES = 2**26
 
 
 def _inside(name: str) -> str:
@@ -30,6 +36,89 @@ def _inside(name: str) -> str:
 
 
 InnerPath = Annotated[str, AfterValidator(_inside)]
+
+
+class Stored(BaseModel):
+    """A value that goes into the manifest."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class TensorSpec(Stored):
+    """An input or output of a graph. A string in the shape names an axis that varies."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+    meaning: str = ""
+
+    def shape_at(self, lengths: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(lengths[dim] if isinstance(dim, str) else dim for dim in self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.dtype} [{', '.join(map(str, self.shape))}]"
+
+
+class Axis(Stored):
+    """An input axis that varies."""
+
+    extent: ExtentText
+    #: The length at which the network is traced.
+    traced: int
+    #: Other lengths to try. Far from the first, so that all that depends on the axis changes too.
+    others: tuple[int, ...]
+
+
+class TensorMap(Stored):
+    """How a backend's own file has one of the graph's inputs or outputs."""
+
+    name: str
+    backend_name: str
+    #: The graph's axes in the backend's order, such as (0, 2, 3, 1) for NHWC. None: the same.
+    permutation: tuple[int, ...] | None = None
+
+
+class Interface(Stored):
+    """All that is needed to use the model. The ONNX file carries a copy."""
+
+    format_version: int
+    name: str
+    task: str
+    description: dict[str, Any]
+    labels: tuple[str, ...]
+    contract: str | None
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    axes: dict[str, Axis]
+    batch: ExtentText | None
+    opset: int
+    precision: str
+
+
+class Check(Stored):
+    """The outcome of one check. ``detail`` says what was measured, or why nothing was."""
+
+    name: str
+    status: Literal["passed", "failed", "not run"]
+    detail: str
+    backend: str | None = None
+    #: For a check that was not run, and that better input would decide: what to give.
+    #: A conversion then fails.
+    needs: str | None = None
+
+
+class Assumption(Stored):
+    """A setting that changes the results, and that can be neither read nor checked."""
+
+    #: Such as "normalisation".
+    setting: str
+    #: The guess, in words.
+    value: str
+    #: A sentence that says how the user can state it.
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.setting}: {self.value}"
 
 
 class SourceInfo(Stored):
@@ -53,6 +142,8 @@ class BackendInfo(Stored):
     prepared_only: bool = False
     #: What the backend recorded about its files, such as the compiler's version.
     built: dict[str, Any] = Field(default_factory=dict)
+    #: Where its files have names, an order or layouts of their own: inputs, and then outputs.
+    tensors: tuple[TensorMap, ...] = ()
 
 
 class Measurement(Stored):
@@ -80,7 +171,7 @@ class Measurement(Stored):
 
 
 class Attempt(Stored):
-    """A candidate that was measured on the unseen inputs."""
+    """A candidate that was measured on the holdout."""
 
     method: str
     share: float
@@ -93,8 +184,9 @@ class Budget(Stored):
     max_drop: float
     method: str
     calibration_samples: int
-    #: The percentage of the multiply-accumulates that are at the reduced precision.
-    share: float
+    #: The percentage of the multiply-accumulates that are at the reduced precision. None if
+    #: the backend's compiler has decided that.
+    share: float | None
     #: The layers that stay in FP32, each with the reason.
     float_layers: dict[str, str]
     #: Of the delivered graph. Empty if the budget was not run.
@@ -150,7 +242,7 @@ class Manifest(Interface):
     #: SHA-256 of a script's further files. The model does not need them; a later run replaces
     #: them only if they are unchanged.
     further_files: dict[InnerPath, str] = Field(default_factory=dict)
-    #: None unless the graph itself is at a reduced precision.
+    #: None at the source's precision, and where a compiler's work could not be measured.
     budget: Budget | None = None
     #: None unless ``tune`` chose the bundle.
     tuning: Tuning | None = None
@@ -160,6 +252,14 @@ class Manifest(Interface):
     #: The guesses that the user has accepted, in this conversion or an earlier one.
     assumptions: tuple[Assumption, ...] = ()
     notes: tuple[str, ...]
+
+    def changed_by(self, kind: str, name: str) -> bool:
+        """Whether the step of that ``kind``, such as "pass", and ``name`` changed the graph."""
+        return step_entry(kind, name) in self.steps
+
+
+def step_entry(kind: str, name: str) -> str:
+    return f"{kind}: {name}"
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
@@ -176,7 +276,7 @@ def _seal(data: dict[str, Any]) -> str:
 
 def read_manifest(path: Path) -> tuple[Manifest, bool]:
     """The manifest, and whether it is as it was written."""
-    data = parse_json(read_short_text(path, MOST_MANIFEST_BYTES), path)
+    data = read_json(path, _MOST_BYTES)
     version = data.get("format_version") if isinstance(data, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UnavailableError(

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from graphport._errors import RequestError, UnavailableError, VerificationError
-from graphport.plugin._data import Assumption, Check
+from graphport._bundle.manifest import Assumption, Check
+from graphport._support.errors import UnavailableError, VerificationError
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The sum of some ``checks``, with the ``assumptions`` that no check can cover."""
+
     checks: Sequence[Check]
     assumptions: Sequence[Assumption] = ()
 
@@ -33,8 +35,24 @@ class Verdict:
             line += f". Assumed, and not checked: {'; '.join(map(str, self.assumptions))}"
         return line
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "verified": self.status == "passed",
+            "verdict": str(self),
+            "checks": [check.model_dump(mode="json") for check in self.checks],
+            "assumptions": [each.model_dump(mode="json") for each in self.assumptions],
+        }
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        """The checks as a table for people."""
+        several = len({check.backend for check in self.checks} - {None}) > 1
+        return [
+            (c.status, f"{c.name} ({c.backend})" if c.backend and several else c.name, c.detail)
+            for c in self.checks
+        ]
+
     def require_no_fault(self, fix: str) -> None:
-        """Exit status 1 for a check that failed, or that better input would have decided."""
+        """Raise, with ``fix``, for a check that failed or that better input would decide."""
         if failed := self._with("failed"):
             # Checks follow the data's way, so the first is nearest to the cause.
             first, *others = failed
@@ -47,7 +65,7 @@ class Verdict:
                 raise self._error(check, cause, check.needs)
 
     def require_all_run(self) -> None:
-        """Exit status 3 for a check that this machine cannot run."""
+        """Raise ``UnavailableError`` for a check that this machine cannot run."""
         if left := self._with("not run"):
             raise UnavailableError(
                 f"No check failed, but these were not run: {_names(left)}.",
@@ -61,18 +79,6 @@ class Verdict:
         error = VerificationError(cause, fix)
         error.stage, error.checks = f"verify ({check.name})", tuple(self.checks)
         return error
-
-
-def refuse_assumptions(assumptions: Sequence[Assumption]) -> None:
-    """Exit status 2 for guesses that the user has not accepted."""
-    if assumptions:
-        guesses = "".join(f"\n  {each}" for each in assumptions)
-        fixes = " ".join(dict.fromkeys(each.fix for each in assumptions))
-        raise RequestError(
-            "The source does not state these settings. They change the results, and verification "
-            f"cannot check them. The guesses are:{guesses}",
-            f"{fixes} If the guesses are right, add --accept-assumptions.",
-        )
 
 
 def _where(check: Check) -> str:

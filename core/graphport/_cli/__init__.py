@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line's shell. Every command but the conversion itself comes from a plugin."""

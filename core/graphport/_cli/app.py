@@ -1,208 +1,148 @@
-"""The commands, and which one a command line means."""
+"""Which command a command line means, and its arguments, with flags made from option classes."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
+from typing import Any, Literal, TextIO, get_args, get_origin
 
 import typer
-from rich import box
-from rich.panel import Panel
-from rich.table import Table
+from rich.markup import escape
 
-import graphport
-from graphport._cli.parser import parameter, parse
-from graphport._cli.terminal import PipeConsole, Terminal
-from graphport._errors import RequestError
-from graphport._progress import stage
-from graphport._registry import Registry
-from graphport.plugin._records import Command, deferred
-from graphport.plugin._script import HelpShown
-
-
-@dataclass(frozen=True)
-class _Builtin:
-    summary: str
-    run: Callable[..., int | None]
-    parameters: Sequence[inspect.Parameter] = ()
+from graphport._api.commands import Argument, Command, HelpShown, Shell
+from graphport._api.registry import Registry
+from graphport._cli.terminal import Terminal
+from graphport._discovery import load_plugins
+from graphport._options import Options, flag
+from graphport._pipeline.convert import convert
+from graphport._support.errors import RequestError
+from graphport._support.progress import stage
+from graphport._version import __version__
 
 
-def _argument(name: str, text: str, annotation: object = str) -> inspect.Parameter:
-    return parameter(name, annotation, typer.Argument(..., help=text, show_default=False))
+def _convert(shell: Shell, registry: Registry, /, source: str, **options: Any) -> None:
+    shell.report(convert(source, **options))
 
 
-_BUNDLE = _argument("bundle", "A folder that a conversion wrote.")
-_SOURCE = _argument(
-    "source", "A checkpoint, an ONNX file, a bundle, or a name that a loader knows."
-)
-_OUTPUT = parameter(
-    "output",
-    str | None,
-    typer.Option(
-        None,
-        "--output",
-        "-o",
-        help="Folder to write. Default: the source's name with -bundle.",
-        metavar="DIR",
-        show_default=False,
+_OUTPUT_HELP = "Folder to write. Default: the source's name with -bundle."
+CONVERT = Command(
+    name="convert",
+    summary="Convert a trained model for a runtime, and check the result against the original.",
+    main=_convert,
+    arguments=(
+        Argument("source", "A checkpoint, an ONNX file, a bundle, or a name that a loader knows."),
+        Argument("output", _OUTPUT_HELP, ("--output", "-o"), "DIR", required=False),
     ),
 )
-_CONVERT = _Builtin(
-    "Convert a trained model for a runtime, and check the result against the original.",
-    deferred("graphport._cli.commands:convert"),
-    [_SOURCE, _OUTPUT],
-)
-_BUILTINS = {
-    "run": _Builtin(
-        "Predict with a bundle.",
-        deferred("graphport._cli.commands:run"),
-        [_BUNDLE, _argument("inputs", "Files, or folders of them.", list[str])],
-    ),
-    "verify": _Builtin(
-        "Check a bundle on this machine, against the source's results that it keeps.",
-        deferred("graphport._cli.commands:verify"),
-        [_BUNDLE],
-    ),
-    "eval": _Builtin(
-        "Score a bundle on labelled data.", deferred("graphport._cli.commands:evaluate"), [_BUNDLE]
-    ),
-    "bench": _Builtin(
-        "Time each backend of a bundle, or an ONNX file.",
-        deferred("graphport._cli.speed:bench"),
-        [
-            _argument("source", "A bundle, or a source to convert for the purpose."),
-            parameter(
-                "inputs",
-                list[str] | None,
-                typer.Argument(
-                    None,
-                    help="Files, or folders of them. Default: built-in examples.",
-                    show_default=False,
-                ),
-            ),
-        ],
-    ),
-    "tune": _Builtin(
-        "Write the bundle that is fastest on this machine and keeps the accuracy budget.",
-        deferred("graphport._cli.speed:tune"),
-        [_SOURCE, _OUTPUT],
-    ),
-    "dataset": _Builtin(
-        "Write a calibration set: your images, prepared as the model would be fed them.",
-        deferred("graphport._cli.commands:dataset"),
-        [
-            _SOURCE,
-            parameter(
-                "output",
-                str,
-                typer.Option(..., "--output", "-o", help="What to write.", metavar="PATH"),
-            ),
-        ],
-    ),
-    "batch": _Builtin(
-        "Do the conversions that a recipe lists.",
-        deferred("graphport._cli.batch:batch"),
-        [_argument("recipe", "A TOML file with the options of one conversion, or of many.")],
-    ),
-    "inspect": _Builtin(
-        "Describe a bundle, an ONNX file or another source.",
-        deferred("graphport._cli.inspection:inspect"),
-        [_argument("source", "What to describe.")],
-    ),
-    "cache": _Builtin(
-        "Show or clear the results that are kept between conversions.",
-        deferred("graphport._cli.speed:cache"),
-        [
-            parameter(
-                "clear", bool, typer.Option(False, "--clear", help="Remove them all.", metavar=" ")
-            )
-        ],
-    ),
-    "plugins": _Builtin(
-        "List the installed plugins.", deferred("graphport._cli.environment:plugins")
-    ),
-    "new-plugin": _Builtin(
-        "Write a plugin's package, with tests that pass, to start from.",
-        deferred("graphport._cli.outsiders:new_plugin"),
-        [
-            _argument("kind", "backend, loader or postprocessor."),
-            _argument("name", "What users will call it."),
-            parameter(
-                "output",
-                str | None,
-                typer.Option(
-                    None, "--output", "-o", help="Default: graphport-NAME.", metavar="DIR"
-                ),
-            ),
-        ],
-    ),
-    "schema": _Builtin(
-        "Print the JSON Schema of manifest.json.", deferred("graphport._cli.outsiders:schema")
-    ),
-    "doctor": _Builtin(
-        "Say what works on this machine, and how to fix what does not.",
-        deferred("graphport._cli.environment:doctor"),
-    ),
-}
+# These are taken out before parsing, and stand here for the help alone.
+_SHARED = {"json": "Print the report as one JSON value.", "debug": "Show a traceback on errors."}
 
 
 def dispatch(arguments: Sequence[str], terminal: Terminal) -> int:
     """Run one command line, and return its exit status."""
     if list(arguments) == ["--version"]:
-        terminal.print(f"graphport {graphport.__version__}")
+        terminal.print(f"graphport {__version__}")
         return 0
     with stage("plugins"):
-        registry = Registry()
-    summaries = {command.name: command.summary for command in registry.all(Command)}
-    if arguments and arguments[0].lower().endswith(".toml"):
-        arguments = ["batch", *arguments]
-    first = arguments[0] if arguments else ""
-    if first in summaries and first not in _BUILTINS:
-        with suppress(HelpShown):
-            registry.get(Command, first).run(arguments[1:], terminal)
-        return 0
-
-    summaries = {name: command.summary for name, command in _BUILTINS.items()} | summaries
-    if first in _BUILTINS:
-        name, command, program, rest = (
-            first,
-            _BUILTINS[first],
-            f"{terminal.program} {first}",
-            arguments[1:],
-        )
-    else:
-        _refuse_misspelt_command(first, list(summaries))
-        name, command, program, rest = (
-            "convert",
-            _CONVERT,
-            terminal.program,
-            arguments or ["--help"],
-        )
+        registry = load_plugins()
+    command, rest = _choose_command(registry, arguments or ["--help"])
+    program = terminal.program + f" {command.name}" * (command is not CONVERT)
     try:
-        values = parse(
-            terminal, program, command.summary, command.parameters, registry.options(name), rest
-        )
+        if command.main:
+            values = _parse(parser_of(registry, command), program, rest, terminal.stream)
+            return command.main(terminal, registry, **values) or 0
+        if command.run:
+            command.run(rest, terminal)
     except HelpShown:
-        if command is _CONVERT:
-            _show_commands(terminal, summaries)
-        return 0 if arguments else RequestError.exit_status
-    return command.run(terminal, registry, **values) or 0
+        if command is CONVERT:
+            terminal.table("Commands", [(c.name, c.summary) for c in registry.all(Command)])
+    return 0 if arguments else RequestError.exit_status
 
 
-def _refuse_misspelt_command(word: str, commands: Sequence[str]) -> None:
-    near = get_close_matches(word, commands, n=1, cutoff=0.7)
-    if near and word.isalnum() and not Path(word).exists():
-        raise RequestError(f"There is no command or file {word!r}.", f"Did you mean {near[0]}?")
+def _choose_command(registry: Registry, words: Sequence[str]) -> tuple[Command, Sequence[str]]:
+    first, names = words[0], [command.name for command in registry.all(Command)]
+    if first in names:
+        return registry.get(Command, first), words[1:]
+    for command in registry.all(Command):
+        if command.suffix and first.lower().endswith(command.suffix):
+            return command, words
+    near = get_close_matches(first, names, n=1, cutoff=0.7)
+    if near and first.isalnum() and not Path(first).exists():
+        raise RequestError(f"There is no command or file {first!r}.", f"Did you mean {near[0]}?")
+    return CONVERT, words
 
 
-def _show_commands(terminal: Terminal, summaries: dict[str, str]) -> None:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold cyan", no_wrap=True)
-    for name, summary in summaries.items():
-        table.add_row(name, summary)
-    panel = Panel(table, box.ROUNDED, title="Commands", title_align="left", border_style="dim")
-    PipeConsole(file=terminal.stream, markup=False).print(panel)
+def parser_of(registry: Registry, command: Command) -> Any:
+    """It returns the values that were given. Options stay text: their classes validate them."""
+    declared = {each.name: _argument(each) for each in command.arguments}
+    for options in registry.options(command.name):
+        panel = _panel(options, registry.reader(options))
+        for name in () if options.python_only else options.model_fields:
+            declared.setdefault(name, _flag(options, name, panel))
+    for name, text in _SHARED.items():
+        declared[name] = bool | None, typer.Option(None, f"--{name}", metavar=" ", help=text)
+
+    def given(**values: Any) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if value not in (None, [])}
+
+    # typer reads a function's signature, and has no other public way to declare parameters.
+    given.__annotations__ = {name: kind for name, (kind, _) in declared.items()}
+    named = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    parameters = [named(name, annotation=kind, default=d) for name, (kind, d) in declared.items()]
+    given.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    app = typer.Typer(add_completion=False, rich_markup_mode="rich")
+    settings = {"help_option_names": ["-h", "--help"]}
+    app.command(help=escape(command.summary), context_settings=settings)(given)
+    return typer.main.get_command(app)
+
+
+def _parse(parser: Any, program: str, words: Sequence[str], stream: TextIO) -> Any:
+    try:
+        with redirect_stdout(stream):
+            values = parser.main(list(words), program, standalone_mode=False)
+    except SystemExit as error:  # what typer and rich do when the help's reader has left
+        raise BrokenPipeError from error
+    except typer.TyperException as error:
+        raise RequestError(error.format_message(), f"See `{program} --help`.") from error
+    finally:
+        stream.flush()
+    if not isinstance(values, dict):
+        raise HelpShown
+    return values
+
+
+def _argument(argument: Argument) -> tuple[Any, Any]:
+    declare: Any = typer.Option if argument.flags else typer.Argument
+    common = {"help": escape(argument.help), "metavar": argument.metavar, "show_default": False}
+    declared = declare(... if argument.required else None, *argument.flags, **common)
+    return list[str] | None if argument.many else str | None, declared
+
+
+def _panel(options: type[Options], reader: str) -> str:
+    """Named after the package that declares the class, which need not be the one reading it."""
+    if (package := options.__module__.partition(".")[0]) == "graphport":
+        return "Options"
+    return f"From {package.replace('_', '-') if package.startswith('graphport_') else reader}"
+
+
+def _flag(options: type[Options], name: str, panel: str) -> tuple[Any, Any]:
+    field = options.model_fields[name]
+    text, option = field.description or "", partial(typer.Option, None, rich_help_panel=panel)
+    if field.annotation in (bool, bool | None):
+        plain = field.annotation is bool and not field.default
+        names = flag(name) if plain else f"{flag(name)}/{flag(name, False)}"
+        return bool | None, option(names, help=escape(text), metavar=" ", show_default=False)
+    members = (field.annotation, *get_args(field.annotation))
+    choices = [str(choice) for m in members if get_origin(m) is Literal for choice in get_args(m)]
+    if choices:
+        text += f" One of: {', '.join(choices)}."
+    if field.default not in (None, ()):
+        text += f" Default: {field.default}."
+    extra = field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
+    metavar = str(extra.get("metavar") or ("NAME" if choices else "VALUE"))
+    kind = list[str] | None if options.repeats(name) else str | None
+    return kind, option(flag(name), help=escape(text), metavar=metavar, show_default=False)

@@ -10,15 +10,15 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from graphport._cli.journal import error_json, read_journal
-from graphport._errors import GraphportError
-from graphport._lifeline import CRASHED_PLUGINS, ending, python_command
-from graphport._progress import explain
-from graphport._scratch.workspace import scratch_folder, sweep
+from graphport._support.atomic import sweep
+from graphport._support.errors import GraphportError, explain
+from graphport._support.process import CRASHED_PLUGINS, ending, python_command, spawn
 
 _SECONDS_TO_CLEAN_UP = 3
 
@@ -28,9 +28,9 @@ class _Stopped(BaseException):
 
 
 def supervise(program: str, arguments: Sequence[str]) -> int:
-    """Returns the exit status."""
+    """Run one command line, and return its exit status."""
     try:
-        worker, stopped_by, state = _run_worker(program, arguments)
+        code, stopped_by, state = _run_worker(program, arguments)
     except OSError as problem:
         print(f"error: start: {explain(problem)}", file=sys.stderr)
         return GraphportError.exit_status
@@ -40,7 +40,7 @@ def supervise(program: str, arguments: Sequence[str]) -> int:
         return int(state["status"])
     crashed = json.loads(os.environ.get(CRASHED_PLUGINS, "{}"))
     if state.get("plugin") not in (None, *crashed) and not stopped_by:
-        crashed[state["plugin"]] = ending(worker.returncode)
+        crashed[state["plugin"]] = ending(code)
         os.environ[CRASHED_PLUGINS] = json.dumps(crashed)
         return supervise(program, arguments)
 
@@ -49,27 +49,25 @@ def supervise(program: str, arguments: Sequence[str]) -> int:
     if stopped_by:
         print("Stopped.", file=sys.stderr)
         return 128 + stopped_by
-    error = _crash(worker.returncode)
+    error = _crash(code)
     error.stage = state.get("stage") or "start"
     print(f"error: {error}", file=sys.stderr)
     if "--json" in arguments and not state.get("printed"):
-        print(json.dumps(error_json(error)))
+        print(json.dumps(error.to_json()))
     return error.exit_status
 
 
-def _run_worker(
-    program: str, arguments: Sequence[str]
-) -> tuple[subprocess.Popen[bytes], int | None, dict[str, Any]]:
-    """The ended process, the signal that stopped it, and what it wrote down."""
-    with scratch_folder() as folder, (folder / "journal").open("w+b") as journal:
-        # Nothing is written to the pipe. It closes when we die, and the worker sees that.
-        command = [*python_command("graphport._cli.worker"), journal.name, program, *arguments]
-        with subprocess.Popen(command, stdin=subprocess.PIPE) as worker:
+def _run_worker(program: str, arguments: Sequence[str]) -> tuple[int, int | None, dict[str, Any]]:
+    """The worker's exit code, the signal that stopped it, and what it wrote down."""
+    command = [*python_command("graphport._cli.worker"), program, *arguments]
+    with tempfile.TemporaryFile() as journal:
+        with spawn(command, stdin=journal) as worker:  # the one way to pass a file on every system
             stopped_by = _wait(worker)
-        state, targets = read_journal(journal)
-    for target in targets:
-        sweep(target)
-    return worker, stopped_by, state
+        journal.seek(0)
+        entries = [json.loads(line) for line in journal if line.endswith(b"\n")]
+    for target in {value for key, value in entries if key == "target"}:
+        sweep(Path(target))
+    return worker.returncode, stopped_by, dict(entries)
 
 
 def _wait(worker: subprocess.Popen[bytes]) -> int | None:

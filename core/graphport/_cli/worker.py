@@ -1,21 +1,22 @@
-"""The process that does the work. It ends when its supervisor does."""
+"""The process that does the work, and keeps a journal for its supervisor."""
 
 from __future__ import annotations
 
 import atexit
 import faulthandler
 import gc
+import json
 import os
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
-from typing import TextIO
+from functools import partial
+from typing import IO, TextIO
 
-from graphport._cli.journal import Journal
-from graphport._lifeline import end_with_parent
-from graphport._progress import explain, observer
+from graphport._support.errors import explain
+from graphport._support.progress import observer
 
 #: At the usual 10, importing a framework sets off a dozen of them, which find nothing.
 _BETWEEN_FULL_COLLECTIONS = 300
@@ -36,20 +37,20 @@ def _leave(finished: list[int]) -> None:
 
 
 def _work() -> int:
-    journal_path, program, *arguments = sys.argv[1:]
-    journal = Journal(Path(journal_path))
-    end_with_parent()
+    program, *arguments = sys.argv[1:]
+    record = partial(_record, os.fdopen(os.dup(0), "wb", buffering=0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     gc.set_threshold(*gc.get_threshold()[:2], _BETWEEN_FULL_COLLECTIONS)
     signal.signal(signal.SIGTERM, _interrupt)
     try:
-        status = _run(program, arguments, journal)
+        status = run(program, arguments, record)
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
-    journal.write("status", status)
+    record("status", status)
     return status
 
 
-def _run(program: str, arguments: list[str], journal: Journal) -> int:
+def run(program: str, arguments: list[str], record: Callable[[str, object], None]) -> int:
     gc.disable()  # modules are no garbage, and searching them takes a twentieth of a short command
     from graphport._cli.app import dispatch
     from graphport._cli.terminal import Terminal
@@ -59,10 +60,8 @@ def _run(program: str, arguments: list[str], journal: Journal) -> int:
     debug = "--debug" in arguments
     if debug:
         faulthandler.enable()
-    terminal = Terminal(
-        program, _reserve_stdout(), journal, as_json="--json" in arguments, debug=debug
-    )
-    observer.set(terminal.progress)
+    terminal = Terminal(program, _reserve_stdout(), "--json" in arguments, record)
+    observer.set(terminal)
     try:
         status = dispatch([w for w in arguments if w not in ("--debug", "--json")], terminal)
         terminal.stream.flush()
@@ -71,14 +70,14 @@ def _run(program: str, arguments: list[str], journal: Journal) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), terminal.stream.fileno())
         return 1
     except Exception as caught:
-        terminal.progress.stop()
+        terminal.stop_progress()
         if debug:
             traceback.print_exc()
         error = explain(caught)
         terminal.error(error)
         return error.exit_status
     finally:
-        terminal.progress.stop()
+        terminal.stop_progress()
 
 
 def _reserve_stdout() -> TextIO:
@@ -91,3 +90,14 @@ def _reserve_stdout() -> TextIO:
 
 def _interrupt(number: int, frame: object) -> None:
     raise KeyboardInterrupt
+
+
+def _record(journal: IO[bytes], key: str, value: object) -> None:
+    line = json.dumps([key, value]).encode() + b"\n"
+    with suppress(OSError):
+        if journal.write(line) == len(line):
+            return
+    # On a full disk, entries that are out of date would blame a plugin that loaded well.
+    with suppress(OSError):
+        journal.truncate(journal.seek(0))
+        journal.write(line)

@@ -1,1 +1,1 @@
-"""The one pipeline, from a source to a bundle."""
+"""The one pipeline, from a source to a bundle. Start reading at ``convert`` and ``run``."""

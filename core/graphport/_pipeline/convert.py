@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 import os
-import zipfile
-from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any
 
-from graphport._bundle.bundle import MANIFEST, Bundle, require_whole
+from graphport._api.data import FileLayout, Source
+from graphport._api.records import Contract
+from graphport._api.stages import Cache
+from graphport._bundle.bundle import Bundle
 from graphport._bundle.destination import Destination
-from graphport._cache.cache import Cache, depend_on_options, given_values
-from graphport._inputs import depends_on, recording
-from graphport._progress import collect_notes, observer, stage
-from graphport._registry import Registry
-from graphport._requests import make_request
-from graphport._scratch.workspace import workspace
-from graphport.plugin._data import FileLayout, Source
-from graphport.plugin._options import ConvertOptions, Request
-from graphport.plugin._records import Backend, Contract
-
-_INSIDE = "bundle"
+from graphport._discovery import load_plugins
+from graphport._options import ConvertOptions
+from graphport._support.atomic import workspace
+from graphport._support.progress import collect_notes, stage
 
 
 def convert(
@@ -33,72 +26,35 @@ def convert(
 ) -> Bundle:
     """Convert a source into a verified bundle, or raise a ``GraphportError`` and write nothing.
 
-    The source is a path, a name, or an object that a loader knows, such as a PyTorch module.
-
-    The keywords are the command line's flags, with underscores: ``size="480x640"``,
-    ``batch="1..8"``, ``embed_preprocess=True``. ``contract`` names a plugin's tensor contract, or
-    is a copy of one that attaches the same tensors under other names.
+    Args:
+        source: A path, a name, or an object that a loader knows, such as a PyTorch module.
+        output: The bundle's folder. The default is the source's name with "-bundle".
+        contract: The name of a plugin's tensor contract, or a copy of one with other names.
+        options: The command line's flags, with underscores: ``size="480x640"``, ``batch="1..8"``.
     """
     with stage("request"):
-        registry = Registry()
-        request = make_request(registry, "convert", options)
-        given = Source.of(source)
-        destination = Destination(output, given, request.read(ConvertOptions).replace)
-        destination.refuse_overwriting(filter(None, [given.path]))
-        destination.refuse_foreign_files()
-        if isinstance(contract, str):
-            contract = registry.get(Contract, contract)
-        cache = Cache(given, request)
+        registry, given = load_plugins(), Source.of(source)
+        request = registry.request("convert", options)
+        layout, place = (output, output.model) if isinstance(output, FileLayout) else (None, output)
+        replaces = request.read(ConvertOptions).replace
+        destination = Destination(place, given.text, replaces, single_file=bool(layout))
+        contract = registry.get(Contract, contract) if isinstance(contract, str) else contract
+        cache = registry.sole(Cache)
 
-    with collect_notes() as notes, recording(cache.inputs):
-        classes = registry.options("convert")
-        depend_on_options(request, classes)
-        depends_on(Path(given.text))
-        # A name may stand for other weights tomorrow, and a script's layout is code.
-        whole = cache.inputs and given.path and not (contract or destination.loose)
-        key = cache.key("bundle", given_values(request, classes))
-        if whole and (bundle := _from_the_cache(cache, key, registry, request, destination)):
-            return bundle
+    with (
+        stage("write"),
+        collect_notes() as notes,
+        workspace(destination.resolved) as folder,
+        cache.open(registry, given, request, folder) if cache else nullcontext() as session,
+    ):
+        if session and not (contract or layout) and (found := session.restore_bundle()):
+            finished, sources = found
+            destination.refuse_overwriting(sources)
+            return destination.publish(finished)
 
-        from graphport._pipeline.make import make  # which imports much that a hit does not need
+        # These import numpy and onnx, which take longer than a hit in the cache.
+        from graphport._pipeline.resolve import resolve
+        from graphport._pipeline.run import run
 
-        def keep(bundle: Bundle, sources: Sequence[Path]) -> None:
-            if whole and bundle.verified:
-                names = (MANIFEST, *bundle.manifest.files)
-                data = {
-                    "sources": [str(path.absolute()) for path in sources],
-                    "backends": _backend_states(registry, request, bundle),
-                }
-                cache.keep(key, data, {f"{_INSIDE}/{name}": bundle.file(name) for name in names})
-
-        return make(registry, given, request, contract, destination, cache, notes, keep)
-
-
-def _from_the_cache(
-    cache: Cache, key: str, registry: Registry, request: Request, destination: Destination
-) -> Bundle | None:
-    def unpack(scratch: Path, data: Any, archive: zipfile.ZipFile) -> list[Path] | None:
-        archive.extractall(scratch)
-        bundle = Bundle(scratch / _INSIDE)
-        require_whole(bundle)
-        same = _backend_states(registry, request, bundle) == data["backends"]
-        return list(map(Path, data["sources"])) if same else None
-
-    with stage("write"), workspace(destination.resolved) as scratch:
-        sources = cache.fetch(key, partial(unpack, scratch))
-        if sources is None:
-            return None
-        destination.refuse_overwriting(sources)
-        bundle = destination.publish(scratch / _INSIDE)
-    reused = "Nothing has changed, so the bundle and its checks are the cache's (--no-cache)."
-    for text in (*bundle.manifest.notes, reused):
-        observer.get().noted(text)
-    return bundle
-
-
-def _backend_states(registry: Registry, request: Request, bundle: Bundle) -> list[str]:
-    """These name the devices, for one of which an engine was built and checked."""
-    return [
-        str(registry.get(Backend, info.name).availability(Request(request.given, info.options)))
-        for info in bundle.manifest.backends
-    ]
+        with resolve(registry, given, request, folder, contract, layout, session) as job:
+            return run(job, destination, notes)

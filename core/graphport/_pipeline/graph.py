@@ -1,229 +1,183 @@
-"""From a model to its finished graph, with the request held to account after every step."""
+"""Export and postprocessing, with the graph held to the request after every step."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import onnx
+from onnx import ModelProto
 
-from graphport._errors import GraphportError, RequestError, VerificationError, brief
-from graphport._progress import note, stage
+from graphport._api.backends import Artifact
+from graphport._api.data import Conversion
+from graphport._api.records import Contract, OpsetTooLowError, Pass, Postprocessor
+from graphport._api.stages import ConversionJob, Graph
+from graphport._bundle.manifest import Check, step_entry
+from graphport._options import Request
+from graphport._support.atomic import scratch_folder
+from graphport._support.errors import GraphportError, RequestError, VerificationError, brief
+from graphport._support.progress import note, stage
 from graphport.graphs import GraphEditor, all_nodes, input_specs, opset_of, output_specs
-from graphport.plugin._data import Check, Conversion
-from graphport.plugin._options import ConvertOptions
-from graphport.plugin._records import Contract, Exporter, OpsetTooLowError, Pass, Postprocessor
 
 _STANDARD_DOMAINS = frozenset({"", "ai.onnx", "ai.onnx.ml"})
-_FAULTY_STEP = "That step's plugin is at fault. Leave the step out, or report this to its authors."
+_FAULTY_STEP = "That step's plugin is at fault. Report this; --skip-pass NAME leaves a pass out."
 
 
-@dataclass(frozen=True)
-class Recipe:
-    exporter: Exporter
-    postprocessors: Sequence[Postprocessor]
-    passes: Sequence[Pass]
-    contract: Contract | None
-    #: Whether a runtime can load a graph.
-    loads: Callable[[onnx.ModelProto], bool]
+def export(job: ConversionJob) -> Graph:
+    """The raw network of ``job`` as ONNX, after the passes that belong to it."""
+    with stage("export", job.exporter.name, slow=True):
+        conversion, proto = _export(job, job.conversion)
+        _require_same("inputs", map(str, conversion.plan.inputs), map(str, input_specs(proto)))
+        _require_same("outputs", conversion.model.outputs, (o.name for o in proto.graph.output))
+        graph = Graph(proto, conversion, conversion.plan.axes)
+        graph = _after(graph, "export", job.exporter.name, proto)
+    for step in job.network_steps:
+        graph = apply_step(job, graph, step)
+    return replace(graph, origin=None)
 
 
-@dataclass(frozen=True)
-class Network:
-    """The raw FP32 network, with the steps that made it."""
+def postprocess(job: ConversionJob, network: Graph) -> Graph:
+    """The finished graph: ``network`` with the postprocessors, passes and contract of ``job``."""
+    graph = network
+    for step in job.graph_steps:
+        graph = apply_step(job, graph, step)
+    if job.contract:
+        graph = _attach(graph, job.contract)
+    with stage("check"):
+        _finish(graph)
+    return graph
 
-    graph: onnx.ModelProto
-    steps: Sequence[str]
 
-
-#: Gives the network that the function would make.
-NetworkSource = Callable[[Callable[[], Network]], Network]
-
-
-class GraphBuild:
-    """Runs a recipe. ``network`` is the raw FP32 network, and ``graph`` the finished one.
-
-    ``portable`` is the graph before a step added operators of ``added_domains``, if one did.
-    ``watch`` is shown the graph after each step that has changed it.
-    """
-
-    def __init__(
-        self,
-        recipe: Recipe,
-        conversion: Conversion,
-        obtain: NetworkSource,
-        watch: Callable[[str, onnx.ModelProto], None] = lambda step, graph: None,
-    ) -> None:
-        self.conversion = conversion
-        self._watch = watch
-        self._recipe = recipe
-        self.steps: list[str] = []
-        self.axes = dict(conversion.plan.axes)
-        self.added_domains: frozenset[str] = frozenset()
-        self.portable: onnx.ModelProto | None = None
-        network = obtain(self._make_network)
-        self.conversion = replace(conversion, opset=opset_of(network.graph))
-        self.network = self.graph = network.graph
-        self.steps = list(network.steps)
-        self._at_network = (list(self.steps), self.added_domains, self.portable)
-        self._complete()
-
-    def reduced(self, network: onnx.ModelProto, reducer: str) -> GraphBuild:
-        """The same build around a reduced copy of the network. ``network`` stays the FP32 one."""
-        build = copy(self)
-        steps, build.added_domains, build.portable = self._at_network
-        build.steps, build.axes = list(steps), dict(self.conversion.plan.axes)
-        with stage("reduce", reducer):
-            _require_same("inputs and outputs", *map(self._signature, (self.network, network)))
-            build._accept(network, f"reduce: {reducer}")
-        build.graph = network
-        build._complete()
-        return build
-
-    def _make_network(self) -> Network:
-        self.graph = self._export(self._recipe.exporter)
-        for step in self._recipe.passes:
-            if step.scope == "network":
-                self._run("pass", step)
-        return Network(self.graph, self.steps)
-
-    def _complete(self) -> None:
-        recipe = self._recipe
-        for postprocessor in recipe.postprocessors:
-            self._run("postprocess", postprocessor)
-        for step in recipe.passes:
-            if step.scope == "graph":
-                self._run("pass", step)
-        if recipe.contract:
-            self._attach(recipe.contract)
-        with stage("check"):
-            self.check = self._finish()
-
-    def _export(self, exporter: Exporter) -> onnx.ModelProto:
-        with stage("export", exporter.name):
-            while True:
-                _refuse_high_opset(self.conversion)
-                try:
-                    graph = exporter.export(self.conversion)
-                    break
-                except OpsetTooLowError as error:
-                    chosen = self.conversion.request.read(ConvertOptions).opset
-                    if chosen or error.needed <= self.conversion.opset:
-                        raise
-                    note(f"{error.cause} Using opset {error.needed}.")
-                    self.conversion = replace(self.conversion, opset=error.needed)
-            plan = self.conversion.plan
-            _require_same("inputs", map(str, plan.inputs), map(str, input_specs(graph)))
-            _require_same(
-                "outputs", self.conversion.model.outputs, (o.name for o in graph.graph.output)
-            )
-            self._accept(graph, f"export: {exporter.name}")
+def apply_step(job: ConversionJob, graph: Graph, step: Postprocessor | Pass) -> Graph:
+    """``graph`` after one ``step`` of ``job``, or that very one if the step changes nothing."""
+    kind = "pass" if isinstance(step, Pass) else "postprocess"
+    with stage(kind, step.name, slow=True):
+        proto = step.run(copy(graph.proto), graph.conversion)
+        if proto == graph.proto:
             return graph
+        if isinstance(step, Postprocessor):
+            return _after(graph, kind, step.name, proto, step.custom_domains)
+        changed = rewritten(graph, kind, step.name, proto, step.custom_domains)
+        # A pass changes no result, so the conversion can do without one that fails.
+        if changed.added_domains or _loads(job, proto) or not _loads(job, graph.proto):
+            return changed
+        note(f"The pass {step.name} makes a graph that does not load, and is left out.")
+        return graph
 
-    def _run(self, kind: str, step: Postprocessor | Pass) -> None:
-        with stage(kind, step.name):
-            before = self._signature(self.graph)
-            graph = step.run(self.graph, self.conversion)
-            if graph is not self.graph:
-                self._allow(step.custom_domains)
-            if isinstance(step, Pass):
-                _require_same("inputs and outputs", before, self._signature(graph))
-                if self._breaks(graph):
-                    note(f"The pass {step.name} makes a graph that does not load, and is left out.")
-                    return
-            self._accept(graph, f"{kind}: {step.name}" if graph is not self.graph else None)
-            self.graph = graph
 
-    def _breaks(self, graph: onnx.ModelProto) -> bool:
-        """A pass changes no result, so the conversion can do without one that fails."""
-        if graph is self.graph or self.added_domains:
-            return False
-        self._accept(graph, None)
-        return not self._recipe.loads(graph) and self._recipe.loads(self.graph)
+def rewritten(
+    graph: Graph, kind: str, name: str, proto: ModelProto, domains: frozenset[str] = frozenset()
+) -> Graph:
+    """``graph`` with ``proto`` in its place, which must have the same inputs and outputs.
 
-    def _attach(self, contract: Contract) -> None:
-        with stage("contract", contract.name):
-            editor = GraphEditor(contract.attach(self.graph, self.conversion), contract.name)
-            for old, new in contract.inputs.items():
-                editor[old].name = new
-            graph = editor.finish()
-            # A contract may give the axes other names.
-            axes = {
-                new: old
-                for before, after in zip(input_specs(self.graph), input_specs(graph), strict=True)
-                for old, new in zip(before.shape, after.shape, strict=True)
-                if isinstance(old, str) and isinstance(new, str)
-            }
-            self.axes |= {new: self.axes[old] for new, old in axes.items()}
-            self._allow(contract.custom_domains)
-            self._accept(graph, f"contract: {contract.name}", axes)
-            self.graph = graph
+    ``kind`` and ``name`` are those of the step, and ``domains`` the operator domains that it adds.
+    """
+    ends = ((*input_specs(each), *output_specs(each)) for each in (graph.proto, proto))
+    _require_same("inputs and outputs", *(map(str, specs) for specs in ends))
+    return _after(graph, kind, name, proto, domains)
 
-    def _allow(self, domains: frozenset[str]) -> None:
-        if domains and self.portable is None:
-            self.portable = self.graph
-        self.added_domains |= domains
 
-    @staticmethod
-    def _signature(graph: onnx.ModelProto) -> list[str]:
-        return [str(spec) for spec in (*input_specs(graph), *output_specs(graph))]
+def _export(job: ConversionJob, conversion: Conversion) -> tuple[Conversion, ModelProto]:
+    highest = min(filter(None, (conversion.capabilities.max_opset, onnx.defs.onnx_opset_version())))
+    if conversion.opset > highest:
+        cause = f"Opset {conversion.opset} is beyond what the backend and the installed onnx know."
+        raise RequestError(cause, f"Use --opset {highest} or lower.")
+    try:
+        return conversion, job.exporter.export(conversion)
+    except OpsetTooLowError as error:
+        if job.options.opset or error.needed <= conversion.opset:
+            raise
+        note(f"{error.cause} Using opset {error.needed}.")
+        conversion = replace(conversion, opset=error.needed)
+    return _export(job, conversion)
 
-    def _accept(
-        self, graph: onnx.ModelProto, step: str | None, axes: Mapping[str, str] | None = None
-    ) -> None:
-        """The opset, the varying axes and the operator domains are still those asked for."""
-        _require_same("opset", [self.conversion.opset], [opset_of(graph)])
-        varying = {dim for spec in input_specs(graph) for dim in spec.shape if isinstance(dim, str)}
-        if axes:
-            varying = {axes.get(name, name) for name in varying}
-        _require_same("dynamic axes", sorted(self.conversion.plan.axes), sorted(varying))
-        allowed = _STANDARD_DOMAINS | self.conversion.model.custom_domains | self.added_domains
-        allowed |= {function.domain for function in graph.functions}
-        if custom := {
-            f"{n.domain}::{n.op_type}" for n in all_nodes(graph) if n.domain not in allowed
-        }:
-            raise VerificationError(
-                f"The graph has operators that are not standard: {', '.join(sorted(custom))}.",
-                _FAULTY_STEP,
-            )
-        if step:
-            self.steps.append(step)
-            self._watch("{} ({})".format(*step.split(": ", 1)), graph)
 
-    def _finish(self) -> Check:
-        first: dict[str, str] = {}
-        for node in all_nodes(self.graph):
-            if node.op_type in self.conversion.capabilities.unsupported_operators:
-                first.setdefault(node.op_type, node.name or node.output[0])
-        if first:
-            listed = ", ".join(f"{kind} (node {name!r})" for kind, name in sorted(first.items()))
-            raise RequestError(
-                f"The backend cannot take these operators: {listed}.",
-                "Choose another backend, or a form of the outputs that does without them.",
-            )
-        for graph in filter(None, (self.network, self.portable, self.graph)):
-            _lower_ir_version(graph)
-        if self.graph.ByteSize() >= onnx.checker.MAXIMUM_PROTOBUF:
-            raise RequestError(
-                "The model is over the 2 GB that one ONNX file holds.", "Use a smaller model."
-            )
+def _attach(graph: Graph, contract: Contract) -> Graph:
+    with stage("contract", contract.name):
+        editor = GraphEditor(contract.attach(copy(graph.proto), graph.conversion), contract.name)
+        for old, new in contract.inputs.items():
+            editor[old].name = new
+        proto = editor.finish()
+        # A contract may give the axes other names.
+        renamed = {
+            new: old
+            for before, after in zip(input_specs(graph.proto), input_specs(proto), strict=True)
+            for old, new in zip(before.shape, after.shape, strict=True)
+            if isinstance(old, str) and isinstance(new, str)
+        }
+        return _after(graph, "contract", contract.name, proto, contract.custom_domains, renamed)
+
+
+def _after(
+    graph: Graph,
+    kind: str,
+    name: str,
+    proto: ModelProto,
+    domains: frozenset[str] = frozenset(),
+    renamed: Mapping[str, str] | None = None,
+) -> Graph:
+    """Take a step's result, if it has kept the opset, the dynamic axes and the operator domains."""
+    conversion, added, renamed = graph.conversion, graph.added_domains | domains, renamed or {}
+    _require_same("opset", [conversion.opset], [opset_of(proto)])
+    dims = (dim for spec in input_specs(proto) for dim in spec.shape if isinstance(dim, str))
+    dynamic = {renamed.get(dim, dim) for dim in dims}
+    _require_same("dynamic axes", sorted(conversion.plan.axes), sorted(dynamic))
+    allowed = _STANDARD_DOMAINS | conversion.model.custom_domains | added
+    allowed |= {function.domain for function in proto.functions}
+    if custom := {f"{n.domain}::{n.op_type}" for n in all_nodes(proto) if n.domain not in allowed}:
+        cause = f"The graph has operators that are not standard: {', '.join(sorted(custom))}."
+        raise VerificationError(cause, _FAULTY_STEP)
+    steps = (*graph.steps, step_entry(kind, name))
+    portable = graph.portable or (graph.proto if domains else None)
+    axes = {**graph.axes, **{new: graph.axes[old] for new, old in renamed.items()}}
+    return Graph(proto, conversion, axes, steps, added, portable, graph.network)
+
+
+def _loads(job: ConversionJob, proto: ModelProto) -> bool:
+    with scratch_folder() as folder:
+        (folder / "model.onnx").write_bytes(proto.SerializeToString())
         try:
-            onnx.checker.check_model(self.graph)
-        except onnx.checker.ValidationError as error:
-            raise GraphportError(
-                f"The graph is not valid ONNX. {brief(error)}", _FAULTY_STEP
-            ) from error
-        axes = ", ".join(
-            f"{name} {axis.extent}" for name, axis in self.conversion.plan.axes.items()
+            backend = job.registry.fallback_backend()
+            backend.open(Artifact(folder / "model.onnx", folder), Request()).close()
+        except MemoryError:
+            raise
+        except Exception:  # each runtime has errors of its own
+            return False
+    return True
+
+
+def _finish(graph: Graph) -> None:
+    first: dict[str, str] = {}
+    for node in all_nodes(graph.proto):
+        if node.op_type in graph.conversion.capabilities.unsupported_operators:
+            first.setdefault(node.op_type, node.name or node.output[0])
+    if first:
+        listed = ", ".join(f"{kind} (node {name!r})" for kind, name in sorted(first.items()))
+        raise RequestError(
+            f"The backend cannot take these operators: {listed}.",
+            "Choose another backend, or a form of the outputs that does without them.",
         )
-        domains = ", ".join(sorted(self.conversion.model.custom_domains | self.added_domains))
-        detail = [
-            f"opset {self.conversion.opset}",
-            f"operators from {domains}" if domains else "standard operators",
-            axes or "fixed shapes",
-        ]
-        return Check(name="graph", status="passed", detail=", ".join(detail))
+    for proto in filter(None, (graph.network.proto, graph.portable, graph.proto)):
+        _lower_ir_version(proto)
+    if graph.proto.ByteSize() >= onnx.checker.MAXIMUM_PROTOBUF:
+        cause = "The model is over the 2 GB that one ONNX file holds."
+        raise RequestError(cause, "Use a smaller model.")
+    try:
+        onnx.checker.check_model(graph.proto)
+    except onnx.checker.ValidationError as error:
+        cause = f"The graph is not valid ONNX. {brief(error)}"
+        raise GraphportError(cause, _FAULTY_STEP) from error
+
+
+def graph_check(graph: Graph) -> Check:
+    """What ``postprocess`` has made sure of."""
+    conversion = graph.conversion
+    axes = ", ".join(f"{name} {axis.extent}" for name, axis in conversion.plan.axes.items())
+    domains = ", ".join(sorted(conversion.model.custom_domains | graph.added_domains))
+    operators = f"operators from {domains}" if domains else "standard operators"
+    detail = f"opset {conversion.opset}, {operators}, {axes or 'fixed shapes'}"
+    return Check(name="graph", status="passed", detail=detail)
 
 
 def _require_same(what: str, expected: Iterable[object], actual: Iterable[object]) -> None:
@@ -238,16 +192,7 @@ def _require_same(what: str, expected: Iterable[object], actual: Iterable[object
         )
 
 
-def _refuse_high_opset(conversion: Conversion) -> None:
-    highest = min(filter(None, (conversion.capabilities.max_opset, onnx.defs.onnx_opset_version())))
-    if conversion.opset > highest:
-        raise RequestError(
-            f"Opset {conversion.opset} is beyond what the backend and the installed onnx know.",
-            f"Use --opset {highest} or lower.",
-        )
-
-
-def _lower_ir_version(graph: onnx.ModelProto) -> None:
+def _lower_ir_version(graph: ModelProto) -> None:
     """Older runtimes refuse a newer IR version even if the file uses nothing of it."""
     for node in all_nodes(graph):
         # Exporters put stack traces with local paths into both. The first came with IR 10.

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from graphport._api.stages import ConversionJob
 from graphport._bundle.manifest import HIDDEN
-from graphport.plugin._options import Options, user_path
+from graphport._options import Options, user_path
 
 # From the root, a drive, the home folder or the current one. ONNX's names for nodes start with a
 # slash too, and messages have them in quotes.
@@ -30,6 +31,15 @@ class PrivatePaths:
         starts = (re.escape(text + os.sep * (text in self._words)) for text in texts)
         known = "|".join([*sorted(starts, key=len, reverse=True), _ROOTED])
         self._pattern = re.compile(rf"(?<![\w-])(?:{known}){_REST}")
+
+    @classmethod
+    def of(cls, job: ConversionJob) -> PrivatePaths:
+        model, request = job.conversion.model, job.conversion.request
+        classes = job.registry.options("convert", job.records)
+        given = [path for options in classes for _, path in request.read(options).paths()]
+        sets = [path for each in model.validation_sets for path in (each.folder, each.listing)]
+        source = list(filter(None, [job.source.path, *model.files]))
+        return cls([*given, *filter(None, sets), *source], shown=source)
 
     def tell(self, notes: Sequence[str]) -> tuple[str, ...]:
         """The notes that name none of them, and that there were others."""
@@ -55,22 +65,9 @@ class PrivatePaths:
         return list(map(self.hide, value)) if isinstance(value, list | tuple) else value
 
 
-def paths_in(options: Options) -> Iterator[tuple[str, Path]]:
-    """Each path that was given, with its option's name. A text may name a file too."""
-    for name in options.model_fields_set:
-        value = getattr(options, name)
-        for each in value if isinstance(value, tuple) else [value]:
-            if isinstance(each, Path) or (each is value and _names_a_file(each)):
-                yield name, Path(each)
-
-
-def _names_a_file(value: object) -> bool:
-    return isinstance(value, str) and "." in value and os.path.isfile(value)  # noqa: PTH113
-
-
 def without_paths(options: Options) -> dict[str, Any]:
     """As JSON data. That a path was given is recorded, and not which."""
     values = options.model_dump(mode="json")
-    for name, _ in paths_in(options):
+    for name, _ in options.paths():
         values[name] = [HIDDEN] * len(values[name]) if options.repeats(name) else HIDDEN
     return values

@@ -8,7 +8,6 @@ fault in the converted model cannot widen its own limit.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -16,9 +15,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphport._verify.evidence import CEILING, FLOOR, TOLERANCE, Expectation, Expected
-from graphport.plugin._adapter import Adapter, Case, NetworkReference, Observation
-from graphport.plugin._data import Model, Tensors
+from graphport._api.adapter import Case, NetworkReference, Observation
+from graphport._api.stages import ConversionJob
+from graphport._bundle.evidence import CEILING, FLOOR, TOLERANCE, Expectation, Expected
+from graphport._bundle.manifest import Tensors
+from graphport._support.progress import stage
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,10 @@ _SCALING = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 class Rounding:
     """Makes the expectations of one source. The first case sets the limits for the others."""
 
-    def __init__(
-        self,
-        model: Model,
-        adapter: Adapter,
-        noise: Callable[[], AbstractContextManager[object]],
-        network: onnx.ModelProto,
-    ) -> None:
-        self._reference, self._adapter, self._noise = model.reference, adapter, noise
+    def __init__(self, job: ConversionJob, network: onnx.ModelProto) -> None:
+        model = job.conversion.model
+        self._reference, self._adapter = model.reference, job.adapter
+        self._noise = job.exporter.rounding_noise
         self._scale = _SCALES[model.precision]
         self._relative = _exact_outputs(network)
         self._usual: Expectation | None = None
@@ -69,7 +66,8 @@ class Rounding:
 
     def _run(self, case: Case) -> Expectation:
         seen = self._adapter.expect(self._reference, case)
-        expected = Expectation.of(case.name, case.sample, seen).changed(self._narrowest)
+        expected = Expectation.of(case.name, case.sample, seen.tensors, seen.results)
+        expected = expected.changed(self._narrowest)
         expected = expected.with_limits_of(self._usual) if self._usual else expected
         return expected.changed(partial(_widened, Observation(seen.nudged)))
 
@@ -78,7 +76,7 @@ class Rounding:
         if isinstance(reference, NetworkReference):
             reference = NetworkReference(partial(_run_nudged, reference.run, self._scale.noise))
         draw = partial(self._adapter.expect, reference, replace(case, as_actual=True))
-        with self._noise():
+        with stage("verify", "source"), self._noise():
             noisy = draw()
             widened = expected.changed(partial(_widened, noisy))
             # Inputs far from the usual ones often lie at a jump, which one draw can miss.

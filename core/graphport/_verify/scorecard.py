@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from graphport._verify.evidence import CEILING, TOLERANCE, Expectation
-from graphport.plugin._adapter import Adapter, Observation
-from graphport.plugin._data import Check
+from graphport._api.adapter import Adapter, Observation
+from graphport._bundle.evidence import CEILING, TOLERANCE, Expectation
+from graphport._bundle.manifest import Check
 
 #: From this share of a limit up, the limit is measured on the case itself. Another machine will
 #: round otherwise, and has only the stored limit.
@@ -169,7 +169,7 @@ class Scorecard:
         if self._stored:
             return {"status": "not run", "detail": why}
         needs = f"{self._adapter.better_inputs()} --no-verify converts without the checks."
-        return {"status": "not run", "detail": why, "needs": f"Nothing was written. {needs}"}
+        return {"status": "not run", "detail": why, "needs": needs}
 
     def _compare(self, expected: Expectation, seen: Observation) -> Iterator[_Comparison]:
         for step, tensors in expected.tensors.items():

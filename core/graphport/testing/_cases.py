@@ -1,208 +1,147 @@
-"""Small graphs, each with its answer worked out in numpy."""
+"""Putting one small graph through a backend, and holding it to all that the core relies on."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from unittest import SkipTest
 
 import numpy as np
-import onnx
 import onnx.parser
-from numpy.lib.stride_tricks import sliding_window_view
+from onnx.reference import ReferenceEvaluator
 
-from graphport.plugin._data import Axis
-from graphport.plugin._options import Extent
+from graphport._api.backends import Artifact, Backend, Runner, Target
+from graphport._api.data import Capabilities
+from graphport._bundle.manifest import Axis, Tensors
+from graphport._options import Extent, Request
+from graphport._support.atomic import scratch_folder
+from graphport._support.errors import UnavailableError
+from graphport.graphs import all_nodes, input_specs, output_specs
 
-#: The text of every graph is valid from opset 11 up to this one.
-OPSET = 17
+_OPSET = 17
+#: As shares of a tensor's peak. The second is for a compiler that has no FP32.
+_TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+_SIDE = Axis(extent=Extent(8, 32), traced=16, others=(9, 32))
+_AXES = {
+    "batch": Axis(extent=Extent(1, 4), traced=2, others=(1, 4)),
+    "height": _SIDE,
+    "width": _SIDE,
+}
+_TEXTS = Path(__file__).with_name("graphs.txt").read_text(encoding="utf-8").split("\n\n")
+#: The text of each graph, by name.
+CASES = {re.findall(r"(?m)^(?:host_)?(\w+) \(", t)[0].replace("_", "-"): t for t in _TEXTS}
 
 
-@dataclass(frozen=True)
-class GraphCase:
-    name: str
-    text: str
-    #: Gives the outputs, in order, from the inputs in order and the weights by name.
-    answer: Callable[..., Sequence[Any]]
-    #: The shape of each, for seeded noise, or its values.
-    weights: Mapping[str, Any] = field(default_factory=dict)
-    axes: Mapping[str, Axis] = field(default_factory=dict)
-    #: It is work before or after a network, which some backends leave to the host.
-    postprocessing: bool = False
-    #: Other names for its inputs and outputs, in order.
-    renamed: Sequence[str] = ()
+def run_case(case: str, backend: Backend, request: Request) -> None:
+    """Raises ``SkipTest`` for what the backend declines, or cannot do on this machine."""
+    state = backend.availability(request)
+    _require(state.detail or (state.can_compile and state.can_run), "availability gives no reason")
+    if not state.can_compile:
+        raise SkipTest(state.detail)
+    if backend.framework:
+        raise SkipTest(f"it compiles {backend.framework} networks, and these are ONNX graphs")
+    able = backend.capabilities_for(request)
+    graph = _graph(case, min(filter(None, (able.usual_opset, able.max_opset, _OPSET))))
+    axes = {d: _AXES[d] for spec in input_specs(graph) for d in spec.shape if isinstance(d, str)}
+    precision = _precision(graph, bool(axes), able)
+    with scratch_folder() as scratch:
+        # Compiled in one place and opened in another, as every bundle is.
+        first, second = scratch / "first place", scratch / "second place"
+        first.mkdir()
+        artifact = Artifact(first / "net.onnx", first / backend.name, precision, axes)
+        artifact.model.write_bytes(written := graph.SerializeToString())
+        target = Target(backend, request, artifact).compile()
+        _require(artifact.model.read_bytes() == written, "compile has changed the ONNX file")
+        strays = {each.name for each in first.iterdir()} - {"net.onnx", backend.name}
+        _require(not strays, f"compile has written outside artifact.folder: {sorted(strays)}")
+        first.rename(second)
+        built = json.loads(json.dumps(dict(target.artifact.built)))
+        moved = Artifact(second / "net.onnx", second / backend.name, precision, axes, built)
+        if not state.can_run:
+            raise SkipTest(f"compiled, and not run: {state.detail}")
+        try:
+            with closing(replace(target, artifact=moved).open()) as runner:
+                _check_runs(runner, graph, axes, able.tolerance or _TOLERANCES[precision])
+        except UnavailableError as error:
+            raise SkipTest(f"compiled, and not run: {error.cause}") from error
 
-    def arrays(self) -> dict[str, Any]:
-        random = np.random.default_rng(0)
-        return {
-            name: random.standard_normal(each, np.float32) if isinstance(each, tuple) else each
-            for name, each in self.weights.items()
+
+def _graph(case: str, opset: int) -> onnx.ModelProto:
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]>\n{CASES[case]}')
+    graph, random = model.graph, np.random.default_rng(0)
+    for value, spec in zip(list(graph.input), input_specs(model), strict=True):
+        if spec.name.startswith("weight"):
+            noise = random.standard_normal(spec.shape_at({}), np.float32)
+            graph.initializer.append(onnx.numpy_helper.from_array(noise, spec.name))
+            graph.input.remove(value)
+    for number, node in enumerate(graph.node):
+        node.name = f"{node.op_type}_{number}"
+    return model
+
+
+def _precision(graph: onnx.ModelProto, dynamic: bool, capabilities: Capabilities) -> str:
+    if lacking := {n.op_type for n in all_nodes(graph)} & capabilities.unsupported_operators:
+        raise SkipTest(f"it declares that it lacks {', '.join(sorted(lacking))}")
+    if dynamic and not capabilities.dynamic_shapes:
+        raise SkipTest("it declares that it takes fixed shapes only")
+    if graph.graph.name.startswith("host") and not capabilities.postprocessing:
+        raise SkipTest("it declares that it takes the network alone")
+    for precision in _TOLERANCES:
+        if precision in capabilities.precisions:
+            return precision
+    raise SkipTest("it offers neither fp32 nor fp16")
+
+
+def _feeds(graph: onnx.ModelProto, axes: Mapping[str, Axis]) -> Iterator[dict[str, Any]]:
+    traced = {name: axis.traced for name, axis in axes.items()}
+    varied = [traced | {name: other} for name, axis in axes.items() for other in axis.others]
+    random = np.random.default_rng(1)
+    for lengths in (traced, *varied, traced, traced):
+        yield {
+            spec.name: random.integers(0, 256, spec.shape_at(lengths), np.uint8)
+            if spec.dtype == "uint8"
+            else random.standard_normal(spec.shape_at(lengths), np.float32)
+            for spec in input_specs(graph)
         }
 
-    def graph(self, opset: int) -> onnx.ModelProto:
-        model = onnx.parser.parse_model(
-            f'<ir_version: 8, opset_import: ["": {opset}]> g {self.text}'
-        )
-        graph = model.graph
-        graph.initializer.extend(
-            onnx.numpy_helper.from_array(a, n) for n, a in self.arrays().items()
-        )
-        ends = [*graph.input, *graph.output]
-        names = dict(zip((each.name for each in ends), self.renamed, strict=False))
-        for number, node in enumerate(graph.node):
-            node.name = f"{node.op_type}_{number}"
-            for side in (node.input, node.output):
-                side[:] = [names.get(name, name) for name in side]
-        for value in ends:
-            value.name = names.get(value.name, value.name)
-        return model
+
+def _check_runs(
+    runner: Runner, graph: onnx.ModelProto, axes: dict[str, Axis], limit: float
+) -> None:
+    """All runs come first, so that an output that a later call overwrites is found."""
+    runs = []
+    for turn, feeds in enumerate(_feeds(graph, axes)):
+        # The second call has its inputs in another order, and not contiguous.
+        given = {name: array.copy("F" if turn == 1 else "C") for name, array in feeds.items()}
+        outputs = runner.run(dict(reversed(given.items())) if turn == 1 else given)
+        unchanged = all(np.array_equal(feeds[name], given[name]) for name in feeds)
+        _require(unchanged, "run has changed its inputs")
+        runs.append((feeds, outputs, {name: np.array(each) for name, each in outputs.items()}))
+    for turn, (feeds, outputs, at_first) in enumerate(runs):
+        how = ", with its inputs in reverse order and not contiguous" * (turn == 1)
+        _compare(graph, feeds, at_first, limit, f"call {turn + 1}{how}")
+        kept = all(np.array_equal(outputs[name], at_first[name]) for name in outputs)
+        _require(kept, "a later call has overwritten the outputs of an earlier one")
 
 
-def _windows(x: Any, side: int, stride: int = 1, pad: int = 0) -> Any:
-    """[B, C, rows, columns, side, side]."""
-    padded = np.pad(x.astype(np.float64), ((0, 0), (0, 0), (pad, pad), (pad, pad)))
-    return sliding_window_view(padded, (side, side), (2, 3))[:, :, ::stride, ::stride]
+def _compare(graph: onnx.ModelProto, feeds: Any, outputs: Tensors, limit: float, call: str) -> None:
+    specs = output_specs(graph)
+    names = sorted(spec.name for spec in specs)
+    _require(sorted(outputs) == names, f"the outputs are {sorted(outputs)}, not {names} ({call})")
+    answers: Any = ReferenceEvaluator(graph).run(None, feeds)
+    for spec, answer in zip(specs, answers, strict=True):
+        array = outputs[spec.name]
+        found, wanted = f"{array.dtype} {list(array.shape)}", f"{spec.dtype} {list(answer.shape)}"
+        _require(found == wanted, f"{spec.name} is {found}, not {wanted} ({call})")
+        gap = np.abs(array - answer).max() / max(np.abs(answer).max(), 1e-6)
+        _require(gap <= limit, f"{spec.name} is off by {gap:.1e} of its peak ({call})")
 
 
-def _conv(x: Any, w: Any, stride: int = 1) -> Any:
-    return np.einsum("bcyxij,ocij->boyx", _windows(x, 3, stride, 1), w)
-
-
-def _softmax(x: Any) -> Any:
-    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
-
-
-def _doubled(x: Any, axis: int) -> Any:
-    """Bilinear, with pixels' centres at their halves."""
-    known = np.arange(x.shape[axis])
-    places = np.arange(2 * len(known)) / 2 - 0.25
-    return np.apply_along_axis(lambda line: np.interp(places, known, line), axis, x)
-
-
-def _survivors(x: Any, **_: Any) -> list[Any]:
-    """The first two boxes overlap, so the worse of them goes."""
-    order = [box for box in np.argsort(-x[0, 0]) if box != x[0, 0, :2].argmin()]
-    return [np.array([[0, 0, box] for box in order])]
-
-
-_CONV = "Conv <kernel_shape = [3, 3], pads = [1, 1, 1, 1]>"
-_FILTERS = {"w": (4, 3, 3, 3)}
-_TWICE = {"roi": np.zeros(0, np.float32), "scales": np.array([1, 1, 2, 2], np.float32)}
-_SIDE = Axis(extent=Extent(8, 32), traced=16, others=(9, 32))
-
-CASES = (
-    GraphCase(
-        "convolution",
-        """(float[1, 3, 9, 12] x) => (float[1, 4, 5, 6] y) {
-            c = Conv <kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [2, 2]> (x, w, b)
-            y = Relu (c) }""",
-        lambda x, w, b: [(_conv(x, w, 2) + b[:, None, None]).clip(0)],
-        {**_FILTERS, "b": (4,)},
-    ),
-    GraphCase(
-        "depthwise-convolution",
-        """(float[1, 5, 6, 7] x) => (float[1, 5, 6, 7] y) {
-            y = Conv <kernel_shape = [3, 3], pads = [1, 1, 1, 1], group = 5> (x, w) }""",
-        lambda x, w: [np.einsum("bcyxij,cij->bcyx", _windows(x, 3, pad=1), w[:, 0])],
-        {"w": (5, 1, 3, 3)},
-    ),
-    GraphCase(
-        "pooling",
-        """(float[1, 3, 6, 8] x) => (float[1, 3, 3, 4] most, float[1, 3, 1, 1] mean) {
-            most = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)
-            mean = GlobalAveragePool (x) }""",
-        lambda x: [_windows(x, 2, 2).max((4, 5)), x.mean((2, 3), keepdims=True)],
-    ),
-    GraphCase(
-        "classifier",
-        """(float[2, 3, 2, 2] x) => (float[2, 5] y) {
-            rows = Flatten (x)
-            logits = Gemm <transB = 1> (rows, w, b)
-            y = Softmax <axis = 1> (logits) }""",
-        lambda x, w, b: [_softmax(x.reshape(2, 12) @ w.T + b)],
-        {"w": (5, 12), "b": (5,)},
-    ),
-    GraphCase(
-        "resizing",
-        """(float[1, 2, 4, 5] x) => (float[1, 2, 8, 10] y) {
-            y = Resize <mode = "linear"> (x, roi, scales) }""",
-        lambda x, **_: [_doubled(_doubled(x, 2), 3)],
-        _TWICE,
-    ),
-    GraphCase(
-        "layout",
-        f"""(float[1, 3, 4, 5] x) => (float[1, 20, 4] y) {{
-            c = {_CONV} (x, w)
-            last = Transpose <perm = [0, 2, 3, 1]> (c)
-            y = Reshape (last, shape) }}""",
-        lambda x, w, shape: [_conv(x, w).transpose(0, 2, 3, 1).reshape(shape)],
-        {**_FILTERS, "shape": np.array([1, 20, 4], np.int64)},
-    ),
-    GraphCase(
-        "tensors-by-name",
-        """(float[1, 2, 3, 4] z, float[1, 2, 3, 4] a)
-            => (float[1, 2, 3, 4] y, float[1, 4, 3, 4] b, float[1, 2, 3, 4] c) {
-            y = Sub (z, a)
-            b = Concat <axis = 1> (a, y)
-            c = Sigmoid (z) }""",
-        lambda z, a: [z - a, np.concatenate([a, z - a], 1), 1 / (1 + np.exp(-z))],
-    ),
-    GraphCase(
-        "exporters-names",
-        f"(float[1, 3, 4, 4] x) => (float[1, 4, 4, 4] y) {{ y = {_CONV} (x, w) }}",
-        lambda x, w: [_conv(x, w)],
-        _FILTERS,
-        renamed=("input.1", "/head/Conv_output_0"),
-    ),
-    GraphCase(
-        "dynamic-batch",
-        f"(float[batch, 3, 4, 5] x) => (float[batch, 4, 4, 5] y) {{ y = {_CONV} (x, w) }}",
-        lambda x, w: [_conv(x, w)],
-        _FILTERS,
-        {"batch": Axis(extent=Extent(1, 4), traced=2, others=(1, 4))},
-    ),
-    GraphCase(
-        "dynamic-size",
-        f"""(float[1, 3, height, width] x) => (float[1, 4, height, width] y) {{
-            y = {_CONV} (x, w) }}""",
-        lambda x, w: [_conv(x, w)],
-        _FILTERS,
-        {"height": _SIDE, "width": _SIDE},
-    ),
-    GraphCase(
-        "bytes-in",
-        f"""(uint8[1, 4, 5, 3] x) => (float[1, 4, 4, 5] y) {{
-            floats = Cast <to = 1> (x)
-            planes = Transpose <perm = [0, 3, 1, 2]> (floats)
-            y = {_CONV} (planes, w) }}""",
-        lambda x, w: [_conv(x.transpose(0, 3, 1, 2), w)],
-        _FILTERS,
-        postprocessing=True,
-    ),
-    GraphCase(
-        "integers-out",
-        """(float[2, 9] x) => (float[2, 3] best, int32[2, 3] places, int64[2] first) {
-            best, wide = TopK (x, k)
-            places = Cast <to = 6> (wide)
-            first = ArgMax <axis = 1, keepdims = 0> (x) }""",
-        lambda x, k: [-np.sort(-x)[:, :3], np.argsort(-x)[:, :3], x.argmax(1)],
-        {"k": np.array([3], np.int64)},
-        postprocessing=True,
-    ),
-    GraphCase(
-        "nms",
-        """(float[1, 1, 4] x) => (int64[found, 3] y) {
-            scores = Sigmoid (x)
-            y = NonMaxSuppression (boxes, scores, most, overlap, least) }""",
-        _survivors,
-        {
-            "boxes": np.array(
-                [[[0, 0, 4, 4], [0, 0, 4, 5], [3, 3, 7, 7], [8, 8, 9, 9]]], np.float32
-            ),
-            "most": np.array([4], np.int64),
-            "overlap": np.array([0.5], np.float32),
-            "least": np.array([0], np.float32),
-        },
-        postprocessing=True,
-    ),
-)
+def _require(holds: object, fault: str) -> None:
+    if not holds:
+        raise AssertionError(fault)

@@ -1,1 +1,1 @@
-"""Recipes, and `convert batch`, which runs many conversions."""
+"""Recipes: many conversions from one TOML file, on this machine or through another executor."""

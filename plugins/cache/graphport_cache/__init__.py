@@ -1,1 +1,1 @@
-"""Keeps results between conversions, and adds `convert cache`."""
+"""Keeps exported networks and finished bundles, and uses them again while nothing has changed."""

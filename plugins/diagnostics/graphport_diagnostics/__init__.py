@@ -1,1 +1,1 @@
-"""Tools that explain a conversion: its report, the place of a fault, and what a file holds."""
+"""Summaries, the report, the place of a fault, and what is installed."""

@@ -81,7 +81,7 @@ def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
     # With no reference, nothing would show a fault of onnxsim's.
     if not conversion.request.read(SimplifyOptions).simplify or conversion.model.reference is None:
         return graph
-    if (bundle := conversion.model.bundle) and "pass: simplify" in bundle.manifest.steps:
+    if (bundle := conversion.model.bundle) and bundle.manifest.changed_by("pass", "simplify"):
         stored = conversion.model.network
         if (input_specs(stored), opset_of(stored)) == (input_specs(graph), opset_of(graph)):
             return graph  # nothing has been narrowed since

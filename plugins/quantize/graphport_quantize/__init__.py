@@ -1,1 +1,4 @@
-"""The search for FP16 and INT8 models within the accuracy budget, and `convert dataset`."""
+"""Lower precisions within an accuracy budget, and the calibration sets that they need.
+
+Other plugins build on its modules ``accuracy``, ``options`` and ``samples``.
+"""

@@ -76,7 +76,7 @@ def _sound(bundle: Bundle, *, unverified: bool) -> Bundle:
 
 def _name(given: str | None, bundle: Bundle) -> str:
     """It is a folder's name, and a part of Triton's URLs."""
-    own = bundle.path.stem if bundle.loose else bundle.path.resolve().name
+    own = bundle.path.stem if bundle.single_file else bundle.path.resolve().name
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", own if given is None else given).strip(".-") or "model"
     if given not in (None, plain):
         raise RequestError(

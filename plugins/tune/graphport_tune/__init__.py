@@ -1,1 +1,1 @@
-"""`convert bench` measures a bundle's speed, and `convert tune` finds the fastest settings."""
+"""Timing bundles, and finding the fastest one that keeps the accuracy budget."""

@@ -25,7 +25,6 @@ from graphport.plugin import (
     UnavailableError,
     find_record,
     note,
-    store_samples,
 )
 from graphport_mmconfig import read_config, with_registered_names
 from graphport_openmmlab._deploy import contracts, reduction, sdk
@@ -36,6 +35,7 @@ from graphport_openmmlab._deploy.request import (
     add_resizing_flags,
     backend_options,
 )
+from graphport_quantize.samples import store_samples
 from graphport_vision.pictures import draw_result, source_result
 
 _IDLE_FLAGS = {
@@ -148,7 +148,7 @@ def _convert(given: argparse.Namespace) -> graphport.Bundle:
             sources = {"pth": Path(given.checkpoint).name, "config": given.model_cfg.name}
             sdk.write_info(bundle, config, model_config, sources)
         if samples:
-            store_samples(conversion, samples.format, bundle.file(samples.name))
+            store_samples(bundle, conversion, samples.format, samples.name)
         try:
             results = [source_result(conversion, images[0])]
         except RequestError as error:  # as for an image that is too large for an upscaler

@@ -1,0 +1,1 @@
+"""What plugins give the core, and what they get: hooks, records and the values between stages."""

@@ -1,0 +1,160 @@
+"""The record of a backend, and what it is given to compile and to run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from graphport._api.data import Capabilities, Conversion, Plan
+from graphport._api.records import Record
+from graphport._bundle.manifest import Axis, BackendInfo, Interface, TensorMap, Tensors
+from graphport._options import Request
+
+
+@dataclass(frozen=True, kw_only=True)
+class Availability:
+    """What a backend can do on this machine."""
+
+    can_compile: bool = True
+    can_run: bool = True
+    #: What is there, or what is missing and how to get it.
+    detail: str = ""
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """The files of one backend."""
+
+    #: The ONNX graph.
+    model: Path
+    #: Where the backend's files lie: a folder of its own in a bundle, or beside a single file.
+    #: So it names them after ``model``. The folder exists if the backend compiles.
+    folder: Path
+    precision: str = "fp32"
+    #: The axes that vary, by the names that the graph's inputs give them.
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    #: For ``open``: what ``compile`` or ``prepare`` returned, and whether it was the latter.
+    built: Mapping[str, Any] = field(default_factory=dict)
+    prepared_only: bool = False
+    #: For a compiler that quantizes: feeds of one sample each, made as they are read.
+    calibration: Sequence[Tensors] = ()
+    #: For ``prepare``: the batches that ``verify`` feeds, one for each case that the bundle keeps.
+    examples: Sequence[Tensors] = ()
+    #: For ``prepare``: a folder to make for files that hold the user's data, such as calibration
+    #: samples. They are written beside the bundle, to ``<bundle>-private``, and never into it.
+    private: Path | None = None
+    #: For ``compile`` and ``prepare``: the plan, and the source's own network in ``model``.
+    conversion: Conversion | None = None
+
+
+class Runner(Protocol):
+    """Threads take turns at one, unless it has an attribute ``thread_safe`` that is true."""
+
+    def run(self, feeds: Tensors) -> Tensors:
+        """All of the graph's outputs by name, as arrays that a later call does not change.
+
+        A runner that has no answer for these feeds raises ``UnavailableError``, and the check
+        that asked is "not run".
+        """
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend(Record):
+    #: What it can do on this machine.
+    availability: Callable[[Request], Availability]
+    #: Loads its files, to run them.
+    open: Callable[[Artifact, Request], Runner]
+    #: Writes the backend's files into the artifact's folder. None if it runs ONNX as it is.
+    #: What it returns, as JSON data, goes into the manifest.
+    compile: Callable[[Artifact, Request], Mapping[str, Any] | None] | None = None
+    #: For ``--prepare-only``, in place of ``compile``: writes what the compiler would need.
+    prepare: Callable[[Artifact, Request], Mapping[str, Any] | None] | None = None
+    #: What it can take; a function where that depends on options or on an installed version.
+    capabilities: Capabilities | Callable[[Request], Capabilities] = field(
+        default_factory=Capabilities
+    )
+    #: Whether this is the backend when the user names none.
+    default: bool = False
+    #: Turns the backend's sections of a deploy config, and a device such as "cuda:0" if one was
+    #: named, into options. It refuses each key that it does not honour.
+    read_config: Callable[[Mapping[str, Any], str | None], Mapping[str, Any]] | None = None
+    #: Whether ``batch`` must give this conversion a machine with a GPU.
+    needs_gpu: Callable[[Request], bool] | None = None
+    #: For the report: Python that runs the bundle's files with the bare runtime, from the bundle's
+    #: folder. It finds the dict ``feeds`` and the list ``names``, and sets the dict ``outputs``.
+    snippet: str | None = None
+    #: Raises ``RequestError`` for a plan that it could not compile, before the wait for the export.
+    check_plan: Callable[[Plan, Request], None] | None = None
+    #: As in ``Model.framework``, if it compiles the source's network and not the ONNX file. It then
+    #: gets no postprocessing, and reduces the precision itself.
+    framework: str | None = None
+    #: After ``compile``: the names, order and layouts of its file's inputs and outputs, where they
+    #: are not the graph's. Its runner then takes and gives those.
+    map_tensors: Callable[[Artifact], Sequence[TensorMap]] | None = None
+
+    def capabilities_for(self, request: Request) -> Capabilities:
+        own = self.capabilities(request) if callable(self.capabilities) else self.capabilities
+        return replace(own, postprocessing=False, quantizes=True) if self.framework else own
+
+
+@dataclass(frozen=True)
+class Target:
+    """A backend with its files, and the request that it reads."""
+
+    backend: Backend
+    request: Request
+    artifact: Artifact
+    tensors: Sequence[TensorMap] = ()
+
+    def compile(self) -> Target:
+        """Write the backend's files for ``artifact.model``, if it has a compiler."""
+        if self.backend.compile is None:
+            return self
+        self.artifact.folder.mkdir(exist_ok=True)
+        built = self.backend.compile(self.artifact, self.request) or {}
+        artifact = replace(self.artifact, built=built, prepared_only=False)
+        tensors = self.backend.map_tensors(artifact) if self.backend.map_tensors else ()
+        return replace(self, artifact=artifact, tensors=tensors)
+
+    def open(self) -> Runner:
+        """A runner that takes and gives the graph's own names and layouts."""
+        runner = self.backend.open(self.artifact, self.request)
+        return _MappedRunner(runner, self.tensors) if self.tensors else runner
+
+
+class _MappedRunner:
+    def __init__(self, runner: Runner, tensors: Sequence[TensorMap]) -> None:
+        self._runner, self._tensors = runner, tensors
+        self.thread_safe = getattr(runner, "thread_safe", False)
+
+    def run(self, feeds: Tensors) -> Tensors:
+        inputs = [each for each in self._tensors if each.name in feeds]
+        results = self._runner.run(
+            {each.backend_name: _permuted(feeds[each.name], each.permutation) for each in inputs}
+        )
+        outputs = {}
+        for each in (each for each in self._tensors if each not in inputs):
+            axes = each.permutation or ()
+            inverse = [axes.index(axis) for axis in range(len(axes))]
+            outputs[each.name] = _permuted(results[each.backend_name], inverse)
+        return outputs
+
+    def close(self) -> None:
+        self._runner.close()
+
+
+def _permuted(array: Any, axes: Sequence[int] | None) -> Any:
+    return array.transpose(axes).copy() if axes else array
+
+
+def stored_artifact(
+    model: Path, single_file: bool, graph: Interface, info: BackendInfo
+) -> Artifact:
+    """A backend's files, which lie in a folder of its own or beside a single model file."""
+    folder = model.parent if single_file else model.parent / info.name
+    return Artifact(model, folder, graph.precision, graph.axes, info.built, info.prepared_only)

@@ -1,1 +1,0 @@
-"""The accuracy budget: finding a reduced model, and measuring what it has lost."""

@@ -1,1 +1,0 @@
-"""Results of stages, kept from one conversion to the next."""

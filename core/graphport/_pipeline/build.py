@@ -1,0 +1,129 @@
+"""Compiling a finished graph for its backends, and verifying what they make of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from graphport._api.backends import Artifact, Target, stored_artifact
+from graphport._api.stages import Build, ConversionJob, Graph, Verification
+from graphport._bundle.evidence import Expectation
+from graphport._bundle.manifest import FORMAT_VERSION, METADATA_KEY, BackendInfo, Interface, Tensors
+from graphport._options import Request, user_path
+from graphport._support.errors import UnavailableError
+from graphport._support.progress import stage
+from graphport._verify.checks import Subject, not_run, run_checks
+from graphport._verify.scorecard import Scorecard
+from graphport._version import __version__
+from graphport.graphs import all_nodes, input_specs, output_specs
+
+_SWITCHED_OFF = "--no-verify was given"
+
+
+def compile_graph(job: ConversionJob, graph: Graph, calibration: Sequence[Tensors] = ()) -> Build:
+    """Write ``graph`` into a new folder, and compile it for each backend of ``job``.
+
+    ``calibration`` is for a compiler that quantizes.
+    """
+    conversion, model = graph.conversion, graph.conversion.model
+    interface = Interface(
+        format_version=FORMAT_VERSION,
+        name=model.name,
+        task=model.task,
+        description=dict(conversion.plan.description),
+        labels=model.labels,
+        contract=job.contract.name if job.contract else None,
+        inputs=input_specs(graph.proto),
+        outputs=output_specs(graph.proto),
+        axes=dict(graph.axes),
+        batch=conversion.plan.batch,
+        opset=conversion.opset,
+        precision=job.options.precision if job.backends else model.precision,
+    )
+    path = _write_model(job, graph, interface)
+    targets, not_run = [], {}
+    for backend in job.backends:
+        prepared = bool(backend.prepare) and job.options.prepare_only
+        info = BackendInfo(name=backend.name, options={}, prepared_only=prepared)
+        artifact = stored_artifact(path, bool(job.layout), interface, info)
+        artifact = replace(artifact, calibration=calibration, conversion=conversion)
+        target = Target(backend, conversion.request, artifact)
+        with stage("compile", backend.name, slow=bool(backend.compile) and not prepared):
+            targets.append(target if prepared else target.compile())
+            if reason := _why_not_run(target, graph):
+                not_run[backend.name] = reason
+    return Build(graph, interface, path, targets, not_run)
+
+
+def verify(
+    job: ConversionJob,
+    build: Build,
+    cases: Iterable[Expectation],
+    comparator: Callable[[str], Any] | None = None,
+) -> Verification:
+    """Hold ``build`` to the source's ``cases``, on each backend that can run it here.
+
+    Where none can, the fallback backend checks the graph. ``comparator`` is as in ``Subject``; the
+    default allows only rounding errors.
+    """
+    comparator = comparator or partial(Scorecard, job.adapter)
+    subject = Subject(build.interface, job.adapter, job.contract, build.model, (), comparator)
+    reasons = build.not_run
+    with stage("verify"):
+        if not job.options.verify or job.conversion.model.reference is None:
+            why = "there is nothing to compare with" if job.options.verify else _SWITCHED_OFF
+            reasons = {target.backend.name: why for target in build.targets}
+        elif build.runnable:
+            subject = replace(subject, targets=build.runnable)
+        else:
+            subject = _on_fallback(job, build.graph, subject)
+        found = run_checks(subject, cases)
+    return replace(found, checks=[*found.checks, *map(not_run, reasons, reasons.values())])
+
+
+def _write_model(job: ConversionJob, graph: Graph, interface: Interface) -> Path:
+    folder = next(path for n in count() if not (path := job.workspace / f"build{n}").exists())
+    folder.mkdir()
+    path = folder / (user_path(job.layout.model).resolve().name if job.layout else "model.onnx")
+    path = path.with_suffix(".onnx") if job.layout and job.layout.compiled else path
+    proto = copy(graph.proto)
+    entries = {entry.key: entry.value for entry in proto.metadata_props}
+    onnx.helper.set_model_props(proto, entries | {METADATA_KEY: interface.model_dump_json()})
+    proto.producer_name, proto.producer_version = "graphport", __version__
+    path.write_bytes(proto.SerializeToString())
+    return path
+
+
+def _why_not_run(target: Target, graph: Graph) -> str | None:
+    if target.artifact.prepared_only:
+        return "prepared, and not compiled"
+    known = target.backend.capabilities_for(target.request).custom_domains
+    if foreign := graph.added_domains - known:
+        names = ", ".join(
+            sorted({n.op_type for n in all_nodes(graph.proto) if n.domain in foreign})
+        )
+        return f"{names} cannot be run here; the other checks are of the graph that feeds it"
+    availability = target.backend.availability(target.request)
+    return None if availability.can_run else availability.detail or "it cannot be run here"
+
+
+def _on_fallback(job: ConversionJob, graph: Graph, subject: Subject) -> Subject:
+    try:
+        backend = job.registry.fallback_backend()
+    except UnavailableError:
+        return subject
+    if portable := graph.portable:
+        specs = {"inputs": input_specs(portable), "outputs": output_specs(portable)}
+        interface = subject.interface.model_copy(update=specs)
+        model = job.workspace / "portable.onnx"
+        model.write_bytes(portable.SerializeToString())
+        subject = replace(subject, interface=interface, contract=None, model=model)
+    artifact = Artifact(subject.model, job.workspace, axes=graph.axes)
+    return replace(subject, targets=[Target(backend, Request(), artifact)])

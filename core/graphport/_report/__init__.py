@@ -1,1 +1,0 @@
-"""``report.html``: what was checked, on one page that needs no network."""

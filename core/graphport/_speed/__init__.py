@@ -1,1 +1,0 @@
-"""Timing bundles, and finding the fastest one that keeps the budget."""

@@ -1,0 +1,264 @@
+"""Putting the cases through each backend: during a conversion, and for a stored bundle."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from graphport._api.adapter import Adapter, Observation
+from graphport._api.backends import Runner, Target
+from graphport._api.records import Contract
+from graphport._api.stages import Failure, PrecisionSearch, Verification
+from graphport._bundle.bundle import changed_files
+from graphport._bundle.evidence import Expectation
+from graphport._bundle.manifest import Check, Interface, Tensors
+from graphport._predictor import OpenBundle, Session, shapes_of
+from graphport._support.atomic import scratch_folder
+from graphport._support.errors import GraphportError, UnavailableError, VerificationError, brief
+from graphport._support.progress import stage, track
+from graphport._verify.reference import stored_expectations
+from graphport._verify.scorecard import Scorecard
+
+_NEIGHBOURS, _EXAMPLES = 5, 4
+#: The largest batch is tried up to this many input values, which a laptop's memory holds.
+_MOST_VALUES = 2**23
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is to be verified."""
+
+    interface: Interface
+    adapter: Adapter
+    contract: Contract | None
+    model: Path
+    targets: Sequence[Target]
+    #: Makes the comparator for a backend, given its name. It has the methods of ``Scorecard``.
+    comparator: Callable[[str], Any]
+
+
+def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> Verification:
+    """Put each of the ``expectations`` through every backend of ``subject`` that can run here."""
+    checks, cases, trials = [], [], {}
+    with ExitStack() as stack:
+        probe = subject.targets and _write_probe(subject, stack.enter_context(scratch_folder()))
+        for target in subject.targets:
+            with stage("verify", name := target.backend.name, slow=True):
+                if (availability := target.backend.availability(target.request)).can_run:
+                    trials[name] = _Trial(subject, target, probe or None, stack)
+                else:
+                    checks.append(not_run(name, availability.detail))
+        for expected in expectations:
+            use = expected.use
+            for name, trial in trials.items():
+                with stage("verify", name, slow=True):
+                    expected = trial.add(expected)
+            if use != "once":
+                cases.append(replace(expected.thinned(), use=use))
+        for name, trial in trials.items():
+            with stage("verify", name, slow=True):
+                checks += trial.finish()
+    examples = {name: trial.examples for name, trial in trials.items() if trial.examples}
+    failure = next((trial.failure for trial in trials.values() if trial.failure), None)
+    return Verification(checks, cases, examples, failure)
+
+
+def not_run(backend: str, reason: str) -> Check:
+    return Check(name="results", backend=backend, status="not run", detail=reason)
+
+
+def verify_bundle(opened: OpenBundle) -> Verification:
+    """Check an ``opened`` bundle against the results of its source that it keeps."""
+    bundle, manifest, targets = opened.bundle, opened.bundle.manifest, opened.targets
+    files = bundle.check_files()
+    if files.status == "failed" and changed_files(bundle):
+        return Verification([files])
+    cases = stored_expectations(bundle)
+    states = [target.backend.availability(target.request) for target in targets]
+    if not any(state.can_run for state in states):
+        raise UnavailableError(f"Nothing was verified. {states[0].detail}", states[0].fix)
+    exact = partial(Scorecard, opened.adapter, stored=True)
+    subject = Subject(manifest, opened.adapter, opened.contract, bundle.model, targets, exact)
+    if not (manifest.budget or manifest.precision != manifest.source_precision):
+        found = run_checks(subject, track(cases))
+    elif search := opened.registry.sole(PrecisionSearch):
+        found = search.verify(subject, manifest, opened.task, cases)
+    else:
+        raise opened.registry.lacks(f"plugin that checks {manifest.precision} models")
+    failed = [check for check in manifest.checks if check.name == "conversion"]
+    # An edited manifest is run all the same, since the step that then fails says more.
+    return replace(found, checks=[*found.checks, *failed, files])
+
+
+def _write_probe(subject: Subject, folder: Path) -> Path | None:
+    """A copy of the graph with the adapter's taps and constants. None if none is needed."""
+    adapter, graph = subject.adapter, onnx.load(subject.model, load_external_data=False)
+    outputs = {value.name for value in graph.graph.output}
+    computed = {name for node in graph.graph.node for name in node.output}
+    taps = [name for name in adapter.taps if name not in outputs]
+    if subject.contract:  # what it has renamed, it gives back when it is read
+        taps = [name for name in taps if name in computed]
+    if not taps and not adapter.probe_constants:
+        return None
+
+    constants = {tensor.name: tensor for tensor in graph.graph.initializer}
+    lost = (set(taps) - computed) | (set(adapter.probe_constants) - set(constants))
+    if lost:
+        raise VerificationError(
+            f"The graph has lost tensors that verification reads: {', '.join(sorted(lost))}.",
+            "A postprocessor or a pass has renamed or removed them; it must keep them.",
+        )
+    for name, value in adapter.probe_constants.items():
+        constants[name].CopyFrom(onnx.numpy_helper.from_array(value, name))
+    known = {value.name: value for value in graph.graph.value_info}
+    for name in taps:
+        unshaped = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        graph.graph.output.append(known.get(name, unshaped))
+    path = folder / "probe.onnx"
+    onnx.save(graph, path)
+    return path
+
+
+class _ShapeWatcher:
+    """A runner that holds each call to the names, types and shapes that the graph declares."""
+
+    def __init__(self, runner: Runner, interface: Interface) -> None:
+        self._runner = runner
+        self._interface = interface
+        self.seen: set[str] = set()
+        self.fault: str | None = None
+
+    def run(self, feeds: Tensors) -> Tensors:
+        outputs = self._runner.run(feeds)
+        self.seen.add(" ".join("x".join(map(str, shape)) for shape in shapes_of(feeds)))
+        lengths: dict[str, int] = {}
+        declared = [(spec, feeds) for spec in self._interface.inputs]
+        declared += [(spec, outputs) for spec in self._interface.outputs]
+        for spec, tensors in declared:
+            array = tensors[spec.name]
+            shape = tuple(
+                lengths.setdefault(dim, length) if isinstance(dim, str) else dim
+                for dim, length in zip(spec.shape, array.shape, strict=False)
+            )
+            if (array.dtype.name, array.shape, array.ndim) != (spec.dtype, shape, len(spec.shape)):
+                self.fault = self.fault or f"{spec} came as {array.dtype.name} {list(array.shape)}"
+        return outputs
+
+    def close(self) -> None:
+        self._runner.close()
+
+
+class _Trial:
+    """One backend's runners, and how they have fared so far."""
+
+    def __init__(
+        self, subject: Subject, target: Target, probe: Path | None, stack: ExitStack
+    ) -> None:
+        self._subject, self._target, backend = subject, target, target.backend
+        self._backend = backend.name
+        self._scorecard = subject.comparator(backend.name)
+        self._why_not_run = "an earlier check stopped the run"
+        # Cases of one shape, each with what the model made of it alone.
+        self._alone: dict[tuple[tuple[int, ...], ...], list[Expectation]] = {}
+        self.examples: list[tuple[str, Tensors, Tensors, Tensors]] = []
+        self.failure: Failure | None = None
+        runner = stack.enter_context(closing(target.open()))
+        self._watcher = _ShapeWatcher(runner, subject.interface)
+        self._model = Session(self._watcher, subject.interface, subject.contract)
+        self._probe: Session | None = self._model
+        # The probe is an ONNX file, of which a framework's backend knows nothing.
+        state = backend.availability(target.request)
+        if probe and (backend.framework or (backend.compile and not state.can_compile)):
+            self._probe = None
+            self._why_not_run = f"it needs a second build, and {backend.name} cannot compile here"
+        elif probe:
+            artifact = replace(target.artifact, model=probe, folder=probe.parent / backend.name)
+            runner = stack.enter_context(
+                closing(replace(target, artifact=artifact).compile().open())
+            )
+            self._probe = Session(runner, subject.interface, subject.contract, subject.adapter.taps)
+
+    def add(self, expected: Expectation) -> Expectation:
+        """Returns the expectation with the limits that were used."""
+        for seen in self._observe([expected], "run"):
+            expected = self._scorecard.add(expected, seen)
+            self._remember_failure([expected])
+            sides = [each.results.get(Observation.FINAL) for each in (expected, seen)]
+            if sides[0] is not None and sides[1] is not None and len(self.examples) < _EXAMPLES:
+                self.examples.append((expected.name, expected.sample, sides[0], sides[1]))
+            batch = self._subject.interface.batch
+            if batch and batch.high != 1:
+                feeds = self._subject.adapter.feed(expected.sample)
+                if len(group := self._alone.setdefault(shapes_of(feeds), [])) < _NEIGHBOURS:
+                    name = f"{expected.name}, in a batch"
+                    alone = Expectation.of(name, expected.sample, seen.tensors, seen.results)
+                    alone = replace(alone.with_limits_of(expected), unstable=expected.unstable)
+                    group.append(alone)
+        return expected
+
+    def finish(self) -> list[Check]:
+        groups = sorted(self._alone.values(), key=len, reverse=True)
+        # At two shapes, since a batch can be right at the traced one alone.
+        for group in groups[:2]:
+            self._mix(group, 3)
+        for group in groups[:1]:
+            self._mix(group[::-1], _NEIGHBOURS)
+        self._try_largest_batch()
+        fault, seen = self._watcher.fault, sorted(self._watcher.seen)
+        shown = seen if len(seen) < 4 else [seen[0], f"{seen[-1]} and {len(seen) - 2} more"]
+        shapes = Check(
+            name="shapes",
+            backend=self._backend,
+            status="failed" if fault else "passed" if seen else "not run",
+            detail=fault or f"as declared, for input shapes {', '.join(shown)}",
+        )
+        return [*self._scorecard.checks(self._why_not_run), shapes]
+
+    def _try_largest_batch(self) -> None:
+        batch = self._subject.interface.batch
+        if batch and batch.high and not batch.fixed and self._alone:
+            values, group = min(
+                ((sum(map(math.prod, shapes)), group) for shapes, group in self._alone.items()),
+                key=lambda each: each[0],
+            )
+            if (size := min(batch.high, _MOST_VALUES // values)) > _NEIGHBOURS:
+                self._mix(group, size)
+
+    def _mix(self, group: Sequence[Expectation], size: int) -> None:
+        """Run the cases side by side: no result may depend on its neighbours."""
+        batch = self._subject.interface.batch
+        assert batch is not None
+        cases = [group[row % len(group)] for row in range(batch.clamp(size))]
+        for alone, seen in zip(cases, self._observe(cases, "batch"), strict=False):
+            self._scorecard.add(alone, seen, "batch")
+            self._remember_failure(cases)
+
+    def _remember_failure(self, cases: Sequence[Expectation]) -> None:
+        if self._scorecard.differs and not self.failure:
+            samples = [case.sample for case in cases]
+            self.failure = Failure(self._target, samples, max(case.limit for case in cases))
+
+    def _observe(self, cases: Sequence[Expectation], check: str) -> list[Observation]:
+        """Run one batch. A model that cannot be run fails the check, and nothing is observed."""
+        adapter = self._subject.adapter
+        feeds = [adapter.feed(case.sample) for case in cases]
+        try:
+            outputs = self._model.run(feeds)
+            probed: Sequence[Tensors | None] = [None] * len(cases)
+            if self._probe:
+                probed = outputs if self._probe is self._model else self._probe.run(feeds)
+            return list(map(adapter.observe, outputs, probed, (case.sample for case in cases)))
+        except UnavailableError as error:
+            self._scorecard.skip(check, error.cause)
+            return []
+        except Exception as error:
+            cause = error.cause if isinstance(error, GraphportError) else brief(error)
+            self._scorecard.fail(check, f"the model does not run ({cases[0].name}). {cause}")
+            return []

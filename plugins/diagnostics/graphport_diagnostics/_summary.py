@@ -1,0 +1,68 @@
+"""The closing summary of a conversion: what was written, what was checked, and how to run it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from graphport import Bundle
+from graphport.plugin import Shell, TensorSpec, Verdict, shell_line
+
+_FLOAT_LAYERS_SHOWN, _FILES_SHOWN = 12, 6
+
+
+def show_summary(shell: Shell, bundle: Bundle) -> None:
+    manifest, path = bundle.manifest, shell_line([str(bundle.path)])
+    others = _by_folder([name for name in manifest.files if name != manifest.model])
+    beside = ", ".join([bundle.manifest_file.name, *others])
+    shell.table(f"Wrote {bundle.path}", [*bundle_rows(bundle), ("beside it", beside)])
+    shell.table(bundle.verdict, Verdict(manifest.checks).rows())
+    shell.table("Next", ())
+    if (first := manifest.backends[0]).prepared_only:
+        where = bundle.model.parent if bundle.single_file else bundle.file(first.name)
+        shell.print(f"  Compile it with {first.name}: all that is needed is in {where}.")
+        return
+    shell.print(f"  {shell.program} run {path} FILE_OR_FOLDER")
+    if manifest.evidence:
+        shell.print(f"  {shell.program} verify {path}    (on the machine where it is to run)")
+
+
+def bundle_rows(bundle: Bundle) -> list[tuple[str, str]]:
+    """The main facts of ``bundle``, as a table for people."""
+    manifest, budget, precision = bundle.manifest, bundle.manifest.budget, bundle.manifest.precision
+    size = f", {bundle.model.stat().st_size / 1e6:.1f} MB" if bundle.model.is_file() else ""
+    rows = []
+    if budget and budget.share is not None:
+        how = f"{budget.share:.1f}% of the multiply-accumulates"
+        if budget.calibration_samples:
+            how += f"; method {budget.method}, on {budget.calibration_samples} samples"
+        layers = [f"{name} ({why})" for name, why in budget.float_layers.items()]
+        if (more := len(layers) - _FLOAT_LAYERS_SHOWN) > 0:
+            layers[_FLOAT_LAYERS_SHOWN:] = [f"and {more} more in the manifest"]
+        rows = [(precision, how), ("in float", "\n".join(layers) or "no layer")]
+    elif precision != manifest.source_precision:
+        precision = f"{manifest.source_precision}, which the compiler takes to {precision}"
+    return [
+        ("model", f"{manifest.model}{size}, {precision}, opset {manifest.opset}"),
+        *rows,
+        ("source", f"{manifest.source.name} ({manifest.source.loader}, {manifest.task})"),
+        *tensor_rows(manifest.inputs, manifest.outputs),
+    ]
+
+
+def _by_folder(names: Sequence[str]) -> list[str]:
+    """A folder stands for its files where it has many, as a calibration set has."""
+    counts = Counter(name.rpartition("/")[0] for name in names)
+    many = {folder for folder, count in counts.items() if folder and count > _FILES_SHOWN}
+    shown = [name for name in names if name.rpartition("/")[0] not in many]
+    return [*shown, *(f"{folder}/ ({counts[folder]} files)" for folder in sorted(many))]
+
+
+def tensor_rows(
+    inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
+) -> list[tuple[str, str]]:
+    return [
+        (title if index == 0 else "", str(spec))
+        for title, specs in (("input", inputs), ("output", outputs))
+        for index, spec in enumerate(specs)
+    ]

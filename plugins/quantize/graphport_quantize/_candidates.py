@@ -1,0 +1,221 @@
+"""Choosing a calibration method and the layers that stay in float, without seeing the holdout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from graphport.plugin import (
+    Artifact,
+    Backend,
+    Contract,
+    Interface,
+    Meter,
+    Reduction,
+    Request,
+    Session,
+    Tensors,
+    stage,
+    track,
+)
+from graphport_quantize.options import BudgetOptions
+
+_ESTIMATED_ON = 48
+_RANKED_ON = 12
+_SECOND_CHANCES = 3
+#: Each look at the holdout is a chance to pass by luck, so there are few.
+_MOST_LOOKS = 4
+# Calibration samples flatter a candidate, since its ranges were fitted to them.
+_FIRST_GOAL = 0.75
+#: After a miss, the share of the budget that the next candidate aims at.
+_NEXT_GOAL = 0.6
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Runs graphs that are not delivered, on the fallback backend: FP32, and candidates."""
+
+    backend: Backend
+    folder: Path
+    interface: Interface
+
+    @contextmanager
+    def open(self, graph: onnx.ModelProto, contract: Contract | None = None) -> Iterator[Session]:
+        """One graph at a time: the next takes its file."""
+        model = self.folder / "candidate.onnx"
+        model.write_bytes(graph.SerializeToString())
+        artifact = Artifact(model, self.folder, axes=self.interface.axes)
+        with closing(self.backend.open(artifact, Request())) as runner:
+            yield Session(runner, self.interface, contract)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What makes a candidate: a calibration method, and the layers that stay in float."""
+
+    method: str
+    #: The most harmful first.
+    floats: tuple[str, ...] = ()
+
+
+def share_of(reduction: Reduction, floats: Sequence[str]) -> float:
+    """The percentage of the work that is reduced; of the layers, if none multiplies and adds."""
+    work = (
+        reduction.layers if any(reduction.layers.values()) else dict.fromkeys(reduction.layers, 1)
+    )
+    left = sum(work[name] for name in {*floats, *reduction.pinned})
+    return 100 * (1 - left / sum(work.values()))
+
+
+class CandidateSearch:
+    """Proposes candidates, from their estimated loss on the calibration samples."""
+
+    def __init__(
+        self,
+        network: onnx.ModelProto,
+        reduction: Reduction,
+        emulate: Callable[[onnx.ModelProto], onnx.ModelProto] | None,
+        feeds: Sequence[Tensors],
+        meter: Meter,
+        fallback: Fallback,
+        options: BudgetOptions,
+    ) -> None:
+        self._network = network
+        self._reduction = reduction
+        self._emulate = emulate or (lambda graph: graph)
+        self._feeds = feeds[:_ESTIMATED_ON]
+        self._meter = meter
+        self._fallback = fallback
+        self._options = options
+        self._drops: dict[Settings, float] = {}
+        self._harms: dict[Settings, float] = {}
+
+    def propose(self, misses: Sequence[tuple[Settings, float]]) -> Settings | None:
+        """The next candidate, given the earlier ones with the budgets that they would have needed.
+
+        Each does less harm than the one before, and the last leaves all that it may in float.
+        """
+        if not misses:
+            goal = _FIRST_GOAL * self._options.max_drop
+            plain = Settings(self._reduction.methods[0])
+            if self._drop(plain) > goal:
+                return self._trimmed(self._fewest(self._drop, goal, 0), goal)
+            return plain
+        (last, needed), left = misses[-1], _MOST_LOOKS - len(misses)
+        least = len(last.floats) + (last.method == self._method)
+        if not left or (least and least > len(self._order)):
+            return None
+        # The estimate has just been wrong, and may be zero by luck. Harm falls smoothly.
+        share = _NEXT_GOAL * self._options.max_drop / needed
+        if left > 1 and share > 0:
+            return self._fewest(self._harm, share * self._harm(last), least)
+        return Settings(self._method, self._order)
+
+    def _with_floats(self, count: int) -> Settings:
+        return Settings(self._method, self._order[:count] if count else ())
+
+    def _fewest(self, loss: Callable[[Settings], float], goal: float, least: int) -> Settings:
+        """With as many float layers as meet the goal, found by doubling and then halving."""
+
+        def meets(count: int) -> bool:
+            return loss(self._with_floats(count)) <= goal
+
+        missed, count, step = least - 1, least, 1
+        while not meets(count):
+            if count == len(self._order):
+                return self._with_floats(count)
+            missed, count, step = count, min(count + step, len(self._order)), 2 * step
+        while count - missed > 1:
+            middle = (missed + count) // 2
+            missed, count = (missed, middle) if meets(middle) else (middle, count)
+        return self._with_floats(count)
+
+    def _trimmed(self, candidate: Settings, goal: float) -> Settings:
+        """Without those of its largest float layers that the goal does not need."""
+        largest = sorted(candidate.floats, key=self._reduction.layers.__getitem__, reverse=True)
+        for name in largest[:_SECOND_CHANCES]:
+            fewer = replace(candidate, floats=tuple(n for n in candidate.floats if n != name))
+            if self._drop(fewer) <= goal:
+                candidate = fewer
+        return candidate
+
+    @cached_property
+    def _method(self) -> str:
+        return min(self._reduction.methods, key=lambda method: self._harm(Settings(method)))
+
+    @cached_property
+    def _order(self) -> tuple[str, ...]:
+        """The layers that may return to float, by the harm that each does alone, for its size."""
+        reduction = self._reduction
+        free = [name for name in reduction.layers if name not in reduction.pinned]
+        allowed = [name for name in free if self._leaves_enough([name])]
+        if not allowed:
+            return ()
+        with stage("budget", "ranking layers", slow=True):
+            harm = {
+                name: self._harm(Settings(self._method, tuple(n for n in free if n != name)))
+                for name in track(allowed)
+            }
+        # A float layer costs its own work, and a little for leaving the format.
+        toll = max(sum(reduction.layers.values()) / len(reduction.layers) / 4, 1)
+        order: list[str] = []
+        for name in sorted(allowed, key=lambda name: -harm[name] / (reduction.layers[name] + toll)):
+            if self._leaves_enough([*order, name]):
+                order.append(name)
+        return tuple(order)
+
+    def _leaves_enough(self, floats: Sequence[str]) -> bool:
+        share = share_of(self._reduction, floats)
+        return share > 0 and share >= self._options.min_share
+
+    @cached_property
+    def _sensitivities(self) -> list[tuple[Tensors, Callable[[Tensors], float]]]:
+        with self._fallback.open(self._network) as session:
+            feeds = self._feeds[:_RANKED_ON]
+            return [(feed, self._meter.sensor(session.run([feed])[0], feed)) for feed in feeds]
+
+    def _harm(self, candidate: Settings) -> float:
+        """How far the outputs move, as the task weighs it. It has no unit, and little noise."""
+        if candidate not in self._harms:
+            sensors = self._sensitivities
+            with self._fallback.open(self._graph(candidate)) as session:
+                total = sum(sense(session.run([feed])[0]) for feed, sense in sensors)
+            self._harms[candidate] = math.inf if math.isnan(total) else total
+        return self._harms[candidate]
+
+    @cached_property
+    def _baseline(self) -> tuple[list[Any], float]:
+        meter, truths, tallies = self._meter, [], []
+        with self._fallback.open(self._network) as session:
+            for feed in track(self._feeds):
+                (outputs,) = session.run([feed])
+                truths.append(meter.guess(outputs, feed, None))
+                tallies.append(meter.tally(truths[-1], meter.read(outputs, feed, None)))
+        return truths, meter.scorer(tallies)(np.ones(len(tallies)))
+
+    def _drop(self, candidate: Settings) -> float:
+        """The estimated drop, which is 0 where the FP32 model finds nothing to lose."""
+        if candidate not in self._drops:
+            with stage(
+                "budget", f"{candidate.method}, {len(candidate.floats)} float layers", slow=True
+            ):
+                meter, (truths, before) = self._meter, self._baseline
+                tallies = []
+                with self._fallback.open(self._graph(candidate)) as session:
+                    for truth, feed in zip(truths, track(self._feeds), strict=True):
+                        result = meter.read(session.run([feed])[0], feed, None)
+                        tallies.append(meter.tally(truth, result))
+                after = meter.scorer(tallies)(np.ones(len(tallies)))
+            self._drops[candidate] = 0 if math.isnan(before) else max(before - after, 0)
+        return self._drops[candidate]
+
+    def _graph(self, candidate: Settings) -> onnx.ModelProto:
+        return self._emulate(self._reduction.build(candidate.method, candidate.floats))

@@ -1,0 +1,235 @@
+"""Measuring what a model has lost against FP32, on a holdout that calibration has not seen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphport import VerificationError
+from graphport.plugin import (
+    Adapter,
+    Check,
+    Measurement,
+    Meter,
+    RequestError,
+    Session,
+    Tensors,
+    track,
+)
+from graphport_quantize import _statistics
+
+__all__ = ["MOST_IN_HOLDOUT", "AccuracyEvaluator", "BudgetError", "as_check", "describe"]
+
+MOST_IN_HOLDOUT = 1000
+#: With a third of them for calibration.
+USUALLY_ENOUGH = 64
+#: An input has something to find if its own score is this share of the score of all.
+_TELLING_SHARE = 0.1
+_DIGITS = 3
+
+
+class BudgetError(VerificationError):
+    """No model was found that keeps the accuracy budget."""
+
+
+class AccuracyEvaluator:
+    """Scores the FP32 network once, and then other models beside it.
+
+    Args:
+        meter: The task's metric.
+        adapter: Prepares the inputs.
+        items: The holdout.
+        fp32: Runs the raw FP32 network.
+        examples: Whether the items are the samples of verification's cases, not the user's inputs.
+        max_drop: The budget, in points of the metric.
+    """
+
+    def __init__(
+        self,
+        meter: Meter,
+        adapter: Adapter,
+        items: Sequence[Any],
+        fp32: Session,
+        examples: bool,
+        max_drop: float,
+    ) -> None:
+        self._meter = meter
+        self._adapter = adapter
+        self._items = items
+        self._examples = examples
+        self._max_drop = max_drop
+        self._fewest = (
+            _statistics.FEWEST_FOR_A_METRIC if meter.estimates else _statistics.FEWEST_FOR_OUTPUTS
+        )
+        self._fewest_telling = min(self._fewest, _statistics.FEWEST_WITH_OBJECTS)
+        if meter.all_or_nothing:
+            self._fewest = max(self._fewest, _statistics.fewest_answers(max_drop))
+        # For each input, the truth without labels and then any from labels.
+        self._truths: list[list[Any]] = []
+        tallies = []
+        for item in track(items):
+            sample = self._sample(item, adapter)
+            feeds = adapter.network_feed(sample)
+            (outputs,) = fp32.run([feeds])
+            truths = [meter.guess(outputs, feeds, sample)]
+            if meter.labelled:
+                truths.append(meter.label(item, sample))
+            self._truths.append(truths)
+            result = meter.read(outputs, feeds, sample)
+            tallies.append([meter.tally(truth, result) for truth in truths])
+        self._before = [meter.scorer(column) for column in zip(*tallies, strict=True)]
+        self._once = np.ones(len(items))
+        alone = (meter.scorer(row[-1:])(np.ones(1)) for row in tallies)
+        self._telling = sum(score > _TELLING_SHARE * self.before for score in alone)
+
+    @property
+    def before(self) -> float:
+        """The FP32 model's score, which is 0 if there is nothing to score."""
+        return float(np.nan_to_num(self._before[-1](self._once)))
+
+    @property
+    def enough(self) -> bool:
+        """Whether there are enough inputs for an interval that can be trusted."""
+        many = len(self._items) >= self._fewest and self._telling >= self._fewest_telling
+        return many and not self._examples
+
+    def require_evidence(self, calibrated: bool) -> None:
+        """Refuse inputs on which any model would pass. A calibrated one needs ``enough``."""
+        meter, noun, count = self._meter, self._adapter.item_name, len(self._items)
+        unchecked = "--no-verify converts without measuring the loss."
+        if not self.before > min(self._max_drop, 1):
+            if meter.labelled:
+                raise RequestError(
+                    f"The FP32 model's {meter.metric} on the holdout is {self.before:.1f}, "
+                    "so these labels cannot show a loss.",
+                    "Give annotations that belong to the inputs and to the model, or none.",
+                )
+            raise VerificationError(
+                f"The FP32 model finds next to nothing in the {count} {noun}s, "
+                "so they cannot show a loss.",
+                f"{self._adapter.better_inputs()} {unchecked}",
+            )
+        if calibrated and not self.enough:
+            by_objects = self._fewest_telling * count / max(self._telling, 1)
+            wanted = math.ceil(1.5 * max(self._fewest, by_objects))  # a third calibrates
+            lack = f"and that takes {self._fewest}"
+            if count >= self._fewest:
+                lack = f"and only {self._telling} of them hold something to find"
+            raise VerificationError(
+                f"Too little evidence: {count} different {noun}s are left to measure the loss on, "
+                f"{lack}.",
+                f"Give {wanted} or more typical {noun}s in all. {unchecked}",
+            )
+
+    def needed_budget(self, measured: Measurement) -> float:
+        """The smallest ``max_drop`` with which this measurement passes."""
+        return _statistics.needed_budget(measured.drop, measured.interval, self.enough)
+
+    def keeps_budget(self, measured: Measurement) -> bool:
+        return self.needed_budget(measured) <= self._max_drop
+
+    def missed(self, measured: Measurement, cause: str, advice: str) -> BudgetError:
+        """The error for a miss. ``cause`` has the verb as "{keeps}"."""
+        shortfall = self._shortfall(measured)
+        cause = cause.replace("{keeps}", "can be shown to keep" if shortfall else "keeps")
+        error = BudgetError(f"{cause}: {describe(measured)}.", shortfall or advice)
+        error.stage = "budget"
+        return error
+
+    def _shortfall(self, measured: Measurement) -> str | None:
+        """For a drop within the budget that does not pass: why not, and what to give."""
+        max_drop = self._max_drop
+        if not measured.drop <= max_drop < self.needed_budget(measured):
+            return None
+        count, noun = measured.inputs, self._adapter.item_name
+        if not (self.enough and measured.interval):
+            return (
+                f"So few {noun}s can confirm only a far smaller drop. "
+                f"Give {max(USUALLY_ENOUGH, 2 * self._fewest)} or more typical ones of your own."
+            )
+        high = measured.interval[1]
+        # The interval narrows with the root of the count, and a third is used for calibration.
+        growth = ((high - measured.drop) / (max_drop + _statistics.MARGIN - measured.drop)) ** 2
+        return (
+            f"{count} {noun}s cannot rule out a drop of {high:.1f}. "
+            f"Give about {math.ceil(1.5 * count * min(1.2 * growth, 10))} typical ones."
+        )
+
+    def measure(
+        self,
+        session: Session,
+        backend: str,
+        candidates: int,
+        emulated: bool = False,
+        adapter: Adapter | None = None,
+    ) -> Measurement:
+        """``candidates`` counts those that were measured on these inputs, with this one.
+
+        ``adapter`` is the graph's, where it prepares the inputs in another way.
+        """
+        meter, adapter, tallies = self._meter, adapter or self._adapter, []
+        for item, truths in zip(track(self._items), self._truths, strict=True):
+            sample = self._sample(item, adapter)
+            result = adapter.interpret(session.run([adapter.feed(sample)])[0], sample)
+            tallies.append([meter.tally(truth, result) for truth in truths])
+        scorers = [meter.scorer(column) for column in zip(*tallies, strict=True)]
+        before, after = self.before, scorers[-1](self._once)
+        estimate = self._before[0](self._once) - scorers[0](self._once)
+
+        count = len(self._items)
+        drop = _statistics.estimate_drop(
+            self._before[-1], scorers[-1], count, candidates, meter.all_or_nothing
+        )
+        low, high = (round(end, _DIGITS) for end in drop.interval)
+        return Measurement(
+            backend=backend,
+            emulated=emulated,
+            metric=meter.metric,
+            basis="labels" if meter.labelled else "estimate" if meter.estimates else "outputs",
+            before=round(before, _DIGITS),
+            after=round(after, _DIGITS),
+            drop=round(drop.value, _DIGITS),
+            interval=(low, high) if self.enough else None,
+            inputs=count,
+            candidates=candidates,
+            correction=round(drop.correction, _DIGITS),
+            estimate=round(estimate, _DIGITS)
+            if meter.labelled and not math.isnan(estimate)
+            else None,
+        )
+
+    def _sample(self, item: Any, adapter: Adapter) -> Tensors:
+        sample: Tensors = item if self._examples else adapter.prepare(item)
+        return sample
+
+
+def describe(measured: Measurement) -> str:
+    """What was ``measured``, in words."""
+    change = f"{measured.metric} {measured.before:.2f} to {measured.after:.2f}"
+    basis = {
+        "labels": "with labels",
+        "estimate": "estimated without labels",
+        "outputs": "against the FP32 outputs",
+    }[measured.basis]
+    sure = f"on only {measured.inputs} inputs, so with no interval"
+    if measured.interval:
+        low, high = measured.interval
+        sure = f"95% within {low:.2f} to {high:.2f}, on {measured.inputs} inputs"
+    if measured.candidates > 1:
+        sure += (
+            f"; {measured.correction:.2f} is added, as {measured.candidates} candidates were tried"
+        )
+    return f"{change} {basis}: a drop of {measured.drop:.2f} ({sure})"
+
+
+def as_check(measured: Measurement, max_drop: float) -> Check:
+    """The check of what was ``measured`` against the budget ``max_drop``."""
+    return Check(
+        name="budget with real rounding" if measured.emulated else "budget",
+        backend=measured.backend,
+        status="passed" if measured.drop <= max_drop else "failed",
+        detail=f"{describe(measured)}, and {max_drop:g} is allowed",
+    )

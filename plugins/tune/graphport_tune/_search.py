@@ -1,0 +1,128 @@
+"""Which candidates are tried, and in what order.
+
+Timing is quick and checking is slow. So drafts are timed first, and only the fastest are checked.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from graphport.plugin import Backend, GraphportError, Lever, Request, UnavailableError, stage
+from graphport_tune._requests import Choice
+from graphport_tune._trials import Trial, Trials
+
+#: A smaller gain is within the noise of a timing.
+_WORTH_IT = 0.98
+#: A lower precision costs accuracy, and may even be computed in FP32.
+_WORTH_REDUCING = 0.95
+#: The share of the time that drafts may take.
+_FOR_DRAFTS = 0.5
+#: Should time run out, the likely winners have been tried.
+_FIRST = {"int8": 0, "fp32": 1, "bf16": 2}
+
+
+class Search:
+    def __init__(self, trials: Trials, levers: Sequence[Sequence[Lever]]) -> None:
+        self._trials = trials
+        self._requests = trials.requests
+        self._levers = [list(filter(self._requests.offers, group)) for group in levers]
+        self.tried: list[Trial] = []
+
+    def run(self) -> Trial | None:
+        """The fastest checked candidate."""
+        trials = self._trials
+        baseline = trials.baseline()
+        self.tried.append(baseline)
+        end, now = trials.deadline, time.monotonic()
+        trials.deadline = now + _FOR_DRAFTS * (end - now)
+        runtimes = [baseline] if self._allowed(baseline.choice) else []
+        best = next(iter(runtimes), None)
+        runtimes += [self._draft(each) for each in self._runtimes() if each != baseline.choice]
+        runtimes = sorted(_worthwhile([each for each in runtimes if each.milliseconds]), key=_time)
+        forms = self._forms(runtimes[0]) if runtimes else []
+        trials.deadline = end
+
+        # A form is taken to gain as much on each runtime as on the fastest.
+        expected = [
+            (_time(runtime) * gain, replace(runtime.choice, levers=levers))
+            for runtime in runtimes
+            for gain, levers in forms
+        ]
+        for milliseconds, choice in sorted(expected, key=lambda each: each[0]):
+            if best and milliseconds >= _WORTH_IT * _time(best):
+                break
+            trial = next((each for each in self.tried if each.choice == choice), None)
+            if trial is None:
+                self.tried.append(trial := Trial(choice))
+            trials.finish(trial)
+            if trial.bundle and not (best and _time(best) <= _time(trial)):
+                best = trial
+            if trial.outcome == "out of time":
+                break
+        return best
+
+    def _allowed(self, choice: Choice) -> bool:
+        names = [backend.name for backend in self._requests.backends]
+        return choice.backend in names and self._requests.precision in (None, choice.precision)
+
+    def _runtimes(self) -> list[Choice]:
+        choices = [each for backend in self._requests.backends for each in self._offered(backend)]
+        return sorted(choices, key=lambda each: _FIRST.get(each.precision, len(_FIRST)))
+
+    def _offered(self, backend: Backend) -> Iterator[Choice]:
+        """What cannot run here gets its row at once."""
+        asked = self._requests.precision
+        choice = Choice(backend.name, asked or "any")
+        try:
+            with stage("request", backend.name):
+                request = Request(self._requests.for_backend(backend.name))
+                availability = backend.availability(request)
+                if not (availability.can_compile and availability.can_run):
+                    raise UnavailableError(availability.detail)
+                offered = backend.capabilities_for(request).precisions
+        except GraphportError as error:
+            self.tried.append(Trial(choice))
+            self.tried[-1].failed(error)
+            return
+        for precision in [asked] if asked else sorted(offered):
+            yield replace(choice, precision=precision)
+
+    def _forms(self, fastest: Trial) -> list[tuple[float, Sequence[Lever]]]:
+        """The levers that pay, with the share of the time that is left: all, the exact, none."""
+        current, exact_gain = fastest, 1.0
+        for group in self._levers:
+            before = current
+            for lever in group:
+                trial = self._draft(replace(before.choice, levers=(*before.choice.levers, lever)))
+                if trial.milliseconds and _time(trial) < _WORTH_IT * _time(current):
+                    current = trial
+            if current is not before and current.choice.levers[-1].exact:
+                exact_gain *= _time(current) / _time(before)
+        levers = tuple(current.choice.levers)
+        exact = tuple(lever for lever in levers if lever.exact)
+        forms: list[tuple[float, Sequence[Lever]]] = [(1.0, ())]
+        if exact and exact != levers:
+            forms.append((exact_gain, exact))
+        return [*forms, (_time(current) / _time(fastest), levers)] if levers else forms
+
+    def _draft(self, choice: Choice) -> Trial:
+        self.tried.append(self._trials.draft(choice))
+        return self.tried[-1]
+
+
+def _worthwhile(timed: Sequence[Trial]) -> Iterator[Trial]:
+    full = {each.choice.backend: _time(each) for each in timed if each.choice.precision == "fp32"}
+    for trial in timed:
+        limit = _WORTH_REDUCING * full.get(trial.choice.backend, math.inf)
+        if trial.choice.precision == "fp32" or _time(trial) < limit:
+            yield trial
+        else:
+            trial.detail = f"not {1 - _WORTH_REDUCING:.0%} faster than its fp32"
+
+
+def _time(trial: Trial) -> float:
+    assert trial.milliseconds
+    return trial.milliseconds
