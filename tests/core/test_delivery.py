@@ -34,7 +34,10 @@ def test_a_stand_in_checks_the_graph_of_an_engine_that_cannot_run(monkeypatch, c
         graphport.convert("toy:baked_size", out, backend="card", size="dynamic")
 
 
-def test_a_compiler_that_quantizes_gets_the_fp32_graph_and_all_samples(chain, inputs, out):
+def test_a_compiler_that_quantizes_elsewhere_gets_the_fp32_graph_and_all_samples(
+    monkeypatch, chain, inputs, out
+):
+    monkeypatch.setenv("LAB_LACKS", "card")
     bundle = graphport.convert(chain, out, backend="owncard", precision="int8", images=inputs)
     assert "QuantizeLinear" not in operators(bundle.model)
     assert bundle.manifest.backends[0].built == {"samples": 12}

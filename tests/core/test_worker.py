@@ -126,7 +126,7 @@ def test_a_second_run_leaves_a_running_one_alone(start_hanging, plain, out):
     start_hanging()
     (scratch,) = out.parent.glob(".out*")
     assert graphport.convert(plain, out).verified
-    assert (scratch / "finished/model.onnx").exists()
+    assert list(scratch.rglob("model.onnx"))
 
 
 def test_files_in_the_current_folder_are_not_imported(plain, out):

@@ -29,7 +29,7 @@ def temporary(tmp_path_factory, monkeypatch):
 @pytest.mark.parametrize(
     ("way", "how", "events"),
     [
-        ("in one step", "kill", OTHERS),
+        ("by two renames", "kill", OTHERS),
         ("by two renames", "kill", RENAMES),
         pytest.param("by two renames", "full", RENAMES, marks=pytest.mark.long),
         ("the current folder", "kill", RENAMES),
@@ -46,7 +46,7 @@ def test_a_mishap_at_each_step_of_replacing(way, how, events, plain, tmp_path):
     (home / "mine.txt").write_text("mine")
     earlier = contents(home)
     for step in count(1):
-        task = (step, events, how, way == "in one step", plain, output)
+        task = (step, events, how, plain, output)
         cwd = path if way == "the current folder" else None
         status = warm.finish(warm.start(mishaps.at_step, *task, cwd=cwd))
         if status == 0:
@@ -65,7 +65,7 @@ def test_a_mishap_at_each_step_of_replacing(way, how, events, plain, tmp_path):
 
 def test_the_next_run_clears_what_a_killed_one_left(plain, out, temporary):
     for step in (1, 2, 3):  # the last is in the midst of the work
-        task = (step, ("open",), "kill", True, plain, out)
+        task = (step, ("open",), "kill", plain, out)
         assert warm.finish(warm.start(mishaps.at_step, *task)) == mishaps.KILLED
         assert len(list(out.parent.glob(".out*"))) == 1
     cli(plain, "-o", out)
