@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from graphport._support.errors import (
+from graphport._support.messages import (
     GraphportError,
     RequestError,
     UnavailableError,

@@ -1,7 +1,5 @@
 """``convert``, ``graphport`` and ``python -m graphport``."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

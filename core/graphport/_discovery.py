@@ -1,7 +1,5 @@
 """Finding the installed plugins through their entry points. The only caller of pluggy."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterator
@@ -18,9 +16,8 @@ from graphport._api.hookspecs import API_VERSION
 from graphport._api.records import Record
 from graphport._api.registry import SWITCH, Plugin, R, Registry
 from graphport._options import Options, Request
-from graphport._support.errors import brief
+from graphport._support.messages import brief, observer
 from graphport._support.process import CRASHED_PLUGINS
-from graphport._support.progress import observer
 
 #: The kind of record that each hook yields.
 _KINDS: dict[str, type[Record]] = {

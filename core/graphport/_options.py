@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from graphport._support.errors import RequestError
+from graphport._support.messages import RequestError
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -165,9 +165,6 @@ class ConvertOptions(Options):
     verify: bool = option(True, "Check the result against the source.")
     replace: bool = option(
         False, "Replace files in the output that were edited, or that graphport did not write."
-    )
-    keep_failed: bool = option(
-        False, "If verification fails, keep the work in <output>-failed, marked as failed."
     )
 
 

@@ -19,8 +19,7 @@ from graphport._bundle.bundle import Bundle
 from graphport._bundle.manifest import Interface, Tensors
 from graphport._discovery import load_plugins
 from graphport._options import Request, RuntimeOptions
-from graphport._support.errors import RequestError, UnavailableError
-from graphport._support.progress import note, stage
+from graphport._support.messages import RequestError, UnavailableError, note, stage
 
 # Larger batches gain little, and their memory grows with them.
 _LARGEST_BATCH = 8

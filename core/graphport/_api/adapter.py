@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol
 from graphport._api.data import Plan, ValidationSet
 from graphport._bundle.manifest import Tensors
 from graphport._options import Request
-from graphport._support.errors import RequestError
+from graphport._support.messages import RequestError
 
 
 class Result(Protocol):

@@ -1,7 +1,5 @@
 """The records of commands, and the terminal that they write to."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +9,7 @@ from typing import Any, NoReturn, Protocol
 from graphport._api.records import Record
 from graphport._bundle.bundle import Bundle
 from graphport._options import Request
-from graphport._support.errors import RequestError
+from graphport._support.messages import RequestError
 
 
 class Shell(Protocol):

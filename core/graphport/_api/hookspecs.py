@@ -1,8 +1,6 @@
 """The hooks. Each only yields records, such as the example, and the core picks among them."""
 # mypy: disable-error-code="empty-body"
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import pluggy
@@ -20,7 +18,7 @@ from graphport._api.records import (
     Reducer,
     Task,
 )
-from graphport._api.stages import Cache, PrecisionSearch, Reporter
+from graphport._api.stages import Cache, PrecisionSearch, Reporter, TolerancePolicy
 
 #: A plugin's entry-point module states the version that it was written for as GRAPHPORT_API.
 API_VERSION = 1
@@ -97,6 +95,14 @@ def graphport_precision_searches() -> Iterable[PrecisionSearch]:
     """Choose among a reducer's candidates, and measure what they lose.
 
     Example: ``PrecisionSearch(name="greedy", summary="by layer", start=start, verify=verify)``
+    """
+
+
+@hookspec
+def graphport_tolerance_policies() -> Iterable[TolerancePolicy]:
+    """Set verification's limits for a source, in place of 1e-4 of each tensor's peak.
+
+    Example: ``TolerancePolicy(name="strict", summary="a tenth of the usual", start=start)``
     """
 
 

@@ -14,7 +14,7 @@ from graphport._api.adapter import Adapter
 from graphport._api.data import Capabilities, Conversion, Model, Plan, Source
 from graphport._bundle.manifest import Tensors, TensorSpec
 from graphport._options import Extent, Options, Request
-from graphport._support.errors import RequestError
+from graphport._support.messages import RequestError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -1,7 +1,5 @@
 """The installed records, and the options that they read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -12,9 +10,8 @@ from graphport._api.commands import Command
 from graphport._api.records import Library, Loader, Record
 from graphport._bundle.manifest import HIDDEN, BackendInfo
 from graphport._options import ConvertOptions, Options, Request, RuntimeOptions, SourceOptions, flag
-from graphport._support.errors import RequestError, UnavailableError
 from graphport._support.install import extras, install_line
-from graphport._support.progress import note
+from graphport._support.messages import RequestError, UnavailableError, note
 
 R = TypeVar("R", bound=Record)
 SWITCH = "GRAPHPORT_DISABLE_PLUGINS"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from graphport._api.adapter import Adapter
+from graphport._api.adapter import Adapter, Case
 from graphport._api.backends import Backend, Target
 from graphport._api.commands import Shell
 from graphport._api.data import Conversion, FileLayout, Source
@@ -24,6 +24,7 @@ from graphport._api.records import (
 )
 from graphport._api.registry import Registry
 from graphport._bundle.bundle import Bundle
+from graphport._bundle.destination import Destination
 from graphport._bundle.manifest import Axis, Budget, Check, Interface, Manifest, Tensors
 from graphport._options import ConvertOptions, Request
 
@@ -132,6 +133,17 @@ class Verification:
     advice: str = "Try another exporter or opset, or fixed shapes, to narrow it down."
 
 
+@dataclass(frozen=True)
+class Work:
+    """All that the stages have made, before it is published or refused."""
+
+    job: ConversionJob
+    build: Build
+    verification: Verification
+    source_checks: Sequence[Check]
+    notes: Sequence[str]
+
+
 #: From the verified build at the source's precision to the one that is delivered.
 Search: TypeAlias = Callable[[Build, Verification], tuple[Build, Verification]]
 
@@ -147,11 +159,21 @@ class PrecisionSearch(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TolerancePolicy(Record):
+    """Sets how far a converted model may be from its source. There is one at most."""
+
+    #: Gets the raw network. Gives a function that runs the source on a case, and adds the limits.
+    start: Callable[[ConversionJob, Graph], Callable[[Case], Expectation]]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Reporter(Record):
     """Tells the user more about a conversion. It changes no model and no verdict."""
 
-    #: After a failed comparison: a sentence for the error.
+    #: After a failed comparison: a sentence for the error's cause.
     explain: Callable[[ConversionJob, Build, Failure], str] | None = None
+    #: Given that cause: may keep the failed work, and then says where.
+    keep_failed: Callable[[Work, Destination, str], str | None] | None = None
     #: Writes further files into the folder of a bundle that has passed.
     add_files: Callable[[ConversionJob, Build, Verification], None] | None = None
     #: Writes files about the manifest into a bundle's folder, and returns their names.

@@ -1,7 +1,5 @@
 """A converted model on the disk."""
 
-from __future__ import annotations
-
 import mmap
 import os
 from collections.abc import Collection
@@ -12,8 +10,8 @@ from graphport._bundle.manifest import Check, read_manifest
 from graphport._bundle.verdict import Verdict
 from graphport._options import user_path
 from graphport._support.atomic import sweep
-from graphport._support.errors import RequestError
 from graphport._support.files import sha256
+from graphport._support.messages import RequestError
 
 MANIFEST = "manifest.json"
 

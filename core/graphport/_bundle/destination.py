@@ -1,7 +1,5 @@
 """Where a conversion goes, and the rules that keep it from destroying anything."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,9 +16,8 @@ from graphport._support.atomic import (
     sweep,
     workspace,
 )
-from graphport._support.errors import GraphportError, RequestError
 from graphport._support.files import is_litter, sha256
-from graphport._support.progress import note
+from graphport._support.messages import GraphportError, RequestError, note
 
 _NOTICE = "PRIVATE.txt"
 _WARNING = (

@@ -81,19 +81,6 @@ class Expected:
             return share, f"reaches {gap:.1e}, and is 0 in the source"
         return share, f"is off by {share:.1e} of its peak, and {self.limit:.1e} is allowed"
 
-    def rms_error(self, array: NDArray[Any]) -> float:
-        """The RMS error as a share of the RMS. Infinite only if a finite value was lost."""
-        if array.shape != self.shape:  # a length that follows the data
-            return 1.0
-        values = np.ravel(array)[:: self.stride]
-        if self.values.dtype.kind != "f":
-            return np.count_nonzero(values != self.values) / max(values.size, 1)
-        finite = np.isfinite(self.values)
-        wanted = self.values[finite].astype(np.float64)
-        error = float(np.linalg.norm(values[finite] - wanted))
-        floor = FLOOR / TOLERANCE * math.sqrt(max(wanted.size, 1))
-        return error / (float(np.linalg.norm(wanted)) + floor) if math.isfinite(error) else math.inf
-
 
 @dataclass(frozen=True)
 class Expectation:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from graphport._options import ExtentText
-from graphport._support.errors import RequestError, UnavailableError
 from graphport._support.files import read_json
+from graphport._support.messages import RequestError, UnavailableError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

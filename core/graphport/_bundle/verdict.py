@@ -1,13 +1,11 @@
 """What a list of checks amounts to. Every command, report and exit status takes it from here."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from graphport._bundle.manifest import Assumption, Check
-from graphport._support.errors import UnavailableError, VerificationError
+from graphport._support.messages import UnavailableError, VerificationError
 
 
 @dataclass(frozen=True)
@@ -34,14 +32,6 @@ class Verdict:
         if self.assumptions:
             line += f". Assumed, and not checked: {'; '.join(map(str, self.assumptions))}"
         return line
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "verified": self.status == "passed",
-            "verdict": str(self),
-            "checks": [check.model_dump(mode="json") for check in self.checks],
-            "assumptions": [each.model_dump(mode="json") for each in self.assumptions],
-        }
 
     def rows(self) -> list[tuple[str, str, str]]:
         """The checks as a table for people."""

@@ -1,7 +1,5 @@
 """Which command a command line means, and its arguments, with flags made from option classes."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -19,8 +17,7 @@ from graphport._cli.terminal import Terminal
 from graphport._discovery import load_plugins
 from graphport._options import Options, flag
 from graphport._pipeline.convert import convert
-from graphport._support.errors import RequestError
-from graphport._support.progress import stage
+from graphport._support.messages import RequestError, stage
 from graphport._version import __version__
 
 

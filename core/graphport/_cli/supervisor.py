@@ -3,8 +3,6 @@
 The supervisor imports no plugin and no library, which keeps its cost to one bare interpreter.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import signal
@@ -17,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from graphport._support.atomic import sweep
-from graphport._support.errors import GraphportError, explain
+from graphport._support.messages import GraphportError, explain
 from graphport._support.process import CRASHED_PLUGINS, ending, python_command, spawn
 
 _SECONDS_TO_CLEAN_UP = 3

@@ -1,7 +1,5 @@
 """The two output streams: reports on standard output, progress and errors on standard error."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,8 +14,7 @@ from rich.text import Text
 from graphport._api.stages import Reporter
 from graphport._bundle.bundle import Bundle
 from graphport._discovery import load_plugins
-from graphport._support.errors import GraphportError
-from graphport._support.progress import Observer
+from graphport._support.messages import GraphportError, Observer
 
 _WIDTH_OF_A_FILE = 160
 _SECONDS_BETWEEN_LINES = 5

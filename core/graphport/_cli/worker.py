@@ -1,7 +1,5 @@
 """The process that does the work, and keeps a journal for its supervisor."""
 
-from __future__ import annotations
-
 import atexit
 import faulthandler
 import gc
@@ -15,8 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, TextIO
 
-from graphport._support.errors import explain
-from graphport._support.progress import observer
+from graphport._support.messages import explain, observer
 
 #: At the usual 10, importing a framework sets off a dozen of them, which find nothing.
 _BETWEEN_FULL_COLLECTIONS = 300

@@ -1,7 +1,5 @@
 """Compiling a finished graph for its backends, and verifying what they make of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
@@ -17,8 +15,7 @@ from graphport._api.stages import Build, ConversionJob, Graph, Verification
 from graphport._bundle.evidence import Expectation
 from graphport._bundle.manifest import FORMAT_VERSION, METADATA_KEY, BackendInfo, Interface, Tensors
 from graphport._options import Request, user_path
-from graphport._support.errors import UnavailableError
-from graphport._support.progress import stage
+from graphport._support.messages import UnavailableError, stage
 from graphport._verify.checks import Subject, not_run, run_checks
 from graphport._verify.scorecard import Scorecard
 from graphport._version import __version__

@@ -1,7 +1,5 @@
 """The way in: from a call to a request, and from the cache or the pipeline to a bundle."""
 
-from __future__ import annotations
-
 import os
 from contextlib import nullcontext
 from typing import Any
@@ -14,7 +12,7 @@ from graphport._bundle.destination import Destination
 from graphport._discovery import load_plugins
 from graphport._options import ConvertOptions
 from graphport._support.atomic import workspace
-from graphport._support.progress import collect_notes, stage
+from graphport._support.messages import collect_notes, stage
 
 
 def convert(

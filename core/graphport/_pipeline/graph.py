@@ -1,7 +1,5 @@
 """Export and postprocessing, with the graph held to the request after every step."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
@@ -16,8 +14,14 @@ from graphport._api.stages import ConversionJob, Graph
 from graphport._bundle.manifest import Check, step_entry
 from graphport._options import Request
 from graphport._support.atomic import scratch_folder
-from graphport._support.errors import GraphportError, RequestError, VerificationError, brief
-from graphport._support.progress import note, stage
+from graphport._support.messages import (
+    GraphportError,
+    RequestError,
+    VerificationError,
+    brief,
+    note,
+    stage,
+)
 from graphport.graphs import GraphEditor, all_nodes, input_specs, opset_of, output_specs
 
 _STANDARD_DOMAINS = frozenset({"", "ai.onnx", "ai.onnx.ml"})

@@ -1,12 +1,10 @@
 """The last stage: the bundle's other files, its manifest, and the move into place."""
 
-from __future__ import annotations
-
 import platform
 import shutil
 import sys
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +12,12 @@ from graphport._api.adapter import Adapter
 from graphport._api.backends import Backend, Target
 from graphport._api.records import Library
 from graphport._api.registry import Registry
-from graphport._api.stages import Build, ConversionJob, Reporter, Verification
+from graphport._api.stages import ConversionJob, Reporter, Verification, Work
 from graphport._bundle.bundle import MANIFEST, Bundle
 from graphport._bundle.destination import Destination, publish_private
 from graphport._bundle.evidence import Expectation, write_evidence
 from graphport._bundle.manifest import (
     BackendInfo,
-    Check,
     Interface,
     Manifest,
     Setting,
@@ -31,24 +28,11 @@ from graphport._pipeline.graph import graph_check
 from graphport._pipeline.privacy import PrivatePaths, without_paths
 from graphport._pipeline.resolve import asset_file
 from graphport._predictor import stacked, under_file_names
-from graphport._support.atomic import workspace
-from graphport._support.errors import GraphportError, RequestError, VerificationError
 from graphport._support.files import sha256
 from graphport._support.install import installed_versions
-from graphport._support.progress import stage
+from graphport._support.messages import stage
 
 _NETWORK, _EVIDENCE = "source/network.onnx", "source/results.npz"
-
-
-@dataclass(frozen=True)
-class Work:
-    """All that the earlier stages have made."""
-
-    job: ConversionJob
-    build: Build
-    verification: Verification
-    source_checks: Sequence[Check]
-    notes: Sequence[str]
 
 
 def publish(work: Work, destination: Destination) -> Bundle:
@@ -59,7 +43,7 @@ def publish(work: Work, destination: Destination) -> Bundle:
             reporter.add_files(job, build, work.verification)
     if job.layout and job.layout.compiled:
         build.model.unlink()
-    manifest = _complete(replace(work, build=build), destination, work.verification.checks)
+    manifest = write_bundle(replace(work, build=build), destination)
     if job.layout and job.layout.add_files:
         job.layout.add_files(Bundle(folder / destination.model_name), build.graph.conversion)
         further = _hashes(folder, besides={*manifest.files, destination.manifest_name})
@@ -71,32 +55,6 @@ def publish(work: Work, destination: Destination) -> Bundle:
     if (job.workspace / "private").exists():
         publish_private(job.workspace / "private", destination.resolved)
     return bundle
-
-
-def failed_destination(job: ConversionJob, destination: Destination) -> Destination | None:
-    """Where ``--keep-failed`` puts the work."""
-    if not job.options.keep_failed:
-        return None
-    if job.layout:
-        raise RequestError("--keep-failed is for bundles.", "Leave it out.")
-    aside = Destination(f"{destination.resolved}-failed", job.source.text, job.options.replace)
-    aside.refuse_overwriting(job.conversion.model.files)
-    return aside
-
-
-def keep_failed(work: Work, error: VerificationError, destination: Destination) -> str:
-    """Publish the work, marked as failed. Returns a sentence for the error."""
-    folder = work.build.model.parent
-    whole = Check(name="conversion", status="failed", detail=error.cause)
-    warning = f"This model has FAILED verification. Do not deploy it.\n\n{error.cause}\n"
-    try:
-        with stage("write", "failed work"), workspace(destination.resolved) as scratch:
-            (folder / "FAILED.txt").write_text(warning, encoding="utf-8")
-            _complete(work, destination, [*work.verification.checks, whole])
-            destination.publish(Path(shutil.move(folder, scratch / "finished")))
-    except GraphportError as other:
-        return f"The failed work could not be kept: {other.cause}"
-    return f"The failed work is in {destination.path}."
 
 
 def describe_bundle(
@@ -130,8 +88,8 @@ def _stored_cases(work: Work) -> list[Expectation]:
     return [case for case in work.verification.cases if case.use == "stored"]
 
 
-def _complete(work: Work, destination: Destination, checks: Sequence[Check]) -> Manifest:
-    """Write all files but the model's and the backends'."""
+def write_bundle(work: Work, destination: Destination) -> Manifest:
+    """Complete the folder of the build in ``work`` as a bundle for ``destination``."""
     job, folder, model = work.job, work.build.model.parent, work.job.conversion.model
     for empty in [path for path in folder.iterdir() if path.is_dir() and not any(path.iterdir())]:
         empty.rmdir()
@@ -139,7 +97,7 @@ def _complete(work: Work, destination: Destination, checks: Sequence[Check]) -> 
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(asset_file(job.conversion, job.workspace, name), folder / name)
     if job.layout:
-        manifest = _manifest(work, destination.model_name, checks)
+        manifest = _manifest(work, destination.model_name)
         write_manifest(folder / destination.manifest_name, manifest)
         return manifest
     (folder / _NETWORK).parent.mkdir(exist_ok=True)
@@ -148,19 +106,20 @@ def _complete(work: Work, destination: Destination, checks: Sequence[Check]) -> 
     (folder / "labels.txt").write_text(lines, encoding="utf-8", newline="\n")
     if cases := _stored_cases(work):
         write_evidence(folder / _EVIDENCE, cases)
-    manifest = _manifest(work, destination.model_name, checks)
+    manifest = _manifest(work, destination.model_name)
     describe_bundle(job.registry, folder, manifest, job.adapter, work.verification)
     return manifest
 
 
-def _manifest(work: Work, model_name: str, checks: Sequence[Check]) -> Manifest:
+def _manifest(work: Work, model_name: str) -> Manifest:
     job, build, model = work.job, work.build, work.job.conversion.model
     files, private = _hashes(build.model.parent), PrivatePaths.of(job)
     earlier = model.bundle and model.bundle.manifest
     hashes = {path.name: sha256(path) for path in model.files}
     name = Path(job.source.text).absolute().name if job.source.path else job.source.text
     weights = next(iter(hashes.values()), None)
-    checks = [*model.checks, *work.source_checks, graph_check(build.graph), *checks]
+    checks = [*model.checks, *work.source_checks, graph_check(build.graph)]
+    checks += work.verification.checks
     return Manifest(
         **dict(build.interface),
         source=SourceInfo(name=name, loader=job.loader.name, sha256=weights, files=hashes),

@@ -1,7 +1,5 @@
 """From a request to a job: the loaded model, its plan and its records."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -29,10 +27,9 @@ from graphport._api.registry import Registry, stored_options
 from graphport._api.stages import Cache, CacheSession, ConversionJob, PrecisionSearch, Reporter
 from graphport._options import ConvertOptions, Request, SourceOptions
 from graphport._predictor import adapter_of
-from graphport._support.errors import GraphportError, RequestError, UnavailableError
 from graphport._support.files import limit_tensors, read_text
 from graphport._support.install import install_line
-from graphport._support.progress import note, stage
+from graphport._support.messages import GraphportError, RequestError, UnavailableError, note, stage
 
 _DEFAULT_OPSET = 17
 Defaultable = TypeVar("Defaultable", Backend, Exporter)

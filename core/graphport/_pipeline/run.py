@@ -1,28 +1,24 @@
 """The stages of a conversion in their order. Nothing is published unless its checks hold."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
 from graphport._api.stages import (
-    Build,
     ConversionJob,
     Graph,
     PrecisionSearch,
     Reporter,
     Search,
-    Verification,
+    Work,
 )
 from graphport._bundle.bundle import Bundle
 from graphport._bundle.destination import Destination
 from graphport._bundle.verdict import Verdict
 from graphport._pipeline.build import compile_graph, verify
 from graphport._pipeline.graph import export, postprocess
-from graphport._pipeline.publish import Work, failed_destination, keep_failed, publish
-from graphport._support.errors import VerificationError
+from graphport._pipeline.publish import publish
 from graphport._support.files import depends_on
-from graphport._support.progress import collect_notes, stage
+from graphport._support.messages import VerificationError, collect_notes, stage
 from graphport._verify.reference import choose_cases, run_source
 
 
@@ -31,7 +27,6 @@ def run(job: ConversionJob, destination: Destination, notes: Sequence[str]) -> B
         destination.refuse_overwriting(job.conversion.model.files)
         for path in job.conversion.model.files or [None]:
             depends_on(path)
-        place_for_failure = failed_destination(job, destination)
         reference = choose_cases(job)
         search = _start_search(job)
 
@@ -41,14 +36,12 @@ def run(job: ConversionJob, destination: Destination, notes: Sequence[str]) -> B
     build = compile_graph(replace(job, backends=()) if search else job, graph)
     verification = verify(job, build, run_source(job, reference, graph))
     try:
-        _require_passed(job, build, verification)
+        Verdict(verification.checks).require_no_fault(verification.advice)
         if search:
             build, verification = search(build, verification)
-            _require_passed(job, build, verification)
+            Verdict(verification.checks).require_no_fault(verification.advice)
     except VerificationError as error:
-        work = Work(job, build, verification, reference.checks, notes)
-        kept = keep_failed(work, error, place_for_failure) if place_for_failure else None
-        error.fix = f"{kept or 'Nothing was written.'} {error.fix}"
+        _report(error, Work(job, build, verification, reference.checks, notes), destination)
         raise
     return publish(Work(job, build, verification, reference.checks, notes), destination)
 
@@ -70,11 +63,11 @@ def _cached_export(job: ConversionJob) -> Graph:
     return network
 
 
-def _require_passed(job: ConversionJob, build: Build, verification: Verification) -> None:
-    try:
-        Verdict(verification.checks).require_no_fault(verification.advice)
-    except VerificationError as error:
-        for reporter in job.registry.all(Reporter):
-            if reporter.explain and verification.failure:
-                error.cause += f"\n{reporter.explain(job, build, verification.failure)}"
-        raise
+def _report(error: VerificationError, work: Work, destination: Destination) -> None:
+    reporters, kept = work.job.registry.all(Reporter), None
+    if failure := work.verification.failure:
+        places = [each.explain(work.job, work.build, failure) for each in reporters if each.explain]
+        error.cause = "\n".join([error.cause, *places])
+    for keep_failed in filter(None, (each.keep_failed for each in reporters)):
+        kept = keep_failed(work, destination, error.cause) or kept
+    error.fix = f"{kept or 'Nothing was written.'} {error.fix}"

@@ -1,7 +1,5 @@
 """Temporary folders, and moving finished work out of them, safe against a kill at any moment."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil
@@ -14,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from graphport._support.progress import observer
+from graphport._support.messages import observer
 
 _INFIX = ".graphport-"
 _JOURNAL = "moves.json"

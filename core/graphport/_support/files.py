@@ -1,7 +1,5 @@
 """Reading users' files: as data only, within limits, and with a clear error for a wrong one."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math
@@ -14,8 +12,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from graphport._support.atomic import is_workspace
-from graphport._support.errors import RequestError, brief
-from graphport._support.progress import note
+from graphport._support.messages import RequestError, brief, note
 
 T = TypeVar("T")
 # These lie far above real use.

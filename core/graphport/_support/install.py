@@ -1,7 +1,5 @@
 """What is installed, and the pip line that adds to it from the place that it came from."""
 
-from __future__ import annotations
-
 import json
 import os
 import shlex

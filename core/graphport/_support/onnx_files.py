@@ -1,7 +1,5 @@
 """Reading a user's ONNX file, with its weights from nowhere but its own folder."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +8,8 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from graphport._support.errors import RequestError, brief
 from graphport._support.files import depends_on, limit_tensors, refuse_failed_download
+from graphport._support.messages import RequestError, brief
 
 _FIX = "Download or export it again. A file with external data needs that data beside it."
 

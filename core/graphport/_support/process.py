@@ -1,7 +1,5 @@
 """Child processes, which may crash or hang, and must not outlive us."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os
@@ -16,8 +14,7 @@ from subprocess import DEVNULL, PIPE, Popen
 from typing import IO, Any, TypeVar
 
 from graphport._support.atomic import scratch_folder
-from graphport._support.errors import GraphportError, UnavailableError, explain
-from graphport._support.progress import collect_notes
+from graphport._support.messages import GraphportError, UnavailableError, collect_notes, explain
 
 T = TypeVar("T")
 #: Tells a process of the plugins whose import has ended an earlier one, and how: JSON, by name.

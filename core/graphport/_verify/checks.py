@@ -1,7 +1,5 @@
 """Putting the cases through each backend: during a conversion, and for a stored bundle."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
@@ -21,8 +19,14 @@ from graphport._bundle.evidence import Expectation
 from graphport._bundle.manifest import Check, Interface, Tensors
 from graphport._predictor import OpenBundle, Session, shapes_of
 from graphport._support.atomic import scratch_folder
-from graphport._support.errors import GraphportError, UnavailableError, VerificationError, brief
-from graphport._support.progress import stage, track
+from graphport._support.messages import (
+    GraphportError,
+    UnavailableError,
+    VerificationError,
+    brief,
+    stage,
+    track,
+)
 from graphport._verify.reference import stored_expectations
 from graphport._verify.scorecard import Scorecard
 

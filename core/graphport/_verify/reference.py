@@ -1,23 +1,23 @@
-"""Where a conversion's expectations come from: the source, or the bundle that stands for it."""
-
-from __future__ import annotations
+"""The source's side of each case: from the source, or from the bundle that stands for it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from graphport._api.adapter import Case
-from graphport._api.stages import ConversionJob, Graph
+from graphport._api.stages import ConversionJob, Graph, TolerancePolicy
 from graphport._bundle.bundle import Bundle
-from graphport._bundle.evidence import Expectation, read_evidence
+from graphport._bundle.evidence import (
+    Expectation,
+    read_evidence,
+)
 from graphport._bundle.manifest import Check
 from graphport._bundle.verdict import Verdict
 from graphport._options import Request
 from graphport._predictor import adapter_of
-from graphport._support.errors import RequestError
-from graphport._support.progress import stage, track
-from graphport._verify.rounding import Rounding
+from graphport._support.messages import RequestError, stage, track
 from graphport._verify.scorecard import Scorecard
 
 
@@ -53,13 +53,14 @@ def choose_cases(job: ConversionJob) -> Reference:
 
 def run_source(job: ConversionJob, reference: Reference, graph: Graph) -> Iterator[Expectation]:
     """The source's side of each case, made as it is read, so that memory stays flat."""
-    rounding = Rounding(job, graph.network.proto)
+    policy = job.registry.sole(TolerancePolicy)
+    expect = policy.start(job, graph.network) if policy else partial(_at_the_usual_limit, job)
     yield from reference.inherited
     for make in track(reference.makers):
         with stage("verify", "source", slow=True):
             case = make()
             needed = not reference.inherited if case.keep else job.options.verify
-            expected = _expect(rounding, case) if needed else None
+            expected = _unless_refused(expect, case) if needed else None
         if expected and case.keep:
             yield expected
         elif expected:
@@ -80,12 +81,17 @@ def stored_expectations(bundle: Bundle) -> list[Expectation]:
     return read_evidence(bundle.file(bundle.manifest.evidence))
 
 
-def _expect(rounding: Rounding, case: Case) -> Expectation | None:
+def _at_the_usual_limit(job: ConversionJob, case: Case) -> Expectation:
+    seen = job.adapter.expect(job.conversion.model.reference, case)
+    return Expectation.of(case.name, case.sample, seen.tensors, seen.results)
+
+
+def _unless_refused(expect: Callable[[Case], Expectation], case: Case) -> Expectation | None:
     """None for an optional case that the source does not take."""
     if not case.optional:
-        return rounding.expect(case)
+        return expect(case)
     try:
-        expected = rounding.expect(case)
+        expected = expect(case)
     except MemoryError:
         raise
     except Exception:  # a source refuses an input with whatever error it likes

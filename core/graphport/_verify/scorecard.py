@@ -1,7 +1,5 @@
 """Adding up comparisons, case by case, into checks."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A conformance suite for backends. It needs no download, no framework and no other plugin."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar
 from unittest import SkipTest
@@ -10,7 +8,7 @@ from graphport._api.backends import Backend
 from graphport._bundle.manifest import Check
 from graphport._discovery import load_plugins
 from graphport._options import Request
-from graphport._support.errors import brief
+from graphport._support.messages import brief
 from graphport.testing._cases import CASES, run_case
 
 __all__ = ["BackendSuite", "check_backend"]

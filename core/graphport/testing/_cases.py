@@ -1,7 +1,5 @@
 """Putting one small graph through a backend, and holding it to all that the core relies on."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -20,7 +18,7 @@ from graphport._api.data import Capabilities
 from graphport._bundle.manifest import Axis, Tensors
 from graphport._options import Extent, Request
 from graphport._support.atomic import scratch_folder
-from graphport._support.errors import UnavailableError
+from graphport._support.messages import UnavailableError
 from graphport.graphs import all_nodes, input_specs, output_specs
 
 _OPSET = 17

@@ -1,7 +1,5 @@
 """pytest fixtures. Name this module in ``pytest_plugins``, or import the fixture."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from importlib import invalidate_caches

@@ -10,6 +10,12 @@ from graphport.plugin import Argument, Command, Options, Reporter, deferred, hoo
 GRAPHPORT_API = 1
 
 
+class KeepFailedOptions(Options):
+    keep_failed: bool = option(
+        False, "If verification fails, keep the work in <output>-failed, marked as failed."
+    )
+
+
 class RawSampleOptions(Options):
     raw_sample: bool = option(
         False, "Write one sample's inputs and outputs into sample/, as raw binary files."
@@ -26,6 +32,12 @@ def graphport_reporters() -> Iterator[Reporter]:
         name="fault",
         summary="finds the step and the layer at which the two sides part",
         explain=_function("_locate.search:locate"),
+    )
+    yield Reporter(
+        name="keep-failed",
+        summary="the work of a failed conversion",
+        options=(KeepFailedOptions,),
+        keep_failed=_function("_keep_failed:keep_failed"),
     )
     yield Reporter(
         name="raw-sample",

@@ -13,8 +13,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from statistics import median
+from typing import Any
 
-from graphport.pipeline import Expectation, Subject, run_checks
+import numpy as np
+from numpy.typing import NDArray
+
+from graphport.pipeline import Expectation, Expected, Subject, run_checks
 from graphport.plugin import Check, Manifest, Meter, Observation, Request, Task, Verification, track
 
 #: The RMS error that a compiler's own quantization may add, unless its backend declares one.
@@ -24,6 +28,8 @@ _GROWTH = 2
 # Added to each limit. Results get more, since a small change can carry one over a threshold.
 _TENSOR_SLACK, _RESULT_SLACK = 0.01, 0.05
 _UNLIKE_RESULTS = 0.5
+#: Added to a tensor's RMS, so that one of zeros has no infinite error.
+_SMALLEST_RMS = 0.01
 #: By step, and by the name of the case.
 Gaps = Mapping[str, Mapping[str, float]]
 
@@ -73,7 +79,8 @@ class QuantizedComparator:
             if step in seen.tensors:
                 arrays = seen.tensors[step]
                 each = [
-                    t.rms_error(arrays[k]) if k in arrays else math.inf for k, t in tensors.items()
+                    _rms_error(t, arrays[k]) if k in arrays else math.inf
+                    for k, t in tensors.items()
                 ]
                 gaps[step] = max(each, default=0)
         if _RESULTS in expected.results and _RESULTS in seen.results:
@@ -197,3 +204,17 @@ def largest_gaps(comparators: Iterable[QuantizedComparator]) -> dict[str, dict[s
 def at_precision(precision: str, checks: Iterable[Check]) -> list[Check]:
     """Named so that they can stand beside the same checks of another precision."""
     return [check.model_copy(update={"name": f"{precision} {check.name}"}) for check in checks]
+
+
+def _rms_error(expected: Expected, array: NDArray[Any]) -> float:
+    """The RMS error as a share of the RMS. Infinite only if a finite value was lost."""
+    if array.shape != expected.shape:  # a length that follows the data
+        return 1.0
+    values = np.ravel(array)[:: expected.stride]
+    if expected.values.dtype.kind != "f":
+        return np.count_nonzero(values != expected.values) / max(values.size, 1)
+    finite = np.isfinite(expected.values)
+    wanted = expected.values[finite].astype(np.float64)
+    error = float(np.linalg.norm(values[finite] - wanted))
+    floor = _SMALLEST_RMS * math.sqrt(max(wanted.size, 1))
+    return error / (float(np.linalg.norm(wanted)) + floor) if math.isfinite(error) else math.inf

@@ -68,7 +68,10 @@ def verify(shell: Shell, registry: Registry, /, bundle: str, **options: Any) -> 
         opened = open_bundle(registry, bundle, "verify", options, every_backend=True)
         verdict = Verdict(verify_bundle(opened).checks, opened.bundle.manifest.assumptions)
         if shell.as_json:
-            shell.json({"bundle": bundle, **verdict.to_json()})
+            outcome = {"verified": verdict.status == "passed", "verdict": str(verdict)}
+            lists = {"checks": verdict.checks, "assumptions": verdict.assumptions}
+            dumps = {key: [*map(dict, items)] for key, items in lists.items()}
+            shell.json({"bundle": bundle, **outcome, **dumps})
         else:
             shell.table(str(verdict), verdict.rows())
         verdict.require_no_fault(

@@ -46,7 +46,9 @@ def choose(bundle: Bundle, asked: str | None) -> Served:
             f"{bundle.path} is prepared for {name}, and not compiled.",
             f"Convert the bundle itself with --backend {name}, on the server's kind of machine.",
         )
-    own = [file for file in bundle.manifest.files if bundle.single_file or file.startswith(f"{name}/")]
+    own = [
+        file for file in bundle.manifest.files if bundle.single_file or file.startswith(f"{name}/")
+    ]
     paths = [bundle.model] if name == "onnxruntime" else list(map(bundle.file, own))
     files = {_FILES[name][path.suffix]: path for path in paths if path.suffix in _FILES[name]}
     if len(files) < len(_FILES[name]):

@@ -64,7 +64,7 @@ class Requests:
             raise RequestError(
                 f"{option} does not apply: tuning runs and checks its candidates.", "Leave it out."
             )
-        if asked.keep_failed:
+        if self._given.get("keep_failed"):
             raise RequestError(
                 "--keep-failed does not apply: tuning lists its failed candidates.",
                 "Convert with that candidate's flags to keep it.",

@@ -15,11 +15,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphport._api.adapter import Case, NetworkReference, Observation
-from graphport._api.stages import ConversionJob
-from graphport._bundle.evidence import CEILING, FLOOR, TOLERANCE, Expectation, Expected
-from graphport._bundle.manifest import Tensors
-from graphport._support.progress import stage
+from graphport.pipeline import CEILING, FLOOR, TOLERANCE, Expectation, Expected
+from graphport.plugin import (
+    Case,
+    ConversionJob,
+    Graph,
+    NetworkReference,
+    Observation,
+    Tensors,
+    stage,
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,11 @@ _APPROXIMATED = {"Sigmoid", "Softmax", "Tanh", "Erf"}
 _SCALING = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 
 
-class Rounding:
+def start(job: ConversionJob, network: Graph) -> Callable[[Case], Expectation]:
+    return _Rounding(job, network.proto).expect
+
+
+class _Rounding:
     """Makes the expectations of one source. The first case sets the limits for the others."""
 
     def __init__(self, job: ConversionJob, network: onnx.ModelProto) -> None:

@@ -1,0 +1,1 @@
+"""Sets verification's tolerances from the source's own rounding errors."""
