@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from importlib import metadata
 from pathlib import Path
-from typing import get_args, get_type_hints
+from typing import get_args
 
 import pluggy
 
@@ -21,7 +21,7 @@ from graphport._support.process import CRASHED_PLUGINS
 
 #: The kind of record that each hook yields.
 _KINDS: dict[str, type[Record]] = {
-    name: get_args(get_type_hints(hook)["return"])[0]
+    name: get_args(hook.__annotations__["return"])[0]
     for name, hook in vars(hookspecs).items()
     if name.startswith("graphport_")
 }
@@ -48,8 +48,8 @@ def open_graph(path: Path, threads: int | None = None) -> Runner:
 
 def _load(point: metadata.EntryPoint) -> Plugin:
     distribution, version = (point.dist.name, point.dist.version) if point.dist else ("?", "?")
-    off = map(_plain, os.environ.get(SWITCH, "").replace(",", " ").split())
-    if {*off} & {_plain(point.name), _plain(distribution)}:
+    off = os.environ.get(SWITCH, "").lower().replace("_", "-").replace(",", " ").split()
+    if any(name.lower().replace("_", "-") in off for name in (point.name, distribution)):
         return Plugin(point.name, distribution, version, off=True)
     if how := json.loads(os.environ.get(CRASHED_PLUGINS, "{}")).get(point.name):
         return Plugin(point.name, distribution, version, problem=f"It ends the process ({how}).")
@@ -60,10 +60,6 @@ def _load(point: metadata.EntryPoint) -> Plugin:
         return Plugin(point.name, distribution, version, problem=brief(error))
     finally:
         observer.get().record("plugin", None)
-
-
-def _plain(name: str) -> str:
-    return name.lower().replace("_", "-")
 
 
 def _records_of(point: metadata.EntryPoint) -> Iterator[Record]:

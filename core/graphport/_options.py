@@ -9,16 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, get_origin
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+import pydantic
 
 from graphport._support.messages import RequestError
 
@@ -28,10 +19,12 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-class Options(BaseModel):
+class Options(pydantic.BaseModel):
     """Base of option classes. Each field is a flag and a keyword, and has one owning class."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True
+    )
 
     #: The commands that offer the fields, among them convert and load (the Python function).
     #: A command may also take those of another: see ``Command.inherits``.
@@ -43,7 +36,7 @@ class Options(BaseModel):
     #: The fields that can make code run. A recipe sets them only with ``--trust-recipe``.
     run_code: ClassVar[tuple[str, ...]] = ()
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _one_value_for_a_list(cls, values: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -51,7 +44,7 @@ class Options(BaseModel):
             for name, value in values.items()
         }
 
-    @field_validator("*")
+    @pydantic.field_validator("*")
     @classmethod
     def _home_folder(cls, value: Any) -> Any:
         """A shell does this for flags, and nothing does it for recipes and keywords."""
@@ -86,7 +79,9 @@ def option(default: Any, help: str, *, metavar: str | None = None, **limits: Any
         metavar: What the help calls the value.
         limits: pydantic's constraints, such as ``ge=0``.
     """
-    return Field(default, description=help, json_schema_extra={"metavar": metavar}, **limits)
+    return pydantic.Field(
+        default, description=help, json_schema_extra={"metavar": metavar}, **limits
+    )
 
 
 def flag(name: str, value: object = None) -> str:
@@ -136,9 +131,8 @@ class Extent:
         return str(self.low) if self.fixed else f"{self.low}..{self.high}"
 
 
-ExtentText = Annotated[
-    Extent, PlainValidator(Extent.parse), PlainSerializer(lambda value: str(value), return_type=str)
-]
+_AS_TEXT = pydantic.PlainSerializer(lambda value: str(value), return_type=str)
+ExtentText = Annotated[Extent, pydantic.PlainValidator(Extent.parse), _AS_TEXT]
 
 
 class ConvertOptions(Options):
@@ -204,10 +198,8 @@ class Request:
         """The validated values of one option class."""
         values = {**self.inherited, **self.given}
         try:
-            return options(
-                **{name: values[name] for name in options.model_fields if name in values}
-            )
-        except ValidationError as error:
+            return options(**{key: values[key] for key in options.model_fields if key in values})
+        except pydantic.ValidationError as error:
             first = error.errors()[0]
             reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
             if not first["loc"]:

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from graphport._api.adapter import Adapter
-from graphport._api.backends import Backend, Runner, Target, stored_artifact
+from graphport._api.backends import Artifact, Backend, Runner, Target
 from graphport._api.records import Contract, Task
 from graphport._api.registry import Registry, stored_options
 from graphport._bundle.bundle import Bundle
@@ -131,15 +131,12 @@ def open_bundle(
         fix = f"Convert the bundle itself with --backend {wanted}."
         raise RequestError(f"{bundle.path} was made for {names}, not {wanted}.", fix)
     tuned = {"threads": manifest.tuning.threads} if manifest.tuning else {}
-    targets = [
-        Target(
-            registry.get(Backend, info.name),
-            replace(request, inherited=stored_options(registry, info, request) | tuned),
-            stored_artifact(bundle.model, bundle.single_file, manifest, info),
-            info.tensors,
-        )
-        for info in (stored if every_backend else stored[:1])
-    ]
+    targets, model, precision = [], bundle.model, manifest.precision
+    for info in stored if every_backend else stored[:1]:
+        folder = model.parent if bundle.single_file else model.parent / info.name
+        files = Artifact(model, folder, precision, manifest.axes, info.built, info.prepared_only)
+        own = replace(request, inherited=stored_options(registry, info, request) | tuned)
+        targets.append(Target(registry.get(Backend, info.name), own, files, info.tensors))
     task = registry.get(Task, manifest.task)
     records = [task, *(target.backend for target in targets)]
     registry.refuse_unread(request, command, records, f"this bundle (task {task.name})")
@@ -200,9 +197,8 @@ class Session:
     def run_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
         """The outputs of any number of samples."""
         step = self.batch_size
-        return [
-            each for at in range(0, len(feeds), step) for each in self.run(feeds[at : at + step])
-        ]
+        batches = (feeds[at : at + step] for at in range(0, len(feeds), step))
+        return [each for batch in batches for each in self.run(batch)]
 
     def _run_graph(self, feeds: Tensors) -> Tensors:
         with self._turn:

@@ -34,9 +34,8 @@ def all_nodes(graph: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     for node in pending:
         yield node
         for attribute in node.attribute:
-            pending.extend(
-                inner for body in (attribute.g, *attribute.graphs) for inner in body.node
-            )
+            for body in (attribute.g, *attribute.graphs):
+                pending.extend(body.node)
 
 
 def input_specs(graph: onnx.ModelProto) -> tuple[TensorSpec, ...]:
@@ -73,9 +72,8 @@ def declare(graph: onnx.ModelProto, specs: Sequence[TensorSpec]) -> None:
     for value in (*graph.graph.input, *graph.graph.output):
         if spec := by_name.get(value.name):
             element = value.type.tensor_type.elem_type
-            value.CopyFrom(
-                onnx.helper.make_tensor_value_info(spec.name, element, spec.shape, spec.meaning)
-            )
+            typed = onnx.helper.make_tensor_value_info(spec.name, element, spec.shape, spec.meaning)
+            value.CopyFrom(typed)
 
 
 class GraphEditor:

@@ -24,10 +24,8 @@ from graphport._pipeline.resolve import (
     choose_loader as choose_loader,
     resolve as resolve,
 )
-from graphport._verify.checks import (
-    Subject as Subject,
-    run_checks as run_checks,
-    verify_bundle as verify_bundle,
-)
+from graphport._verify.checks import Subject as Subject, run_checks as run_checks
+from graphport._verify.reference import stored_expectations as stored_expectations
+from graphport._verify.scorecard import Scorecard as Scorecard
 
 __all__ = [name for name in dir() if not name.startswith("_")]

@@ -69,6 +69,7 @@ from graphport._api.stages import (
     Verification as Verification,
     Work as Work,
 )
+from graphport._bundle.bundle import Verdict as Verdict
 from graphport._bundle.destination import Destination as Destination
 from graphport._bundle.manifest import (
     Assumption as Assumption,
@@ -85,7 +86,6 @@ from graphport._bundle.manifest import (
     TensorSpec as TensorSpec,
     Tuning as Tuning,
 )
-from graphport._bundle.verdict import Verdict as Verdict
 from graphport._discovery import (
     find_record as find_record,
     load_plugins as load_plugins,

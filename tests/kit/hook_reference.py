@@ -4,6 +4,7 @@ import ast
 import inspect
 import re
 import textwrap
+import typing
 from pathlib import Path
 
 from graphport import plugin
@@ -66,7 +67,7 @@ def page():
     lines = [INTRODUCTION]
     for name, hook in vars(hookspecs).items():
         if name.startswith("graphport_"):
-            record = re.search(r"\[(\w+)\]", hook.__annotations__["return"])[1]
+            record = typing.get_args(hook.__annotations__["return"])[0].__name__
             summary, example = hook.__doc__.split("\n\n")
             lines += [
                 f"## `{name}`",

@@ -43,7 +43,7 @@ def test_a_registered_plugin_is_gone_in_the_next_test():
 def test_a_backend_starts_from_pytorch_and_the_host_finishes_its_outputs(outside, checkpoint, out):
     options = {"size": 96, "max_detections": 100}
     bundle = graphport.convert(checkpoint, out, backend="traced", **options)
-    assert bundle.verdict == "Verified against the source, on traced"
+    assert bundle.verdict == "Verified against the source, on onnxruntime and traced"
     assert "NonMaxSuppression" not in operators(bundle.model)
     usual = graphport.convert(checkpoint, out.with_name("usual"), **options)
     found, expected = (graphport.load(each)(PHOTOS[0]) for each in (bundle, usual))

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from graphport._api.data import Capabilities, Conversion, Plan
 from graphport._api.records import Record
-from graphport._bundle.manifest import Axis, BackendInfo, Interface, TensorMap, Tensors
+from graphport._bundle.manifest import Axis, TensorMap, Tensors
 from graphport._options import Request
 
 
@@ -150,11 +150,3 @@ class _MappedRunner:
 
 def _permuted(array: Any, axes: Sequence[int] | None) -> Any:
     return array.transpose(axes).copy() if axes else array
-
-
-def stored_artifact(
-    model: Path, single_file: bool, graph: Interface, info: BackendInfo
-) -> Artifact:
-    """A backend's files, which lie in a folder of its own or beside a single model file."""
-    folder = model.parent if single_file else model.parent / info.name
-    return Artifact(model, folder, graph.precision, graph.axes, info.built, info.prepared_only)

@@ -124,13 +124,15 @@ class Verification:
     #: The source's side of the cases, thinned.
     cases: Sequence[Expectation] = ()
     #: By backend, for the first cases: the name, the sample, and both sides' final results.
-    examples: Mapping[str, Sequence[tuple[str, Tensors, Tensors, Tensors]]] = field(
-        default_factory=dict
-    )
+    examples: Mapping[str, Sequence[tuple[Any, ...]]] = field(default_factory=dict)
     failure: Failure | None = None
     budget: Budget | None = None
     #: What to try if a check has failed.
     advice: str = "Try another exporter or opset, or fixed shapes, to narrow it down."
+
+    @property
+    def stored_cases(self) -> list[Expectation]:
+        return [case for case in self.cases if case.use == "stored"]
 
 
 @dataclass(frozen=True)

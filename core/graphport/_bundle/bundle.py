@@ -1,17 +1,17 @@
-"""A converted model on the disk."""
+"""A converted model on the disk, and the verdict that its checks amount to."""
 
 import mmap
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from graphport._bundle.manifest import Check, read_manifest
-from graphport._bundle.verdict import Verdict
+from graphport._bundle.manifest import Assumption, Check, read_manifest
 from graphport._options import user_path
 from graphport._support.atomic import sweep
 from graphport._support.files import sha256
-from graphport._support.messages import RequestError
+from graphport._support.messages import RequestError, VerificationError
 
 MANIFEST = "manifest.json"
 
@@ -95,10 +95,38 @@ class Bundle:
     def check_files(self, besides: Collection[str] = ()) -> Check:
         """Compare the manifest and the files, ``besides`` those named, with their hashes."""
         edited = [] if self._unedited else ["the manifest has been edited"]
-        if faults := changed_files(self, besides) + edited:
+        if faults := self.changed_files(besides) + edited:
             return Check(name="files", status="failed", detail=", ".join(faults))
         count = len(self.manifest.files.keys() - besides) + 1
         return Check(name="files", status="passed", detail=f"all {count} match their hashes")
+
+    def edited_files(self) -> list[str]:
+        """The files that are there, and not as they were written."""
+        paths = {name: self._folder / name for name in self.manifest.files}
+        edited = [
+            n for n, p in paths.items() if p.is_file() and sha256(p) != self.manifest.files[n]
+        ]
+        return edited + [self.manifest_file.name] * (not self._unedited)
+
+    def changed_files(self, besides: Collection[str] = ()) -> list[str]:
+        """What is wrong with the files, ``besides`` those named."""
+        manifest, faults = self.manifest, []
+        graphs = {manifest.model, manifest.network, *manifest.assets}
+        for name, digest in manifest.files.items():
+            if name in besides:
+                continue
+            if not (path := self.file(name)).is_file():
+                faults.append(f"{name} is missing")
+            elif sha256(path) != digest:
+                faults.append(f"{name} has changed")
+            elif name in graphs and _names_other_files(path):
+                faults.append(f"{name} has weights in other files")
+        for info in () if self.single_file else manifest.backends:
+            # A backend opens its files by their names, listed or not.
+            folder = self.file(info.name)
+            for path in sorted(folder.rglob("*")):
+                self.file(path.relative_to(folder.parent).as_posix())
+        return faults
 
     def require_whole(self) -> None:
         """Raise ``RequestError`` unless ``check_files`` passes."""
@@ -119,33 +147,6 @@ def _manifest_of(path: Path) -> Path:
     return sidecar(path) if path.name and not path.is_dir() else path / MANIFEST
 
 
-def edited_files(bundle: Bundle) -> list[str]:
-    """The files that are there, and not as they were written."""
-    paths = {name: bundle._folder / name for name in bundle.manifest.files}
-    edited = [n for n, p in paths.items() if p.is_file() and sha256(p) != bundle.manifest.files[n]]
-    return edited + [bundle.manifest_file.name] * (not bundle._unedited)
-
-
-def changed_files(bundle: Bundle, besides: Collection[str] = ()) -> list[str]:
-    manifest, faults = bundle.manifest, []
-    graphs = {manifest.model, manifest.network, *manifest.assets}
-    for name, digest in manifest.files.items():
-        if name in besides:
-            continue
-        if not (path := bundle.file(name)).is_file():
-            faults.append(f"{name} is missing")
-        elif sha256(path) != digest:
-            faults.append(f"{name} has changed")
-        elif name in graphs and _names_other_files(path):
-            faults.append(f"{name} has weights in other files")
-    for info in () if bundle.single_file else manifest.backends:
-        # A backend opens its files by their names, listed or not.
-        folder = bundle.file(info.name)
-        for path in sorted(folder.rglob("*")):
-            bundle.file(path.relative_to(folder.parent).as_posix())
-    return faults
-
-
 def _names_other_files(path: Path) -> bool:
     """Whether it is a graph with external data, which a runtime would fetch. We write none."""
     if not path.stat().st_size:
@@ -157,3 +158,66 @@ def _names_other_files(path: Path) -> bool:
     from graphport._support.onnx_files import has_external_data
 
     return has_external_data(path)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The sum of some ``checks``, with the ``assumptions`` that no check can cover."""
+
+    checks: Sequence[Check]
+    assumptions: Sequence[Assumption] = ()
+
+    @property
+    def status(self) -> Literal["passed", "failed", "not run"]:
+        if self._with("failed"):
+            return "failed"
+        return "not run" if self._with("not run") else "passed"
+
+    def __str__(self) -> str:
+        if self.status == "passed":
+            backends = dict.fromkeys(check.backend for check in self.checks if check.backend)
+            line = f"Verified against the source, on {' and '.join(backends)}"
+        elif self.status == "failed":
+            line = "Verification failed"
+        else:
+            line = f"Not verified: these checks were not run: {_names(self._with('not run'))}"
+        if self.assumptions:
+            line += f". Assumed, and not checked: {'; '.join(map(str, self.assumptions))}"
+        return line
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        """The checks as a table for people."""
+        several = len({check.backend for check in self.checks} - {None}) > 1
+        return [
+            (c.status, f"{c.name} ({c.backend})" if c.backend and several else c.name, c.detail)
+            for c in self.checks
+        ]
+
+    def require_no_fault(self, fix: str) -> None:
+        """Raise, with ``fix``, for a check that failed or that better input would decide."""
+        if failed := self._with("failed"):
+            # Checks follow the data's way, so the first is nearest to the cause.
+            first, *others = failed
+            also = ", ".join(dict.fromkeys(check.name for check in others))
+            cause = f"The {first.name} check failed{_where(first)}: {first.detail}."
+            raise self._error(first, cause + (f" Also failed: {also}." if others else ""), fix)
+        for check in self._with("not run"):
+            if check.needs:
+                cause = f"The {check.name} check cannot decide{_where(check)}: {check.detail}."
+                raise self._error(check, cause, check.needs)
+
+    def _with(self, status: str) -> list[Check]:
+        return [check for check in self.checks if check.status == status]
+
+    def _error(self, check: Check, cause: str, fix: str) -> VerificationError:
+        error = VerificationError(cause, fix)
+        error.stage, error.checks = f"verify ({check.name})", tuple(self.checks)
+        return error
+
+
+def _where(check: Check) -> str:
+    return f" on {check.backend}" if check.backend else ""
+
+
+def _names(checks: Sequence[Check]) -> str:
+    return ", ".join(dict.fromkeys(check.name + _where(check) for check in checks))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from graphport._bundle.bundle import MANIFEST, Bundle, edited_files, sidecar
+from graphport._bundle.bundle import MANIFEST, Bundle, sidecar
 from graphport._options import user_path
 from graphport._support.atomic import (
     backup_name,
@@ -66,22 +66,16 @@ class Destination:
     def _refuse_foreign_files(self) -> None:
         blocker = next(path for path in self.resolved.parents if path.exists())
         if not blocker.is_dir():
-            raise RequestError(
-                f"The output lies below the file {blocker}.", "Choose another output."
-            )
+            cause = f"The output lies below the file {blocker}."
+            raise RequestError(cause, "Choose another output.")
         if self.single_file:
             if self.resolved.is_dir():
                 raise RequestError(f"The output {self.path} is a folder.", "Give a file's name.")
-        elif self.resolved.is_dir():
-            if not self._replace:
-                with directory_lock(
-                    self.resolved
-                ):  # halfway through another run's swap, all is foreign
-                    self._refuse_loss()
-        elif self.resolved.exists():
-            raise RequestError(
-                f"The output {self.path} is a file.", "A bundle is a folder: name one."
-            )
+        elif self.resolved.exists() and not self.resolved.is_dir():
+            raise RequestError(f"The output {self.path} is a file.", "Name a folder.")
+        elif self.resolved.exists() and not self._replace:
+            with directory_lock(self.resolved):  # halfway through a swap, all would look foreign
+                self._refuse_loss()
 
     def publish(self, finished: Path) -> Bundle:
         """Move the folder ``finished`` here, from this place's ``workspace``."""
@@ -104,7 +98,7 @@ class Destination:
                 "Choose a new or empty folder, or move those files away. With --replace they "
                 "stay, unless the bundle has a file of the same name.",
             )
-        if edited := (earlier := self._earlier()) and edited_files(earlier):
+        if edited := (earlier := self._earlier()) and earlier.edited_files():
             raise RequestError(
                 f"{self.path} holds edited files, which would be lost: {_first_few(edited)}.",
                 "Choose another output, or add --replace. To rename classes, give --labels FILE.",
@@ -137,7 +131,7 @@ class Destination:
         earlier = self._earlier()
         if earlier and earlier.manifest.source.sha256 == Bundle(new).manifest.source.sha256:
             written = earlier.manifest.files | earlier.manifest.further_files
-            if self.manifest_name not in edited_files(earlier):
+            if self.manifest_name not in earlier.edited_files():
                 written[self.manifest_name] = sha256(sidecar(self.resolved))
         home = self.resolved.parent
         return [

@@ -64,10 +64,8 @@ class Expected:
             unequal = int(np.count_nonzero(values != self.values))
             share = unequal / max(values.size, 1)
             tied = self.limit > TOLERANCE and share <= self.limit
-            return (
-                share,
-                f"differs in {unequal} of {values.size} values" if unequal and not tied else None,
-            )
+            fault = f"differs in {unequal} of {values.size} values"
+            return share, fault if unequal and not tied else None
         finite = np.isfinite(self.values)
         if not np.array_equal(values[~finite], self.values[~finite], equal_nan=True):
             return math.inf, "is not infinite or NaN where the source is"
@@ -177,9 +175,8 @@ def read_evidence(path: Path) -> list[Expectation]:
         return {name: arrays[key] for name, key in keys.items()}
 
     def expected(entry: Mapping[str, Any]) -> Expected:
-        return Expected(
-            **{**entry, "shape": tuple(entry["shape"]), "values": arrays[entry["values"]]}
-        )
+        read = {"shape": tuple(entry["shape"]), "values": arrays[entry["values"]]}
+        return Expected(**{**entry, **read})
 
     return [
         Expectation(

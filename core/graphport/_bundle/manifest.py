@@ -289,9 +289,8 @@ def read_manifest(path: Path) -> tuple[Manifest, bool]:
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the file"
-        raise RequestError(
-            f"{path} is not a valid manifest ({place}: {first['msg']}).", fix
-        ) from error
+        cause = f"{path} is not a valid manifest ({place}: {first['msg']})."
+        raise RequestError(cause, fix) from error
     named = {manifest.model, manifest.network, manifest.evidence, *manifest.assets} - {None}
     if not manifest.backends or not named <= set(manifest.files):
         raise RequestError(f"{path} does not list the bundle's backends and files.", fix)

@@ -11,7 +11,7 @@ from typing import Any, Literal, TextIO, get_args, get_origin
 import typer
 from rich.markup import escape
 
-from graphport._api.commands import Argument, Command, HelpShown, Shell
+from graphport._api.commands import Argument, Command, HelpShown
 from graphport._api.registry import Registry
 from graphport._cli.terminal import Terminal
 from graphport._discovery import load_plugins
@@ -20,16 +20,11 @@ from graphport._pipeline.convert import convert
 from graphport._support.messages import RequestError, stage
 from graphport._version import __version__
 
-
-def _convert(shell: Shell, registry: Registry, /, source: str, **options: Any) -> None:
-    shell.report(convert(source, **options))
-
-
 _OUTPUT_HELP = "Folder to write. Default: the source's name with -bundle."
 CONVERT = Command(
     name="convert",
     summary="Convert a trained model for a runtime, and check the result against the original.",
-    main=_convert,
+    main=lambda shell, registry, /, **given: shell.report(convert(**given)),
     arguments=(
         Argument("source", "A checkpoint, an ONNX file, a bundle, or a name that a loader knows."),
         Argument("output", _OUTPUT_HELP, ("--output", "-o"), "DIR", required=False),

@@ -38,7 +38,7 @@ def _work() -> int:
     record = partial(_record, os.fdopen(os.dup(0), "wb", buffering=0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     gc.set_threshold(*gc.get_threshold()[:2], _BETWEEN_FULL_COLLECTIONS)
-    signal.signal(signal.SIGTERM, _interrupt)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = run(program, arguments, record)
     except KeyboardInterrupt:
@@ -83,10 +83,6 @@ def _reserve_stdout() -> TextIO:
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     return reports
-
-
-def _interrupt(number: int, frame: object) -> None:
-    raise KeyboardInterrupt
 
 
 def _record(journal: IO[bytes], key: str, value: object) -> None:

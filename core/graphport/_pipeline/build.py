@@ -10,18 +10,16 @@ from typing import Any
 
 import onnx
 
-from graphport._api.backends import Artifact, Target, stored_artifact
+from graphport._api.backends import Artifact, Target
 from graphport._api.stages import Build, ConversionJob, Graph, Verification
 from graphport._bundle.evidence import Expectation
-from graphport._bundle.manifest import FORMAT_VERSION, METADATA_KEY, BackendInfo, Interface, Tensors
+from graphport._bundle.manifest import FORMAT_VERSION, METADATA_KEY, Interface, Tensors
 from graphport._options import Request, user_path
 from graphport._support.messages import UnavailableError, stage
 from graphport._verify.checks import Subject, not_run, run_checks
 from graphport._verify.scorecard import Scorecard
 from graphport._version import __version__
 from graphport.graphs import all_nodes, input_specs, output_specs
-
-_SWITCHED_OFF = "--no-verify was given"
 
 
 def compile_graph(job: ConversionJob, graph: Graph, calibration: Sequence[Tensors] = ()) -> Build:
@@ -48,8 +46,8 @@ def compile_graph(job: ConversionJob, graph: Graph, calibration: Sequence[Tensor
     targets, not_run = [], {}
     for backend in job.backends:
         prepared = bool(backend.prepare) and job.options.prepare_only
-        info = BackendInfo(name=backend.name, options={}, prepared_only=prepared)
-        artifact = stored_artifact(path, bool(job.layout), interface, info)
+        folder = path.parent if job.layout else path.parent / backend.name
+        artifact = Artifact(path, folder, interface.precision, graph.axes, prepared_only=prepared)
         artifact = replace(artifact, calibration=calibration, conversion=conversion)
         target = Target(backend, conversion.request, artifact)
         with stage("compile", backend.name, slow=bool(backend.compile) and not prepared):
@@ -71,16 +69,15 @@ def verify(
     default allows only rounding errors.
     """
     comparator = comparator or partial(Scorecard, job.adapter)
-    subject = Subject(build.interface, job.adapter, job.contract, build.model, (), comparator)
-    reasons = build.not_run
+    targets, reasons = build.runnable, build.not_run
+    subject = Subject(build.interface, job.adapter, job.contract, build.model, targets, comparator)
     with stage("verify"):
-        if not job.options.verify or job.conversion.model.reference is None:
-            why = "there is nothing to compare with" if job.options.verify else _SWITCHED_OFF
+        if not (wanted := job.options.verify) or job.conversion.model.reference is None:
+            why = "there is nothing to compare with" if wanted else "--no-verify was given"
             reasons = {target.backend.name: why for target in build.targets}
-        elif build.runnable:
-            subject = replace(subject, targets=build.runnable)
-        else:
-            subject = _on_fallback(job, build.graph, subject)
+            subject = replace(subject, targets=())
+        elif all(each.backend.framework and not job.lossy for each in build.runnable):
+            subject = _on_fallback(job, build.graph, subject)  # no other run covers the ONNX file
         found = run_checks(subject, cases)
     return replace(found, checks=[*found.checks, *map(not_run, reasons, reasons.values())])
 
@@ -103,9 +100,8 @@ def _why_not_run(target: Target, graph: Graph) -> str | None:
         return "prepared, and not compiled"
     known = target.backend.capabilities_for(target.request).custom_domains
     if foreign := graph.added_domains - known:
-        names = ", ".join(
-            sorted({n.op_type for n in all_nodes(graph.proto) if n.domain in foreign})
-        )
+        operators = {node.op_type for node in all_nodes(graph.proto) if node.domain in foreign}
+        names = ", ".join(sorted(operators))
         return f"{names} cannot be run here; the other checks are of the graph that feeds it"
     availability = target.backend.availability(target.request)
     return None if availability.can_run else availability.detail or "it cannot be run here"
@@ -123,4 +119,4 @@ def _on_fallback(job: ConversionJob, graph: Graph, subject: Subject) -> Subject:
         model.write_bytes(portable.SerializeToString())
         subject = replace(subject, interface=interface, contract=None, model=model)
     artifact = Artifact(subject.model, job.workspace, axes=graph.axes)
-    return replace(subject, targets=[Target(backend, Request(), artifact)])
+    return replace(subject, targets=[Target(backend, Request(), artifact), *subject.targets])

@@ -191,9 +191,8 @@ def _require_same(what: str, expected: Iterable[object], actual: Iterable[object
             pairs = [(e, a) for e, a in zip(expected, actual, strict=True) if e != a]
             expected, actual = [e for e, _ in pairs], [a for _, a in pairs]
         was, now = ("; ".join(map(str, side)) or "none" for side in (expected, actual))
-        raise VerificationError(
-            f"The graph's {what} should be {was}, but it has {now}.", _FAULTY_STEP
-        )
+        cause = f"The graph's {what} should be {was}, but it has {now}."
+        raise VerificationError(cause, _FAULTY_STEP)
 
 
 def _lower_ir_version(graph: ModelProto) -> None:

@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from graphport._api.registry import Registry
 from graphport._api.stages import ConversionJob, Reporter, Verification, Work
 from graphport._bundle.bundle import MANIFEST, Bundle
 from graphport._bundle.destination import Destination, publish_private
-from graphport._bundle.evidence import Expectation, write_evidence
+from graphport._bundle.evidence import write_evidence
 from graphport._bundle.manifest import (
     BackendInfo,
     Interface,
@@ -29,7 +30,6 @@ from graphport._pipeline.privacy import PrivatePaths, without_paths
 from graphport._pipeline.resolve import asset_file
 from graphport._predictor import stacked, under_file_names
 from graphport._support.files import sha256
-from graphport._support.install import installed_versions
 from graphport._support.messages import stage
 
 _NETWORK, _EVIDENCE = "source/network.onnx", "source/results.npz"
@@ -75,17 +75,13 @@ def _prepared(work: Work, target: Target) -> Target:
     if not (backend.prepare and target.artifact.prepared_only):
         return target
     with stage("prepare", backend.name):
-        feeds = (work.job.adapter.feed(case.sample) for case in _stored_cases(work))
+        feeds = (work.job.adapter.feed(case.sample) for case in work.verification.stored_cases)
         examples = [under_file_names(stacked([feed], interface), interface) for feed in feeds]
         private = work.job.workspace / "private"
         artifact = replace(target.artifact, examples=examples, private=private)
         artifact.folder.mkdir(exist_ok=True)
         built = backend.prepare(artifact, target.request) or {}
     return replace(target, artifact=replace(artifact, built=built))
-
-
-def _stored_cases(work: Work) -> list[Expectation]:
-    return [case for case in work.verification.cases if case.use == "stored"]
 
 
 def write_bundle(work: Work, destination: Destination) -> Manifest:
@@ -104,7 +100,7 @@ def write_bundle(work: Work, destination: Destination) -> Manifest:
     (folder / _NETWORK).write_bytes(work.build.graph.network.proto.SerializeToString())
     lines = "".join(" ".join(label.splitlines()) + "\n" for label in model.labels)
     (folder / "labels.txt").write_text(lines, encoding="utf-8", newline="\n")
-    if cases := _stored_cases(work):
+    if cases := work.verification.stored_cases:
         write_evidence(folder / _EVIDENCE, cases)
     manifest = _manifest(work, destination.model_name)
     describe_bundle(job.registry, folder, manifest, job.adapter, work.verification)
@@ -193,4 +189,5 @@ def _tool_versions(job: ConversionJob) -> dict[str, str]:
     imported = [library for library in registry.all(Library) if library.name in sys.modules]
     libraries = [name for library in imported for name in library.distributions]
     names = ["graphport", *plugins, "numpy", "onnx", *libraries]
-    return {"python": platform.python_version(), **installed_versions(names)}
+    present = (name for name in names if any(metadata.distributions(name=name)))
+    return {"python": platform.python_version()} | {n: metadata.version(n) for n in present}

@@ -90,7 +90,8 @@ def resolve(
             records += [*filter(None, [reducer, contract]), *registry.all(PrecisionSearch)]
             records += [*registry.all(Cache), *([] if layout else registry.all(Reporter))]
             subject = f"this source (loader {loader.name}, task {task.name})"
-            reducers = registry.all(Reducer) if registry.all(PrecisionSearch) else []  # it refuses
+            # The search refuses the other reducers' options itself, and says why.
+            reducers = registry.all(Reducer) if registry.all(PrecisionSearch) else []
             registry.refuse_unread(request, "convert", [*records, *reducers], subject)
         yield ConversionJob(
             registry=registry,
@@ -114,10 +115,11 @@ def resolve(
 
 def asset_file(conversion: Conversion, workspace: Path, name: str) -> Path:
     """One of ``Model.assets``, which is written when it is first asked for."""
-    if not (path := workspace / "assets" / name).exists():
+    write, path = conversion.model.assets[name], workspace / "assets" / name
+    if not path.exists():
         with stage("write", name):
             path.parent.mkdir(parents=True, exist_ok=True)
-            conversion.model.assets[name](path, conversion)
+            write(path, conversion)
     return path
 
 
@@ -136,16 +138,14 @@ def choose_loader(registry: Registry, source: Source, name: str | None) -> Loade
     best = max((claim for claim, _ in claims), default=Claim.NONE)
     if best is Claim.NONE:
         # A diagnosis of the file says more than a loader's own fault.
-        diagnoses = [error for error in objections if isinstance(error, RequestError)]
-        if diagnoses:
-            diagnoses[0].stage = "load"
-            raise diagnoses[0]
+        if diagnosis := next((e for e in objections if isinstance(e, RequestError)), None):
+            diagnosis.stage = "load"
+            raise diagnosis
         raise _unknown_source(registry, source, objections)
     names = list(dict.fromkeys(loader.name for claim, loader in claims if claim is best))
     if len(names) > 1:
-        raise RequestError(
-            f"The loaders {' and '.join(names)} both know {source.text}.", "Pick one with --loader."
-        )
+        cause = f"The loaders {' and '.join(names)} both know {source.text}."
+        raise RequestError(cause, "Pick one with --loader.")
     return registry.get(Loader, names[0])
 
 
@@ -158,11 +158,8 @@ def _unknown_source(
     lines += [f"Could not ask {fault.stage}: {fault.cause}" for fault in faults]
     if missing := registry.missing_extras():
         lines.append(f"For a NAME among {', '.join(missing)}: {install_line('NAME')}")
-    cause = (
-        f"No installed loader knows {source.text}."
-        if exists
-        else f"There is no file or folder {source.text}, and no installed loader knows that name."
-    )
+    absent = f"There is no file or folder {source.text}, and no installed loader knows that name."
+    cause = f"No installed loader knows {source.text}." if exists else absent
     return RequestError(cause, "\n".join(lines) + registry.broken_hint())
 
 
@@ -339,7 +336,6 @@ def _default(
         raise registry.lacks(f"{what} for this work")
     names = {record.name for record in records if record.default} or {r.name for r in records}
     if len(names) > 1:
-        raise RequestError(
-            f"There is no single default {what}.", f"Give --{what} {' or '.join(sorted(names))}."
-        )
+        cause = f"There is no single default {what}."
+        raise RequestError(cause, f"Give --{what} {' or '.join(sorted(names))}.")
     return registry.get(kind, names.pop())

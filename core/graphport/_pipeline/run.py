@@ -11,9 +11,8 @@ from graphport._api.stages import (
     Search,
     Work,
 )
-from graphport._bundle.bundle import Bundle
+from graphport._bundle.bundle import Bundle, Verdict
 from graphport._bundle.destination import Destination
-from graphport._bundle.verdict import Verdict
 from graphport._pipeline.build import compile_graph, verify
 from graphport._pipeline.graph import export, postprocess
 from graphport._pipeline.publish import publish

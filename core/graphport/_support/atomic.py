@@ -167,7 +167,8 @@ def _take_back(workspace: Path) -> bool:
         if inode != workspace.stat().st_ino:  # it came with a download, and could move anything
             return False
         for source, target in reversed(names):
-            if not all(_lies_in(home, name) for name in (source, target)):
+            paths = map(Path, (source, target))
+            if any(path.anchor or ".." in path.parts or not path.parts for path in paths):
                 return False
             if os.path.lexists(home / target) and not os.path.lexists(home / source):
                 (home / target).rename(home / source)
@@ -175,10 +176,6 @@ def _take_back(workspace: Path) -> bool:
     except (OSError, ValueError, TypeError):
         return False
     return True
-
-
-def _lies_in(home: Path, name: str) -> bool:
-    return not Path(name).anchor and ".." not in Path(name).parts and home / name != home
 
 
 def _try_lock(descriptor: int) -> bool | None:
@@ -221,9 +218,8 @@ def _remove_if_empty(folder: Path) -> None:
 
 def _is_abandoned(folder: Path, alone: bool) -> bool:
     try:
-        if folder.is_symlink() or (
-            sys.platform != "win32" and folder.stat().st_uid != os.geteuid()
-        ):
+        foreign = sys.platform != "win32" and folder.stat().st_uid != os.geteuid()
+        if foreign or folder.is_symlink():
             return False
         with (folder / "lock").open("r+") as lock:
             return bool(_try_lock(lock.fileno()))

@@ -6,7 +6,6 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib import metadata
 
 
@@ -36,12 +35,3 @@ def extras() -> list[str]:
     """The names of graphport's extras, which is all that the core knows of our own plugins."""
     names = metadata.metadata("graphport").get_all("Provides-Extra", [])
     return [name for name in names if name != "all"]
-
-
-def installed_versions(distributions: Sequence[str]) -> dict[str, str]:
-    """The version of each of the ``distributions`` that is installed."""
-    versions = {}
-    for name in distributions:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions

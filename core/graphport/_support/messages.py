@@ -83,9 +83,8 @@ def explain(error: BaseException) -> GraphportError:
                 f"The disk is full{place}.",
                 "Make room where the output goes, and in the temporary folder (TMPDIR).",
             )
-        return GraphportError(
-            f"{error.strerror}{place}.", "Check the path, its rights and the disk."
-        )
+        cause = f"{error.strerror}{place}."
+        return GraphportError(cause, "Check the path, its rights and the disk.")
     return GraphportError(brief(error), "Run again with --debug for the traceback.")
 
 

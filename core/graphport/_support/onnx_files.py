@@ -22,9 +22,8 @@ def read_graph(path: Path) -> tuple[onnx.ModelProto, tuple[Path, ...]]:
         graph = onnx.load(path, format="protobuf", load_external_data=False)
     except (OSError, DecodeError) as error:
         refuse_failed_download(path)
-        raise RequestError(
-            f"{path} is missing, cut short, or not an ONNX file. {brief(error)}", _FIX
-        ) from error
+        cause = f"{path} is missing, cut short, or not an ONNX file. {brief(error)}"
+        raise RequestError(cause, _FIX) from error
     standard = any(each.domain in ("", "ai.onnx") for each in graph.opset_import)
     if not (graph.graph.node and graph.graph.output and standard):
         refuse_failed_download(path)
@@ -78,9 +77,8 @@ def _place(tensor: onnx.TensorProto, model: Path) -> tuple[Path, int, int]:
         offset = int(entries.get("offset", 0))
         length = int(entries.get("length", size - offset))
     except (OSError, ValueError, TypeError) as error:
-        raise RequestError(
-            f"The weights of {model} cannot be read from {name!r}. {brief(error)}", _FIX
-        ) from error
+        cause = f"The weights of {model} cannot be read from {name!r}. {brief(error)}"
+        raise RequestError(cause, _FIX) from error
     if not (file.is_file() and 0 <= offset <= offset + length <= size):
         raise RequestError(f"{file}, with the weights of {model}, is cut short.", _FIX)
     return file, offset, length

@@ -1,10 +1,9 @@
-"""Putting the cases through each backend: during a conversion, and for a stored bundle."""
+"""Putting the cases through each backend, and comparing what comes out."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,10 @@ import onnx
 from graphport._api.adapter import Adapter, Observation
 from graphport._api.backends import Runner, Target
 from graphport._api.records import Contract
-from graphport._api.stages import Failure, PrecisionSearch, Verification
-from graphport._bundle.bundle import changed_files
+from graphport._api.stages import Failure, Verification
 from graphport._bundle.evidence import Expectation
 from graphport._bundle.manifest import Check, Interface, Tensors
-from graphport._predictor import OpenBundle, Session, shapes_of
+from graphport._predictor import Session, shapes_of
 from graphport._support.atomic import scratch_folder
 from graphport._support.messages import (
     GraphportError,
@@ -25,10 +23,7 @@ from graphport._support.messages import (
     VerificationError,
     brief,
     stage,
-    track,
 )
-from graphport._verify.reference import stored_expectations
-from graphport._verify.scorecard import Scorecard
 
 _NEIGHBOURS, _EXAMPLES = 5, 4
 #: The largest batch is tried up to this many input values, which a laptop's memory holds.
@@ -78,29 +73,6 @@ def not_run(backend: str, reason: str) -> Check:
     return Check(name="results", backend=backend, status="not run", detail=reason)
 
 
-def verify_bundle(opened: OpenBundle) -> Verification:
-    """Check an ``opened`` bundle against the results of its source that it keeps."""
-    bundle, manifest, targets = opened.bundle, opened.bundle.manifest, opened.targets
-    files = bundle.check_files()
-    if files.status == "failed" and changed_files(bundle):
-        return Verification([files])
-    cases = stored_expectations(bundle)
-    states = [target.backend.availability(target.request) for target in targets]
-    if not any(state.can_run for state in states):
-        raise UnavailableError(f"Nothing was verified. {states[0].detail}", states[0].fix)
-    exact = partial(Scorecard, opened.adapter, stored=True)
-    subject = Subject(manifest, opened.adapter, opened.contract, bundle.model, targets, exact)
-    if not (manifest.budget or manifest.precision != manifest.source_precision):
-        found = run_checks(subject, track(cases))
-    elif search := opened.registry.sole(PrecisionSearch):
-        found = search.verify(subject, manifest, opened.task, cases)
-    else:
-        raise opened.registry.lacks(f"plugin that checks {manifest.precision} models")
-    failed = [check for check in manifest.checks if check.name == "conversion"]
-    # An edited manifest is run all the same, since the step that then fails says more.
-    return replace(found, checks=[*found.checks, *failed, files])
-
-
 def _write_probe(subject: Subject, folder: Path) -> Path | None:
     """A copy of the graph with the adapter's taps and constants. None if none is needed."""
     adapter, graph = subject.adapter, onnx.load(subject.model, load_external_data=False)
@@ -113,8 +85,7 @@ def _write_probe(subject: Subject, folder: Path) -> Path | None:
         return None
 
     constants = {tensor.name: tensor for tensor in graph.graph.initializer}
-    lost = (set(taps) - computed) | (set(adapter.probe_constants) - set(constants))
-    if lost:
+    if lost := (set(taps) - computed) | (set(adapter.probe_constants) - set(constants)):
         raise VerificationError(
             f"The graph has lost tensors that verification reads: {', '.join(sorted(lost))}.",
             "A postprocessor or a pass has renamed or removed them; it must keep them.",
@@ -184,9 +155,8 @@ class _Trial:
             self._why_not_run = f"it needs a second build, and {backend.name} cannot compile here"
         elif probe:
             artifact = replace(target.artifact, model=probe, folder=probe.parent / backend.name)
-            runner = stack.enter_context(
-                closing(replace(target, artifact=artifact).compile().open())
-            )
+            compiled = replace(target, artifact=artifact).compile()
+            runner = stack.enter_context(closing(compiled.open()))
             self._probe = Session(runner, subject.interface, subject.contract, subject.adapter.taps)
 
     def add(self, expected: Expectation) -> Expectation:

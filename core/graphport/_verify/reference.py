@@ -8,13 +8,12 @@ import numpy as np
 
 from graphport._api.adapter import Case
 from graphport._api.stages import ConversionJob, Graph, TolerancePolicy
-from graphport._bundle.bundle import Bundle
+from graphport._bundle.bundle import Bundle, Verdict
 from graphport._bundle.evidence import (
     Expectation,
     read_evidence,
 )
 from graphport._bundle.manifest import Check
-from graphport._bundle.verdict import Verdict
 from graphport._options import Request
 from graphport._predictor import adapter_of
 from graphport._support.messages import RequestError, stage, track
@@ -68,6 +67,7 @@ def run_source(job: ConversionJob, reference: Reference, graph: Graph) -> Iterat
 
 
 def stored_expectations(bundle: Bundle) -> list[Expectation]:
+    """The source's results that ``bundle`` keeps."""
     if bundle.manifest.evidence is None:
         if bundle.single_file:
             raise RequestError(

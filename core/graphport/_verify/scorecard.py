@@ -180,9 +180,8 @@ class Scorecard:
                 yield _Comparison(step, fault and f"{key} {fault}", gap, limit)
         for step, result in expected.results.items():
             if step in seen.results:
-                count, fault = self._adapter.compare(
-                    step, result, seen.results[step], expected.sample
-                )
+                actual = seen.results[step]
+                count, fault = self._adapter.compare(step, result, actual, expected.sample)
                 yield _Comparison(step, fault, agreeing=count)
 
 

@@ -23,7 +23,7 @@ def write_raw_sample(job: ConversionJob, build: Build, verification: Verificatio
     """Files are numbered, since a tensor's name need not be a legal one for a file."""
     if not job.conversion.request.read(RawSampleOptions).raw_sample:
         return
-    cases = [case for case in verification.cases if case.use == "stored"]
+    cases = verification.stored_cases
     if not cases or (build.graph.portable and not build.runnable):
         raise UnavailableError(
             "--raw-sample needs the model's outputs, and it cannot be run here.",

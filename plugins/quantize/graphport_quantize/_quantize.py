@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from graphport import VerificationError
 from graphport.graphs import all_nodes
-from graphport.pipeline import Expectation, compile_graph, postprocess, rewritten, verify
+from graphport.pipeline import compile_graph, postprocess, rewritten, verify
 from graphport.plugin import (
     Attempt,
     Budget,
@@ -62,7 +62,7 @@ def quantize(setup: Setup, fp32: Build, verified: Verification) -> tuple[Build, 
     """Calibrate, and try candidates until one keeps the budget on the holdout, on every backend."""
     job, reducer, max_drop = setup.job, setup.job.reducer, setup.options.max_drop
     assert reducer and setup.meter  # noqa: PT018
-    examples = Stream(lambda case: job.adapter.network_feed(case.sample), _stored(verified))
+    examples = Stream(lambda case: job.adapter.network_feed(case.sample), verified.stored_cases)
     calibrated = _calibrate(setup, reducer, fp32, examples)
     if not job.options.verify:
         plain = Settings(calibrated.methods[0])
@@ -194,7 +194,7 @@ def _evaluator(
 ) -> AccuracyEvaluator:
     """On the holdout, or without one on verification's cases."""
     holdout = setup.samples.holdout[:MOST_IN_HOLDOUT]
-    items = holdout or [case.sample for case in _stored(verified)]
+    items = holdout or [case.sample for case in verified.stored_cases]
     with stage("budget", "fp32", slow=True), fallback.open(fp32.graph.network.proto) as session:
         evaluator = AccuracyEvaluator(
             meter, setup.job.adapter, items, session, not holdout, setup.options.max_drop
@@ -315,10 +315,6 @@ def _not_measured(job: ConversionJob, build: Build) -> list[Check]:
 
 def _budget_not_run(reason: str) -> Check:
     return Check(name="budget", status="not run", detail=reason)
-
-
-def _stored(verified: Verification) -> list[Expectation]:
-    return [case for case in verified.cases if case.use == "stored"]
 
 
 def _cache_key(job: ConversionJob, reducer: Reducer, fp32: Build) -> list[object]:

@@ -12,6 +12,7 @@ from graphport.plugin import (
     RequestError,
     Result,
     Shell,
+    UnavailableError,
     Verdict,
     note,
     open_bundle,
@@ -62,7 +63,7 @@ def run(
 
 
 def verify(shell: Shell, registry: Registry, /, bundle: str, **options: Any) -> None:
-    from graphport.pipeline import verify_bundle  # which imports onnx, and `run` needs none
+    from graphport_run.verification import verify_bundle  # `run` needs none of its imports
 
     with stage("verify"):
         opened = open_bundle(registry, bundle, "verify", options, every_backend=True)
@@ -77,7 +78,12 @@ def verify(shell: Shell, registry: Registry, /, bundle: str, **options: Any) -> 
         verdict.require_no_fault(
             "Do not use this bundle here. Copy it again, or convert the source again."
         )
-        verdict.require_all_run()
+        if left := [check for check in verdict.checks if check.status == "not run"]:
+            names = (f"{c.name} on {c.backend}" if c.backend else c.name for c in left)
+            raise UnavailableError(
+                f"No check failed, but these were not run: {', '.join(dict.fromkeys(names))}.",
+                "The list of checks gives each reason. Run this where that is available.",
+            )
 
 
 def evaluate(shell: Shell, registry: Registry, /, bundle: str, **options: Any) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from graphport import Bundle, VerificationError, convert
-from graphport.pipeline import PrivatePaths, describe_bundle, verify_bundle
+from graphport.pipeline import PrivatePaths, describe_bundle
 from graphport.plugin import (
     ConvertOptions,
     Destination,
@@ -32,6 +32,7 @@ from graphport_cache.snapshot import cpu_name
 from graphport_quantize.accuracy import MOST_IN_HOLDOUT, as_check
 from graphport_quantize.options import BudgetOptions
 from graphport_quantize.samples import split
+from graphport_run.verification import verify_bundle
 from graphport_tune._plugin import TuneOptions
 from graphport_tune._requests import Requests, as_flags
 from graphport_tune._search import Search
