@@ -1,6 +1,7 @@
 """graphport: a model checked against the original, or a clear failure."""
 
-from importlib import import_module
+from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from graphport._support.messages import (
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
     from graphport._pipeline.convert import convert
     from graphport._predictor import Predictor, load
 
-    tune: Any
-    write_dataset: Any
+    tune: Callable[..., Bundle]
+    write_dataset: Callable[..., Any]
 
 __all__ = [
     "Bundle",
@@ -45,8 +46,8 @@ _COMMANDS = {"tune": "tune", "write_dataset": "dataset"}
 
 def __getattr__(name: str) -> Any:
     if name in _COMMANDS:
-        plugin = import_module("graphport.plugin")
-        return plugin.find_record(plugin.Command, _COMMANDS[name]).function
+        plugin = resolve_name("graphport.plugin")
+        return resolve_name(plugin.find_record(plugin.Command, _COMMANDS[name]).function)
     if name not in _MODULES:
         raise AttributeError(f"module 'graphport' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    return getattr(resolve_name(_MODULES[name]), name)

@@ -58,8 +58,8 @@ class Command(Record):
     inherits: str | None = None
     #: A first word that ends so, such as ".toml", means this command.
     suffix: str | None = None
-    #: The same work for Python programs.
-    function: Callable[..., Any] | None = None
+    #: The same work for Python programs, as "package.module:function".
+    function: str | None = None
     #: For a command that parses its own arguments: gets the words after its name.
     run: Callable[[Sequence[str], Shell], None] | None = None
 

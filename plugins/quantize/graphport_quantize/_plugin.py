@@ -35,5 +35,5 @@ def graphport_commands() -> Iterator[Command]:
             Argument("output", "What to write.", ("--output", "-o"), "PATH"),
         ),
         main=deferred("graphport_quantize._dataset:main"),
-        function=deferred("graphport_quantize._dataset:write_dataset"),
+        function="graphport_quantize._dataset:write_dataset",
     )

@@ -64,5 +64,5 @@ def graphport_commands() -> Iterator[Command]:
             Argument("output", output, ("--output", "-o"), "DIR", required=False),
         ),
         main=deferred("graphport_tune._tune:main"),
-        function=deferred("graphport_tune._tune:tune"),
+        function="graphport_tune._tune:tune",
     )
