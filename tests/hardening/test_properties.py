@@ -15,8 +15,8 @@ from graphport.plugin import Request, RequestError
 from graphport.plugin._options import flag
 from graphport_mmconfig import parse_config
 from graphport_mmconfig._overrides import apply_override
+from graphport_onnx.inputs import Size
 from graphport_vision import Preprocess
-from graphport_vision._options import Size
 from graphport_vision._preprocess import make_sample, normalise, to_original
 
 COMMANDS = ("convert", "run", "eval", "dataset", "tune", "bench", "batch")

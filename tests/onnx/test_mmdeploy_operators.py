@@ -173,6 +173,12 @@ def test_a_wrong_rewriting_is_caught(step, change, tmp_path, out, monkeypatch):
         graphport.convert(detector(tmp_path / "end2end.onnx"), out, size=64)
 
 
+def test_detections_are_not_verified_without_the_vision_plugin(tmp_path, out, monkeypatch):
+    monkeypatch.setenv("GRAPHPORT_DISABLE_PLUGINS", "vision")
+    with pytest.raises(graphport.UnavailableError, match="needs the vision plugin"):
+        graphport.convert(detector(tmp_path / "end2end.onnx"), out)
+
+
 def test_reduced_precision_is_judged_by_the_detections(tmp_path, out):
     bundle = graphport.convert(detector(tmp_path / "end2end.onnx"), out, size=64, precision="fp16")
     assert bundle.verified

@@ -17,6 +17,16 @@ def test_a_plain_file_is_simplified_and_keeps_its_axes(plain, out):
     np.testing.assert_allclose(graphport.load(bundle)(x)["y"], 4 * x.max((2, 3)))
 
 
+def test_it_needs_no_vision_plugin(plain, site, tmp_path, out, monkeypatch):
+    monkeypatch.setenv("GRAPHPORT_DISABLE_PLUGINS", "vision,scrfd,tensorrt,openmmlab,yolo-world")
+    for name in ("graphport_vision", "cv2", "PIL"):
+        (site / f"{name}.py").write_text("raise ImportError('not installed')")
+    np.save(tmp_path / "x.npy", x := np.random.default_rng(0).random((1, 3, 8, 16), np.float32))
+    assert cli_json(plain, "-o", out, "--size", "8x16", "--images", tmp_path / "x.npy")["verified"]
+    (found,) = cli_json("run", out, tmp_path / "x.npy")
+    np.testing.assert_allclose(found["outputs"]["y"], 4 * x.max((2, 3)))
+
+
 def test_its_axes_can_be_narrowed_and_its_opset_raised(plain, out):
     bundle = graphport.convert(plain, out, size="48x64", batch="1..4", opset=18)
     assert declared(bundle.model) == {"x": ["n", 3, 48, 64], "y": ["n", 3]}

@@ -1,4 +1,4 @@
-"""Declares ONNX files and bundles as sources, the simplifier, and the reducers."""
+"""Declares ONNX files and bundles as sources, the task for plain tensors, passes and reducers."""
 
 from collections.abc import Iterator
 
@@ -10,10 +10,12 @@ from graphport.plugin import (
     Pass,
     Reducer,
     Source,
+    Task,
     deferred,
     hookimpl,
 )
 from graphport_onnx._options import FloatOptions, Int8Options, SimplifyOptions
+from graphport_onnx.inputs import InputOptions, SizeOptions
 
 GRAPHPORT_API = 1
 
@@ -49,6 +51,19 @@ def graphport_loaders() -> Iterator[Loader]:
         summary="a folder that graphport wrote",
         claim=_claim_bundle,
         load=deferred("graphport_onnx._sources:load_bundle"),
+    )
+
+
+@hookimpl
+def graphport_tasks() -> Iterator[Task]:
+    yield Task(
+        name="tensors",
+        summary="arrays in, arrays out",
+        described_by=("graphport_onnx._tensors.description:TensorModel",),
+        options=(SizeOptions, InputOptions),
+        plan=deferred("graphport_onnx._tensors.plan:plan"),
+        adapter=deferred("graphport_onnx._tensors.task:adapter"),
+        meter=deferred("graphport_onnx._tensors.task:meter"),
     )
 
 

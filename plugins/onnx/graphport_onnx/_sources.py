@@ -25,8 +25,9 @@ from graphport_onnx._excess import refuse_excess
 from graphport_onnx._mmdeploy import nodes as mmdeploy
 from graphport_onnx._mmdeploy.reference import PiecewiseRunner
 from graphport_onnx._mmdeploy.rewrite import with_32_bit_outputs
+from graphport_onnx._nms_settings import Selection
 from graphport_onnx._runtime import SourceRunner
-from graphport_vision import DetectionOutputs, Selection, describe_tensors
+from graphport_onnx._tensors.description import DetectionOutputs, describe_tensors
 
 _STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
 _QUANTIZING = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}

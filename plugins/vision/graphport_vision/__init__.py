@@ -1,9 +1,9 @@
 """What a loader needs to describe a vision model, and the results that predictors return."""
 
+from graphport_onnx import Admission, Selection, SoftNms, Voting, describe_tensors
 from graphport_vision._classification.description import Classifier, ClassifierTrace
 from graphport_vision._classification.result import Classes
 from graphport_vision._detection.description import (
-    Admission,
     Decoding,
     Detector,
     DetectorTrace,
@@ -13,9 +13,6 @@ from graphport_vision._detection.description import (
     Proposals,
     Rotation,
     Rows,
-    Selection,
-    SoftNms,
-    Voting,
 )
 from graphport_vision._detection.options import SelectionOptions
 from graphport_vision._detection.result import Detections, Masks
@@ -25,7 +22,6 @@ from graphport_vision._prompts.options import TextsOption
 from graphport_vision._rotated.result import RotatedDetections
 from graphport_vision._segmentation.description import Segmenter, SegmenterTrace
 from graphport_vision._segmentation.result import Segmentation
-from graphport_vision._tensors.description import DetectionOutputs, describe_tensors, image_axes
 
 __all__ = [
     "DECODED_BOXES",
@@ -36,7 +32,6 @@ __all__ = [
     "Classifier",
     "ClassifierTrace",
     "Decoding",
-    "DetectionOutputs",
     "Detections",
     "Detector",
     "DetectorTrace",
@@ -61,5 +56,4 @@ __all__ = [
     "Varying",
     "Voting",
     "describe_tensors",
-    "image_axes",
 ]

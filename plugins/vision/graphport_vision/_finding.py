@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from graphport.plugin import RequestError, is_litter, note
+from graphport.plugin import RequestError, note
+from graphport_onnx.inputs import files_below
 
 _SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
@@ -40,31 +40,6 @@ def is_image(path: Path) -> bool:
             return bool(_JPEG_PNG_OR_WEBP.match(file.read(12)))
     except OSError:
         return False
-
-
-def files_below(folder: Path) -> list[Path]:
-    """Sorted, without hidden ones. Links to folders are followed, but not in circles."""
-    return sorted(_walk(folder, frozenset()))
-
-
-def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:
-        return
-    try:
-        entries = list(os.scandir(folder))
-    except OSError as error:
-        note(f"Left out {folder}: {error.strerror}.")
-        return
-    for entry in entries:
-        path = folder / entry.name
-        if entry.name.startswith(".") or is_litter(path):
-            continue
-        if entry.is_symlink() and not path.exists():
-            note(f"Left out {path}, a link that leads nowhere.")
-        elif entry.is_dir():
-            yield from _walk(path, above | {real})
-        elif entry.is_file():
-            yield path
 
 
 def find_images(paths: Sequence[Path]) -> dict[Path, Path]:

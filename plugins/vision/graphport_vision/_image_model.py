@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from graphport_vision._options import Form, PixelFormat, SizeText
+from graphport_onnx import Data
+from graphport_onnx.inputs import SizeText
+from graphport_vision._options import Form, PixelFormat
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,12 +21,8 @@ _Level = Annotated[float, Field(ge=0, le=255)]
 _Divisor = Annotated[float, Field(gt=0)]
 
 
-class Data(BaseModel):
-    # A key that is not understood could be a step that would then be dropped.
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-    def as_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+#: In a sample: how many times the usual limits its results may differ by. The core measures it.
+LEEWAY = "leeway"
 
 
 class Varying(Data):
@@ -129,10 +127,6 @@ class MapsTrace:
     result: Any
     #: Where the network makes choices: the same image's way, had the source made these.
     replay: Callable[[Mapping[str, Array]], MapsTrace] | None = None
-
-
-#: In a sample: how many times the usual limits its results may differ by. The core measures it.
-LEEWAY = "leeway"
 
 
 def leeway_of(sample: Mapping[str, Array]) -> float:

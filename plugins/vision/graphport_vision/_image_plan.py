@@ -4,23 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphport.plugin import (
-    Capabilities,
-    Extent,
-    Plan,
-    Request,
-    RequestError,
-    TensorSpec,
-    note,
-)
+from graphport.plugin import Capabilities, Extent, Plan, Request, RequestError, TensorSpec, note
+from graphport_onnx.inputs import Side, Size, SizeOptions, batch_axis
 from graphport_vision._image_model import ImageModel
 from graphport_vision._names import INPUT
-from graphport_vision._options import (
-    FormOptions,
-    Size,
-    SizeOptions,
-)
-from graphport_vision._sizes import Side, batch_axis, check_size
+from graphport_vision._options import FormOptions
+from graphport_vision._sizes import check_size
 
 
 def _size(model: ImageModel) -> Size:
@@ -29,8 +18,9 @@ def _size(model: ImageModel) -> Size:
 
 
 def sides_of(model: ImageModel) -> tuple[Side, Side]:
-    own, size = model.preprocess.size, _size(model)
-    return Side(size.height, own[0], model.size_rule), Side(size.width, own[1], model.size_rule)
+    own, size, rule = model.preprocess.size, _size(model), model.size_rule
+    steps = rule.smallest, rule.multiple
+    return Side(size.height, own[0], *steps), Side(size.width, own[1], *steps)
 
 
 def _form(request: Request) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from graphport.plugin import (
     ValidationSet,
     readable,
 )
+from graphport_onnx.inputs import InputOptions, Size, to_verify
 from graphport_vision import _snippets as snippets
 from graphport_vision._drawing import PictureFolder, as_jpeg
 from graphport_vision._finding import find_images, shipped_photos
@@ -36,7 +37,6 @@ from graphport_vision._options import (
     LabelledOptions,
     RunSizeOptions,
     ShowOptions,
-    Size,
 )
 from graphport_vision._padding import padded_size
 from graphport_vision._preprocess import make_sample, normalise, own_size
@@ -46,7 +46,6 @@ from graphport_vision._samples.listing import (
     named_images,
     validation_images,
 )
-from graphport_vision._samples.options import PhotoOptions, to_verify
 from graphport_vision._sizes import check_size, other_sizes
 
 Described = TypeVar("Described", bound=ImageModel)
@@ -130,7 +129,7 @@ class ImageAdapter(Adapter, Generic[Described]):
     def user_inputs(self, request: Request, fallback: Sequence[ValidationSet]) -> Sequence[Path]:
         if labelled := labelled_data(request):
             return self.annotated(*labelled)
-        if given := request.read(PhotoOptions).images:
+        if given := request.read(InputOptions).images:
             return named_images(given)
         return validation_images(fallback)
 
@@ -177,7 +176,7 @@ class ImageAdapter(Adapter, Generic[Described]):
 
     def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
         photos = shipped_photos()
-        given = to_verify(named_images(request.read(PhotoOptions).images), request)
+        given = to_verify(named_images(request.read(InputOptions).images), request)
         own = [path for path, _ in readable(read_image, given)]
         blank = np.zeros((480, 640, 3), np.uint8)
         return [

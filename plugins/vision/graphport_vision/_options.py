@@ -2,71 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import PlainSerializer, PlainValidator
-
-from graphport.plugin import Extent, Options, option
+from graphport.plugin import Options, option
+from graphport_onnx.inputs import SizeText
 
 Form = Literal["raw", "decoded", "final"]
 PixelFormat = Literal["bytes", "planar-rgb", "planar-bgr"]
-
-_SIDES = r"([0-9]+)(?:[x\N{MULTIPLICATION SIGN}]([0-9]+))?"
-_LARGEST_SIDE = 16384
-
-
-@dataclass(frozen=True)
-class Size:
-    """The heights and widths that a model's input may have."""
-
-    height: Extent
-    width: Extent
-
-    @classmethod
-    def parse(cls, value: object) -> Size:
-        """Read ``640``, ``480x640``, ``320x320..1280x1280``, ``dynamic`` or ``(480, 640)``."""
-        if isinstance(value, Size):
-            return value
-        text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
-        text = re.sub(r"\s*([x.])\s*", r"\1", text.strip().lower())
-        if text == "dynamic":
-            return cls(Extent.parse(text), Extent.parse(text))
-        match = re.fullmatch(rf"{_SIDES}(?:\.\.{_SIDES})?", text)
-        if not match:
-            raise ValueError("give 640, 480x640, a range such as 320x320..1280x1280, or 'dynamic'")
-        low = match[1], match[2] or match[1]
-        high = (match[3], match[4] or match[3]) if match[3] else low
-        if not all(1 <= int(side) <= _LARGEST_SIDE for side in (*low, *high)):
-            raise ValueError(f"a side is from 1 to {_LARGEST_SIDE} pixels")
-        return cls(*(Extent.parse(f"{a}..{b}") for a, b in zip(low, high, strict=True)))
-
-    @property
-    def fixed(self) -> bool:
-        return self.height.fixed and self.width.fixed
-
-    def __str__(self) -> str:
-        if self.height.high is None:
-            return "dynamic"
-        low = f"{self.height.low}x{self.width.low}"
-        return low if self.fixed else f"{low}..{self.height.high}x{self.width.high}"
-
-
-SizeText = Annotated[
-    Size, PlainValidator(Size.parse), PlainSerializer(lambda value: str(value), return_type=str)
-]
-
-
-class SizeOptions(Options):
-    commands = ("convert", "dataset")
-
-    size: SizeText | None = option(
-        None,
-        "Input height x width: 640, 480x640, 320x320..1280x1280 or dynamic. Default: the model's.",
-        metavar="HxW",
-    )
 
 
 class FormOptions(Options):

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from graphport.plugin import Capabilities, Extent, Request, RequestError
+from graphport_onnx.inputs import Size, SizeOptions
 from graphport_vision._image_model import ImageModel
-from graphport_vision._options import Size, SizeOptions
 from graphport_vision._sizes import check_size
 
 Described = TypeVar("Described", bound=ImageModel)

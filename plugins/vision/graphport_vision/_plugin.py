@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from importlib import import_module
 
-from graphport.plugin import CalibrationFormat, Library, Postprocessor, Task, deferred, hookimpl
+from graphport.plugin import (
+    CalibrationFormat,
+    Library,
+    Postprocessor,
+    Task,
+    deferred,
+    find_record,
+    hookimpl,
+)
+from graphport_onnx.inputs import InputOptions, SizeOptions
 from graphport_vision._samples.formats import FORMATS
 
 GRAPHPORT_API = 1
@@ -17,7 +26,6 @@ _PACKAGES = (
     "_rotated",
     "_text",
     "_super_resolution",
-    "_tensors",
 )
 _RECORDS = [import_module(f"graphport_vision.{package}.records") for package in _PACKAGES]
 
@@ -26,6 +34,13 @@ _RECORDS = [import_module(f"graphport_vision.{package}.records") for package in 
 def graphport_tasks() -> Iterator[Task]:
     for records in _RECORDS:
         yield from records.TASKS
+    yield Task(
+        name="image-tensors",
+        summary="extends the task for plain tensors: it verifies on photos, and matches detections",
+        options=(SizeOptions, InputOptions),
+        plan=lambda *arguments: find_record(Task, "tensors").plan(*arguments),
+        adapter=deferred("graphport_vision._image_tensors:adapter"),
+    )
 
 
 @hookimpl

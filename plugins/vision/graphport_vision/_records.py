@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from graphport.plugin import Conversion
+from graphport_onnx.inputs import InputOptions, SizeOptions
 from graphport_vision import _options as options
-from graphport_vision._samples.options import PhotoOptions
 
 IMAGE_OPTIONS = (
-    options.SizeOptions,
+    SizeOptions,
     options.FormOptions,
-    PhotoOptions,
+    InputOptions,
     options.RunSizeOptions,
     options.DrawOptions,
     options.LabelledOptions,

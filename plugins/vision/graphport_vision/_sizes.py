@@ -2,20 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from graphport.plugin import Axis, Extent, RequestError
+from graphport.plugin import Extent, RequestError
+from graphport_onnx.inputs import Side, Size
 from graphport_vision._image_model import SizeRule
-from graphport_vision._options import Size
-
-# The upper end of a range is tried up to here, which keeps verification within a laptop's memory.
-_LARGEST_TRIED = 2048
-
-
-def batch_axis(batch: Extent) -> Axis:
-    traced = batch.clamp(2)  # exporters take a length of 1 for a constant
-    other = batch.clamp(traced + 1)
-    return Axis(extent=batch, traced=traced, others=(other if other != traced else batch.low,))
 
 
 def check_size(size: Size, own: tuple[int, int], rule: SizeRule) -> None:
@@ -44,49 +33,6 @@ def check_size(size: Size, own: tuple[int, int], rule: SizeRule) -> None:
                     f"This model takes sides from {rule.smallest} up{steps}, and not {side}.",
                     f"The nearest that works is {nearest}.",
                 )
-
-
-@dataclass(frozen=True)
-class Side:
-    """The height or the width of an input."""
-
-    extent: Extent
-    own: int
-    rule: SizeRule
-
-    def takes(self, length: int) -> bool:
-        allowed = length >= self.rule.smallest and length % self.rule.multiple == 0
-        return allowed and length == self.extent.clamp(length)
-
-    @property
-    def usual(self) -> int:
-        return self.extent.clamp(self.own)
-
-    @property
-    def ends(self) -> tuple[int, int]:
-        """A short and a long length: the ends of a range, or well apart from the usual one."""
-        if self.extent.high is None:
-            return self._near(self.usual * 0.55), self._near(self.usual * 1.15)
-        longest = max(self.usual, self._near(_LARGEST_TRIED))
-        return self.extent.low, min(self.extent.high, longest)
-
-    @property
-    def between(self) -> int:
-        return self._near(0.6 * self.ends[0] + 0.4 * self.ends[1])
-
-    @property
-    def axis(self) -> Axis:
-        others = tuple(end for end in dict.fromkeys(self.ends) if end != self.usual)
-        return Axis(
-            extent=self.extent,
-            traced=self.usual,
-            others=others or (self.usual + self.rule.multiple,),
-        )
-
-    def _near(self, length: float) -> int:
-        """An odd multiple, since a graph that is wrong off the stride is right at round sizes."""
-        odd = (int(length / self.rule.multiple) | 1) * self.rule.multiple
-        return self.extent.clamp(max(odd, self.rule.smallest))
 
 
 def other_sizes(height: Side, width: Side) -> list[tuple[int, int]]:

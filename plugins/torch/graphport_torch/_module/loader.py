@@ -17,11 +17,11 @@ from graphport.plugin import (
     Tensors,
     TensorSpec,
 )
+from graphport_onnx import describe_tensors, image_axes
 from graphport_torch._inference import reference_mode
 from graphport_torch._module import tasks
 from graphport_torch._module.flat import FlatModule
 from graphport_torch._module.options import ModuleOptions
-from graphport_vision import describe_tensors, image_axes
 
 _FOR_TENSORS = ("input_names", "output_names", "dynamic_axes")
 _FOR_TASKS = ("preprocess", "task_settings")

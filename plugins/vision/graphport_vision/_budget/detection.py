@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from graphport.plugin import Request, Tensors, note
+from graphport_onnx import Selection
 from graphport_vision._budget import average_precision
 from graphport_vision._budget.average_precision import Objects, Tally, overlaps
 from graphport_vision._budget.extras import compare_extras
 from graphport_vision._budget.maps import relative_change
 from graphport_vision._detection.decode import decode
-from graphport_vision._detection.description import Selection
 from graphport_vision._detection.metrics import Annotated, detection_limit
 from graphport_vision._detection.result import Detections
 from graphport_vision._detection.select import select, settled

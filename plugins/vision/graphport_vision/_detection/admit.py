@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from graphport_onnx import Admission
 from graphport_vision._array_ops import ArrayOps
-from graphport_vision._detection.description import Admission, Decoding
+from graphport_vision._detection.description import Decoding
 
 #: The score of what is not admitted, and a value between that and any threshold.
 DROPPED, NOT_DROPPED = -2.0, -1.5

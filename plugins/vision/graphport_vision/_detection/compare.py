@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphport.plugin import Tensors
-from graphport_vision._detection.description import Selection
+from graphport_onnx import Selection
 from graphport_vision._detection.rotation import is_rotated, outline
 from graphport_vision._detection.select import cut_among, overlaps
 from graphport_vision._image_model import Array

@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from graphport.plugin import Tensors
+from graphport_onnx import Data, Selection
 from graphport_vision._detection.result import Detections
-from graphport_vision._image_model import Array, Data, ImageModel
+from graphport_vision._image_model import Array, ImageModel
 from graphport_vision._names import (
     CHOSEN,
     KEPT,
@@ -227,75 +228,6 @@ class Decoding(Data):
         )
         names = tuple(name for group in groups for name in group if name)
         return (*names, PROTOTYPES) if self.masks else names
-
-
-class Admission(Data):
-    """Which candidates reach NMS, beside the score threshold. The rules apply in this order."""
-
-    #: The factor must be at least this.
-    factor_threshold: float | None = None
-    best_class_only: bool = False
-    #: The score must be the highest of its class in a square of this many cells.
-    peak_window: PositiveInt = 1
-    #: The score threshold and the limit go by the class score, before the factor multiplies it.
-    before_factor: bool = False
-    #: Only this many of the best pairs of box and class, in all or on each level.
-    limit: PositiveInt | None = None
-    limit_per_level: bool = False
-    #: The limit counts boxes, each by its best class, and not pairs.
-    limit_boxes: bool = False
-    drop_empty_boxes: bool = False
-    #: The last class is a padding prompt, and is no candidate. This rule comes before the others.
-    drop_last_class: bool = False
-
-
-class SoftNms(Data):
-    """A detection lowers the scores of the boxes that it overlaps, where NMS would drop them."""
-
-    #: linear: by 1 - IoU, from the IoU threshold up. gaussian: by exp(-IoU squared / sigma).
-    method: Literal["linear", "gaussian"]
-    sigma: float = Field(0.5, gt=0)
-    #: A box whose score falls below this is dropped.
-    least_score: float = Field(0, ge=0, le=1)
-
-
-class Voting(Data):
-    """A detection's box becomes the mean of the admitted boxes of its class that overlap it.
-
-    Each weighs its score times exp(-(1 - IoU) squared / variance).
-    """
-
-    variance: float = Field(gt=0)
-    least_overlap: float = Field(ge=0, le=1)
-
-
-class Selection(Data):
-    """Thresholds, and greedy NMS for each class in the input's pixels."""
-
-    score_threshold: float
-    #: Whether a score equal to the threshold is kept.
-    score_inclusive: bool = False
-    admission: Admission | None = None
-    #: At 1 nothing is suppressed.
-    iou_threshold: float = Field(ge=0, le=1)
-    #: A box suppresses those of other classes too.
-    across_classes: bool = False
-    soft: SoftNms | None = None
-    voting: Voting | None = None
-    #: Added to widths and heights in overlaps: 1 where corners count as whole pixels.
-    extent_offset: Literal[0, 1] = 0
-    max_detections: PositiveInt
-    #: Of each class, only this many of NMS's best go on. The source need not know this limit.
-    max_per_class: PositiveInt | None = None
-    #: How a graph does NMS: with the standard operator, or with plain ones of static shapes.
-    form: Literal["standard", "plain"] = "standard"
-    #: Only this many of the best admitted pairs of box and class enter NMS. It is a limit of the
-    #: graph's, which the source need not know: it only ever cuts the end off the detections.
-    max_candidates: PositiveInt | None = None
-    #: The graph decodes only the cells at which a class score passes the threshold.
-    first: bool = False
-    #: Boxes are finally clipped to the original image. Only the host knows it, and does this.
-    clip_to_image: bool = False
 
 
 class Prompts(Data):

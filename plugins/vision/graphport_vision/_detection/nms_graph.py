@@ -11,8 +11,9 @@ import onnx_ir as ir
 
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
+from graphport_onnx import Admission, Selection
 from graphport_vision._detection.admit import DROPPED, NOT_DROPPED, admit
-from graphport_vision._detection.description import Admission, Detector, Rows, Selection
+from graphport_vision._detection.description import Detector, Rows
 from graphport_vision._detection.plain_nms import (
     image_numbers,
     plain_nms,

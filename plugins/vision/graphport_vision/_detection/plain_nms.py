@@ -15,8 +15,8 @@ import numpy as np
 import onnx_ir as ir
 
 from graphport.graphs import GraphEditor
+from graphport_onnx import Selection, Voting
 from graphport_vision._detection.admit import DROPPED
-from graphport_vision._detection.description import Selection, Voting
 from graphport_vision._detection.rotation import columns, shared_area
 from graphport_vision._graph_ops import GraphOps, Symbol
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphport.plugin import Capabilities, Extent, Model, Plan, Request, RequestError, note
-from graphport_vision._detection.description import Detector, Selection
+from graphport_onnx import Selection
+from graphport_vision._detection.description import Detector
 from graphport_vision._detection.options import (
     MaskOptions,
     NmsOptions,

@@ -10,13 +10,14 @@ from __future__ import annotations
 import numpy as np
 
 from graphport.plugin import Tensors
+from graphport_onnx import Selection
 from graphport_vision._detection.compare import (
     Candidates,
     compare_detections,
     gaps_in_limits,
     score_limit,
 )
-from graphport_vision._detection.description import Proposals, Rows, Selection
+from graphport_vision._detection.description import Proposals, Rows
 from graphport_vision._detection.rotation import is_rotated
 from graphport_vision._image_model import Array
 from graphport_vision._names import CHOSEN, ROW_BOXES, ROW_PROPOSALS, ROW_SCORES

@@ -9,20 +9,15 @@ from typing import Any
 import numpy as np
 
 from graphport.plugin import Case, Observation, Request, Tensors, note
+from graphport_onnx import Selection
 from graphport_vision._detection import proposals
 from graphport_vision._detection.compare import Candidates
-from graphport_vision._detection.description import DetectorTrace, Selection
+from graphport_vision._detection.description import DetectorTrace
 from graphport_vision._detection.masks import boxes_around
 from graphport_vision._detection.result import Detections
 from graphport_vision._detection.task import DetectionAdapter
 from graphport_vision._image_model import Array, leeway_of
-from graphport_vision._names import (
-    CHOSEN,
-    DECODED,
-    MASKS,
-    ROW_BOXES,
-    ROW_SCORES,
-)
+from graphport_vision._names import CHOSEN, DECODED, MASKS, ROW_BOXES, ROW_SCORES
 
 _CHOICES, _PAIRS = "proposals", "candidates"
 

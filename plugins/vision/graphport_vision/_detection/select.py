@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from graphport.plugin import Tensors
+from graphport_onnx import Admission, Selection, Voting
 from graphport_vision._detection.admit import NOT_DROPPED, admit
-from graphport_vision._detection.description import Admission, Decoding, Selection, Voting
+from graphport_vision._detection.description import Decoding
 from graphport_vision._detection.masks import coarse_masks
 from graphport_vision._detection.rotation import is_rotated, rotated_overlaps
 from graphport_vision._host_ops import HostOps

@@ -11,20 +11,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from graphport.plugin import (
-    Case,
-    NetworkReference,
-    Observation,
-    Plan,
-    Request,
-    Tensors,
-    note,
-)
+from graphport.plugin import Case, NetworkReference, Observation, Plan, Request, Tensors, note
+from graphport_onnx import Selection
 from graphport_vision._detection import masks
 from graphport_vision._detection.compare import Candidates, compare_detections
 from graphport_vision._detection.crowd import crowd
 from graphport_vision._detection.decode import decode, decoded_shapes
-from graphport_vision._detection.description import Detector, DetectorTrace, Selection
+from graphport_vision._detection.description import Detector, DetectorTrace
 from graphport_vision._detection.result import Detections, Masks
 from graphport_vision._detection.select import (
     admitted,

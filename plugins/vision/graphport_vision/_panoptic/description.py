@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from pydantic import NonNegativeInt
 
-from graphport_vision._detection.description import Detector, DetectorTrace, Selection
+from graphport_onnx import Selection
+from graphport_vision._detection.description import Detector, DetectorTrace
 from graphport_vision._image_model import ImageModel
 from graphport_vision._options import Form
 from graphport_vision._panoptic.result import Segments

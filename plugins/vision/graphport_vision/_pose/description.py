@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from graphport.plugin import Tensors
+from graphport_onnx import Data
 from graphport_vision._detection.description import Detector
-from graphport_vision._image_model import Array, Data, ImageModel
+from graphport_vision._image_model import Array, ImageModel
 from graphport_vision._pose.result import Poses
 
 HEATMAPS, SIMCC_X, SIMCC_Y = "heatmaps", "simcc_x", "simcc_y"

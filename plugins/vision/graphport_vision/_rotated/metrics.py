@@ -11,10 +11,11 @@ import cv2
 import numpy as np
 
 from graphport.plugin import RequestError, note, read_text
+from graphport_onnx.inputs import files_below
 from graphport_vision._annotation_files import label_named
 from graphport_vision._budget.average_precision import Objects, Tally, overlaps, scorer
 from graphport_vision._detection.result import Detections
-from graphport_vision._finding import files_below, find_images, name_key
+from graphport_vision._finding import find_images, name_key
 from graphport_vision._images import Predict
 
 RECALLS, _OVERLAP = 11, 0.5

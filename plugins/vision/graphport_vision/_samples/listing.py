@@ -10,17 +10,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
-from graphport.plugin import (
-    Request,
-    RequestError,
-    ValidationSet,
-    depends_on,
-    note,
-    read_text,
-)
+from graphport.plugin import Request, RequestError, ValidationSet, depends_on, note, read_text
+from graphport_onnx.inputs import InputOptions
 from graphport_vision._annotation_files import read_annotation_json
 from graphport_vision._finding import find_images, name_key
-from graphport_vision._samples.options import PhotoOptions
 
 T = TypeVar("T")
 
@@ -85,7 +78,7 @@ def _subset(items: list[T], part: ValidationSet) -> list[T]:
 
 def labelled_data(request: Request) -> tuple[Path, Path] | None:
     """The folder of the images and their annotations, if the user gave labels."""
-    given = request.read(PhotoOptions)
+    given = request.read(InputOptions)
     if given.annotations is None:
         return None
     if len(given.images) != 1 or given.images[0].is_file():

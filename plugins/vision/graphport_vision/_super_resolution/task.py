@@ -24,13 +24,13 @@ from graphport.plugin import (
     Tensors,
     ValidationSet,
 )
+from graphport_onnx.inputs import Size
 from graphport_vision import _snippets as snippets
 from graphport_vision._image_model import Array, leeway_of
 from graphport_vision._image_plan import plan_images
 from graphport_vision._image_task import ImageAdapter
 from graphport_vision._images import Predict, read_image
 from graphport_vision._names import INPUT
-from graphport_vision._options import Size
 from graphport_vision._super_resolution import pixels
 from graphport_vision._super_resolution.description import LEVELS, PIXELS, UPSCALED, Upscaler
 from graphport_vision._super_resolution.metrics import image_pairs, score_upscaler

@@ -6,8 +6,9 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from graphport_onnx import Data
 from graphport_vision._detection.description import Detector
-from graphport_vision._image_model import Data, ImageModel
+from graphport_vision._image_model import ImageModel
 from graphport_vision._options import Form
 
 TEXT_MAP, CHARACTER_SCORES = "text_map", "character_scores"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mimetypes
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,30 +10,35 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from graphport.plugin import (
     Adapter,
     Case,
+    Meter,
     NetworkReference,
     Observation,
     Plan,
     Request,
     RequestError,
+    Task,
     Tensors,
     TensorSpec,
+    UnavailableError,
     ValidationSet,
+    find_record,
+    install_line,
     read_arrays,
     readable,
 )
-from graphport_vision._finding import files_below, is_image, shipped_photos
-from graphport_vision._image_model import Array
-from graphport_vision._images import read_image
-from graphport_vision._samples.options import PhotoOptions, to_verify
-from graphport_vision._tensors.description import TensorModel, image_axes
-from graphport_vision._tensors.plan import edge_lengths
+from graphport_onnx._tensors.description import TensorModel, image_axes
+from graphport_onnx._tensors.metrics import TensorMeter
+from graphport_onnx._tensors.plan import edge_lengths
+from graphport_onnx.inputs import InputOptions, files_below, to_verify
 
+#: The record through which a plugin that knows images extends this task.
+_EXTENSION = "image-tensors"
 _UNSCALED_SEED = 3
 #: A factor, and a shift as a share of the range.
 _OTHER_VALUES = {
@@ -53,7 +59,7 @@ class Outputs(dict[str, Any]):
     """The graph's outputs, by name."""
 
     def to_json(self) -> dict[str, Any]:
-        def values(array: Array) -> Any:  # JSON has no NaN or infinity
+        def values(array: NDArray[Any]) -> Any:  # JSON has no NaN or infinity
             return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
 
         return {"outputs": {name: values(array) for name, array in self.items()}}
@@ -66,21 +72,48 @@ class Outputs(dict[str, Any]):
         ]
 
 
+def adapter(description: Mapping[str, Any], labels: Sequence[str], request: Request) -> Adapter:
+    """The extension's adapter for a graph that takes images, if that is installed."""
+    model = TensorModel.model_validate(description)
+    if model.detections or any(map(image_axes, model.inputs)):
+        try:
+            return find_record(Task, _EXTENSION).adapter(description, labels, request)
+        except UnavailableError as error:
+            if model.detections:
+                raise UnavailableError(
+                    "This graph lists detections, and comparing them needs the vision plugin.",
+                    f"Install it: {install_line('vision')}",
+                ) from error
+    return TensorAdapter(description, labels, request)
+
+
+def meter(adapter: TensorAdapter, request: Request) -> Meter:
+    return adapter.meter()
+
+
 class TensorAdapter(Adapter):
+    """Feeds a graph arrays, and compares its outputs value by value.
+
+    Args:
+        description: What ``describe_tensors`` made, with the plan's axes.
+        labels: Not used, as tensors have no classes.
+        request: The options of the command.
+    """
+
     def __init__(
         self, description: Mapping[str, Any], labels: Sequence[str], request: Request
     ) -> None:
-        self._model = TensorModel.model_validate(description)
+        self.model = TensorModel.model_validate(description)
 
     def read(self, path: Path) -> Tensors:
         return self.prepare(path)
 
     def examples(self) -> Sequence[Tensors]:
-        traced = {name: axis.traced for name, axis in self._model.axes.items()}
+        traced = {name: axis.traced for name, axis in self.model.axes.items()}
         return [self._case(1, traced).sample]
 
     def prepare(self, item: Any) -> Tensors:
-        inputs = self._model.inputs
+        inputs = self.model.inputs
         if isinstance(item, str | os.PathLike):
             item = _read_arrays(Path(item))
         arrays = {inputs[0].name: item} if isinstance(item, np.ndarray) else item
@@ -115,7 +148,7 @@ class TensorAdapter(Adapter):
         return found
 
     def user_inputs(self, request: Request, fallback: Sequence[ValidationSet]) -> Sequence[Path]:
-        given = request.read(PhotoOptions)
+        given = request.read(InputOptions)
         if given.annotations:
             raise RequestError(
                 "--annotations does not apply: a plain ONNX file has no metric.", "Leave it out."
@@ -153,11 +186,25 @@ class TensorAdapter(Adapter):
         return "Give --images with typical inputs, as .npz files, whose outputs differ."
 
     def fingerprint(self) -> Any:
-        return self._model.as_json()
+        return self.model.as_json()
+
+    def meter(self) -> Meter:
+        """The metric of the accuracy budget."""
+        return TensorMeter()
+
+    def pixels(self, number: int, height: int, width: int) -> NDArray[Any]:
+        """Random uint8 pixels [height, width, 3], for an input that looks like images.
+
+        Args:
+            number: The same number gives the same pixels.
+            height: Of the input.
+            width: Of the input.
+        """
+        return np.random.default_rng(number).integers(0, 256, (height, width, 3), np.uint8)
 
     def _allows(self, dim: int | str, length: int) -> bool:
         return (
-            self._model.axes[dim].extent.clamp(length) == length
+            self.model.axes[dim].extent.clamp(length) == length
             if isinstance(dim, str)
             else dim == length
         )
@@ -190,9 +237,10 @@ class TensorAdapter(Adapter):
 
     def _case(self, seed: int, lengths: Mapping[str, int]) -> Case:
         sample = {
-            spec.name: _example(spec, spec.shape_at(lengths), seed) for spec in self._model.inputs
+            spec.name: _example(spec, spec.shape_at(lengths), seed, self.pixels)
+            for spec in self.model.inputs
         }
-        for name, (low, high) in self._model.ranges.items():
+        for name, (low, high) in self.model.ranges.items():
             sample[name] = _within(sample[name], low, high, seed)
         shapes = ", ".join("x".join(map(str, array.shape)) for array in sample.values())
         return Case(
@@ -200,19 +248,18 @@ class TensorAdapter(Adapter):
         )
 
 
-def _example(spec: TensorSpec, shape: tuple[int, ...], seed: int) -> Array:
-    """Photos where images seem to be wanted, and seeded noise elsewhere."""
+def _example(
+    spec: TensorSpec, shape: tuple[int, ...], seed: int, pixels: Callable[..., NDArray[Any]]
+) -> NDArray[Any]:
+    """Pixels where images seem to be wanted, and seeded noise elsewhere."""
     is_float = "float" in spec.dtype
     if seed == 0:  # integers may be sizes or divisors, which 0 would break
         return np.full(shape, 0 if is_float or spec.dtype == "uint8" else 1, spec.dtype)
     places = image_axes(spec)
     if places and (is_float or spec.dtype == "uint8"):
-        photos = shipped_photos()
         channels = shape[1] if places == (2, 3) else shape[3]
-        pictures = [read_image(photos[(seed + row - 1) % len(photos)]) for row in range(shape[0])]
-        batch = np.stack(
-            [cv2.resize(picture, (shape[places[1]], shape[places[0]])) for picture in pictures]
-        )
+        sides = shape[places[0]], shape[places[1]]
+        batch = np.stack([pixels(seed + row - 1, *sides) for row in range(shape[0])])
         batch = batch[..., [2, 1, 0, 0][:channels]]
         batch = batch.transpose(0, 3, 1, 2) if places == (2, 3) else batch
         return np.ascontiguousarray(
@@ -224,7 +271,7 @@ def _example(spec: TensorSpec, shape: tuple[int, ...], seed: int) -> Array:
     )
 
 
-def _within(array: Array, low: float, high: float, seed: int) -> Array:
+def _within(array: NDArray[Any], low: float, high: float, seed: int) -> NDArray[Any]:
     if not seed:
         values = array.clip(low, high)
     elif array.dtype.kind in "iu" and array.dtype != np.uint8:
@@ -241,6 +288,6 @@ def _is_array_file(path: Path) -> bool:
 
 
 def _read_arrays(path: Path) -> Any:
-    if is_image(path):
+    if (mimetypes.guess_type(path)[0] or "").startswith("image/"):
         raise RequestError(f"{path} holds no arrays. {_TAKES_TENSORS}", _HOW_TO_FEED)
     return read_arrays(path)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphport.plugin import Tensors
-from graphport_vision._image_model import Array
 
 _KEPT_VALUES = 1 << 14
 # An output that never changes has no spread, so a hundredth of its size counts as that.
@@ -23,7 +23,7 @@ _SMALLEST_SCORE_SPREAD = 1e-3
 _SHORTEST_ROW, _FAR_LARGER = 16, 8
 
 #: By output: its shape, some of its values, and the places and values of some of its scores.
-_Truth = dict[str, tuple[tuple[int, ...], Array, Array, Array]]
+_Truth = dict[str, tuple[tuple[int, ...], NDArray[Any], NDArray[Any], NDArray[Any]]]
 
 
 class TensorMeter:
@@ -41,7 +41,7 @@ class TensorMeter:
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Tensors:
         return outputs
 
-    def tally(self, truth: _Truth, result: Tensors) -> Array:
+    def tally(self, truth: _Truth, result: Tensors) -> NDArray[Any]:
         rows = []
         for name, (shape, values, places, scores) in truth.items():
             given = result[name] if result[name].shape == shape else None
@@ -50,7 +50,7 @@ class TensorMeter:
             rows.append(_sums(scores, picked, _SMALLEST_SCORE_SPREAD))
         return np.array(rows, np.float64)
 
-    def scorer(self, tallies: Sequence[Array]) -> Callable[[Array], float]:
+    def scorer(self, tallies: Sequence[NDArray[Any]]) -> Callable[[NDArray[Any]], float]:
         stacked = np.stack(tallies)
         return lambda times: 100 * max(1 - _worst_loss(np.tensordot(times, stacked, 1)), 0)
 
@@ -65,7 +65,7 @@ class TensorMeter:
         return 0  # this task has tensors only, which the core compares
 
 
-def _sums(values: Array, given: Array | None, least_spread: float) -> list[Any]:
+def _sums(values: NDArray[Any], given: NDArray[Any] | None, least_spread: float) -> list[Any]:
     """How many values, their sum, their squares' sum, the errors', and a floor for the spread."""
     if values.dtype.kind != "f":  # a whole number is right or wrong, as if it were 1 or -1
         wrong = values.size if given is None else np.count_nonzero(given != values)
@@ -78,13 +78,13 @@ def _sums(values: Array, given: Array | None, least_spread: float) -> list[Any]:
     return [wanted.size, wanted.sum(), power, error if np.isfinite(error) else power + 1, floor]
 
 
-def _worst_loss(sums: Array) -> float:
+def _worst_loss(sums: NDArray[Any]) -> float:
     count, total, power, error, floor = sums.T
     spread = np.maximum(power - total**2 / np.maximum(count, 1), floor)
     return float((error / np.maximum(spread, 1e-30)).max())
 
 
-def _scores(array: Array) -> tuple[Array, Array]:
+def _scores(array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The places and values of rows that stay between 0 and 1: the highest, and others."""
     marked = np.zeros(array.shape, bool)
     if array.dtype.kind == "f" and np.abs(array).max(initial=0) > _FAR_LARGER:
@@ -100,7 +100,7 @@ def _scores(array: Array) -> tuple[Array, Array]:
     return places, values[places]
 
 
-def _some(array: Array) -> Array:
+def _some(array: NDArray[Any]) -> NDArray[Any]:
     """The same places of any two arrays of one size."""
     values = np.ravel(array)
     if values.size <= _KEPT_VALUES:

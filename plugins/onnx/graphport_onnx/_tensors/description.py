@@ -1,11 +1,15 @@
+"""A model about which only its tensors are known, as data."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphport.plugin import Axis, Tensors, TensorSpec, note
-from graphport_vision._detection.description import Selection
-from graphport_vision._image_model import Array, Data
+from graphport_onnx._nms_settings import Data, Selection
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 class DetectionOutputs(Data):
@@ -19,6 +23,8 @@ class DetectionOutputs(Data):
 
 
 class TensorModel(Data):
+    """The description of a model whose task is "tensors"."""
+
     inputs: tuple[TensorSpec, ...]
     #: The axes that have been settled. Any other that ``inputs`` names is open.
     axes: dict[str, Axis] = {}  # noqa: RUF012
@@ -28,7 +34,11 @@ class TensorModel(Data):
 
 
 def image_axes(spec: TensorSpec) -> tuple[int, int] | None:
-    """Where the height and width are, if the tensor looks like a batch of images."""
+    """The axes of the height and the width, if the tensor looks like a batch of images.
+
+    Args:
+        spec: An input of a graph.
+    """
     if len(spec.shape) != 4:
         return None
     if spec.shape[3] in (1, 3, 4) and spec.shape[1] not in (1, 3, 4):
@@ -41,8 +51,9 @@ def describe_tensors(
 ) -> dict[str, Any]:
     """The description of a model whose task is "tensors". Its reference is a ``NetworkReference``.
 
-    Axes with no usable name, such as "?", are given names of their own. With an example, the
-    inputs that verification makes up keep to its range of values.
+    Args:
+        inputs: The graph's inputs. Axes with no usable name, such as "?", are given one.
+        example: Values for them. The inputs that verification makes up keep to their range.
     """
     taken = {dim for spec in inputs for dim in spec.shape}
     named = []
@@ -64,7 +75,7 @@ def describe_tensors(
     return TensorModel(inputs=tuple(named), ranges=ranges).as_json()
 
 
-def _range(array: Array) -> tuple[float, float] | None:
+def _range(array: NDArray[Any]) -> tuple[float, float] | None:
     """A constant example, such as zeros, says little."""
     finite = array[abs(array.astype(float)) < float("inf")]
     if array.dtype.kind == "b" or not finite.size:

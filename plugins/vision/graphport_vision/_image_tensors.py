@@ -1,17 +1,26 @@
-"""Verifying a graph of tensors whose outputs list detections."""
+"""What this plugin adds to the task for plain tensors: photos to verify with, and detections.
+
+Outputs that list detections are compared as such, and reduced precision is measured in AP.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 
-from graphport.plugin import Adapter, Case, NetworkReference, Observation, Request, Tensors
+from graphport.plugin import Adapter, Case, Meter, NetworkReference, Observation, Request, Tensors
+from graphport_onnx.tensors import DetectionOutputs, TensorAdapter
+from graphport_vision._budget import average_precision
+from graphport_vision._budget.average_precision import Objects, Tally, overlaps
+from graphport_vision._budget.detection import chances_of, unmatched_share
 from graphport_vision._detection.compare import compare_detections, gaps_in_limits
+from graphport_vision._detection.result import Detections
+from graphport_vision._finding import shipped_photos
 from graphport_vision._image_model import Array
-from graphport_vision._tensors.description import DetectionOutputs, TensorModel
-from graphport_vision._tensors.task import TensorAdapter
+from graphport_vision._images import read_image
 
 #: Without the candidates before NMS, a box that moved looks like a tie. So few may be excused.
 _LEAST_EQUAL, _EQUAL_SCORES = 0.9, 1e-6
@@ -19,6 +28,11 @@ _SATURATED = 3
 #: Of further outputs, such as masks: how many values of each row count, and their RMS error.
 _KEPT_VALUES, _FURTHER_GAP = 256, 0.01
 FURTHER = "further/"
+
+_OVERLAPS = np.linspace(0.5, 0.95, 10)
+_SAME_OBJECT, _FURTHER_LIMIT = 0.7, 0.25
+#: The images of a batch are laid side by side, this far apart.
+_APART = 1e5
 
 
 def listed(outputs: Tensors, layout: DetectionOutputs) -> dict[str, Array]:
@@ -50,11 +64,17 @@ def further_gaps(expected: Array, actual: Array) -> Array:
     return np.asarray(np.nan_to_num(np.sqrt(np.square(actual - expected).mean(1)) / size, nan=1))
 
 
-class DetectionsAdapter(TensorAdapter):
+class PhotoAdapter(TensorAdapter):
+    def pixels(self, number: int, height: int, width: int) -> Array:
+        photos = shipped_photos()
+        return cv2.resize(read_image(photos[number % len(photos)]), (width, height))
+
+
+class DetectionsAdapter(PhotoAdapter):
     @property
     def layout(self) -> DetectionOutputs:
-        assert self._model.detections
-        return self._model.detections
+        assert self.model.detections
+        return self.model.detections
 
     def expect(self, reference: NetworkReference, case: Case) -> Observation:
         return self.observe(reference.run(case.sample), None, case.sample)
@@ -83,6 +103,9 @@ class DetectionsAdapter(TensorAdapter):
             total += 0 if fault else count
         return total, None
 
+    def meter(self) -> Meter:
+        return ListedDetectionsMeter(self.layout)
+
     def better_inputs(self) -> str:
         return "Give --images with .npz files of pre-processed images in which it finds objects."
 
@@ -108,5 +131,70 @@ def _beyond_ties(expected: Tensors, actual: Tensors, equal: int) -> str | None:
 
 
 def adapter(description: Mapping[str, Any], labels: Sequence[str], request: Request) -> Adapter:
-    lists = TensorModel.model_validate(description).detections
-    return (DetectionsAdapter if lists else TensorAdapter)(description, labels, request)
+    kind = DetectionsAdapter if description.get("detections") else PhotoAdapter
+    return kind(description, labels, request)
+
+
+class ListedDetectionsMeter:
+    metric = "AP"
+    labelled = False
+    estimates = True
+    all_or_nothing = False
+
+    def __init__(self, layout: DetectionOutputs) -> None:
+        self._layout = layout
+
+    def label(self, item: Any, sample: Tensors) -> None:
+        """There are no labels."""
+
+    def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Objects | None:
+        if is_saturated(listed(outputs, self._layout)):
+            return None
+        found = self._detections(outputs)
+        return Objects(found.boxes, found.labels, chances_of(found.scores))
+
+    def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Tensors:
+        return outputs
+
+    def _detections(self, outputs: Tensors) -> Detections:
+        found = _side_by_side(listed(outputs, self._layout))
+        return Detections(boxes=found["boxes"], scores=found["scores"], labels=found["labels"])
+
+    def tally(self, truth: Objects | None, result: Tensors) -> Tally:
+        found = self._detections(result)
+        if truth is None:
+            found = found.above(np.inf)
+            truth = Objects(found.boxes, found.labels, found.scores)
+        return average_precision.tally(truth, found, _OVERLAPS, len(found))
+
+    def scorer(self, tallies: Sequence[Tally]) -> Callable[[Array], float]:
+        return average_precision.scorer(tallies, soft=True)
+
+    def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
+        before = listed(outputs, self._layout)
+        return lambda others: self.distance(before, listed(others, self._layout))
+
+    def distance(self, expected: Tensors, actual: Tensors) -> float:
+        if is_saturated(expected):
+            return 0
+        threshold = self._layout.selection.score_threshold
+        return unmatched_share(_side_by_side(expected), _side_by_side(actual), threshold)
+
+    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
+        alike = overlaps(*(_side_by_side(side)["boxes"] for side in (expected, actual)))
+        alike *= expected["labels"][:, None] == actual["labels"]
+        rows = np.flatnonzero(alike.max(1, initial=0) >= _SAME_OBJECT)
+        weights = expected["scores"][rows].astype(np.float64) ** 2 + 1e-12
+
+        def measured(key: str) -> tuple[float, float, float]:
+            if not rows.size:
+                return np.nan, _FURTHER_LIMIT, 0.0
+            gaps = further_gaps(expected[key][rows], actual[key][alike[rows].argmax(1)])
+            return float(np.average(gaps, weights=weights)), _FURTHER_LIMIT, float(weights.max())
+
+        further = (key for key in expected if key.startswith(FURTHER))
+        return {key.removeprefix(FURTHER): measured(key) for key in further}
+
+
+def _side_by_side(found: Tensors) -> Tensors:
+    return {**found, "boxes": found["boxes"] + _APART * found["images"][:, None]}

@@ -18,13 +18,11 @@ from graphport.plugin import (
     TensorSpec,
     note,
 )
-from graphport_vision._image_model import SizeRule
-from graphport_vision._options import SizeOptions
-from graphport_vision._sizes import Side, batch_axis
-from graphport_vision._tensors.description import TensorModel, image_axes
+from graphport_onnx._tensors.description import TensorModel, image_axes
+from graphport_onnx.inputs import Side, SizeOptions, batch_axis
 
 # Nothing says which sizes an unknown network takes. Multiples of 64 suit nearly all.
-_USUAL_SIDE, _SIDE_RULE = 384, SizeRule(smallest=1, multiple=64)
+_USUAL_SIDE, _STRIDE = 384, 64
 _OTHER_AXIS = Axis(extent=Extent(1, None), traced=8, others=(12,))
 #: The upper end of a range is tried up to this many values in an input.
 _MOST_VALUES = 2**23
@@ -144,7 +142,7 @@ def _narrow(
 def _axis(spec: TensorSpec, index: int, extent: Extent, seen: int | None) -> Axis:
     """``seen`` is the axis's length in an example."""
     if index in (image_axes(spec) or ()):
-        return Side(extent, seen or _USUAL_SIDE, _SIDE_RULE).axis
+        return Side(extent, seen or _USUAL_SIDE, smallest=1, multiple=_STRIDE).axis
     if index and seen and seen > 3:  # a longer one might not fit a table of positions
         return Axis(extent=extent, traced=seen, others=(seen // 2 + 1,))
     return _OTHER_AXIS if index else batch_axis(extent)
