@@ -30,9 +30,9 @@ with atheris.instrument_imports(include=PACKAGES):
     from graphport_mmconfig._overrides import apply_override
     from graphport_torch import read_checkpoint
     from graphport_vision._classification.metrics import read_table
+    from graphport_vision._files import named_images
     from graphport_vision._images import read_image
-    from graphport_vision._prompts.texts import read_texts
-    from graphport_vision._samples.listing import named_images
+    from graphport_vision.prompts import read_texts
 
     REGISTRY = Registry()
 

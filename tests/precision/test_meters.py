@@ -7,9 +7,11 @@ from pycocotools.cocoeval import COCOeval
 
 from graphport.plugin import Request
 from graphport_vision import Classifier, Detections, Preprocess, Segmenter
-from graphport_vision._budget import average_precision, classification, segmentation
-from graphport_vision._budget.average_precision import Objects
+from graphport_vision._classification.metrics import ClassificationMeter
 from graphport_vision._classification.task import ClassificationAdapter
+from graphport_vision._detection import average_precision
+from graphport_vision._detection.average_precision import Objects
+from graphport_vision._segmentation.metrics import SegmentationMeter
 from graphport_vision._segmentation.task import SegmentationAdapter
 
 WORLDS = 20
@@ -118,7 +120,7 @@ def drop(meter, before, after):
 
 def test_a_classifier_pays_for_a_clear_answer_and_not_for_a_tie():
     description = Classifier(preprocess=PREPROCESS, outputs="raw").as_json()
-    meter = classification.meter(ClassificationAdapter(description, "abc", Request()), Request())
+    meter = ClassificationMeter(ClassificationAdapter(description, "abc", Request()), Request())
     swapped = np.float32([[0, 9, 0]])
     assert drop(meter, np.float32([[5, 4.99, 0]]), swapped) < 1
     assert drop(meter, np.float32([[5, 0, 0]]), swapped) > 95
@@ -127,7 +129,7 @@ def test_a_classifier_pays_for_a_clear_answer_and_not_for_a_tie():
 
 def test_a_segmenter_pays_for_clear_pixels_and_not_for_ties():
     description = Segmenter(preprocess=PREPROCESS).as_json()
-    meter = segmentation.meter(SegmentationAdapter(description, "ab", Request()), Request())
+    meter = SegmentationMeter(SegmentationAdapter(description, "ab", Request()), Request())
     lead = np.tile(np.float32([9] * 12 + [0.01] * 4 + [-0.01] * 4 + [-9] * 12), (32, 1))
 
     def logits(lead):

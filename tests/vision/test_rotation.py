@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphport_vision._detection.rotation import rotated_overlaps
+from graphport_vision._detection.boxes import rotated_iou
 
 
 def test_overlaps_are_those_of_opencv():
@@ -18,7 +18,7 @@ def test_overlaps_are_those_of_opencv():
     areas = boxes[:, 2] * boxes[:, 3]
     wanted, others = shared / (areas[:, None] + areas - shared), ~np.eye(40, dtype=bool)
     assert 0.1 < (wanted > 0.1).mean() < 0.9
-    found = rotated_overlaps(boxes[:, None], boxes)
+    found = rotated_iou(boxes[:, None], boxes)
     np.testing.assert_allclose(found[others], wanted[others], atol=1e-4)
 
 
@@ -28,4 +28,4 @@ def test_every_form_of_a_box_is_that_box(width, height, angle, quarters):
     box, turned = np.array(
         [[9, 7, width, height, angle], [9, 7, *sides, angle + quarters * np.pi / 2]]
     )
-    assert rotated_overlaps(box, turned) == pytest.approx(1, abs=1e-4)
+    assert rotated_iou(box, turned) == pytest.approx(1, abs=1e-4)

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 from graphport.plugin import RequestError
-from graphport_vision._image_model import Array
+from graphport_vision._description import Array
 from graphport_vision._images import open_picture
 
 # Only a picture with this comment may be replaced.

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from graphport.graphs import GraphEditor
 from graphport.plugin import Conversion, TensorSpec
-from graphport_vision._graph_constants import constant_of
-from graphport_vision._image_model import Preprocess
+from graphport_vision._description import Preprocess
+from graphport_vision._graph_ops import constant_of
 from graphport_vision._names import INPUT, NORMALISED
 
 

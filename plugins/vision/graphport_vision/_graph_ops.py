@@ -1,4 +1,4 @@
-"""``ArrayOps`` as nodes of a graph, for opsets from 11 up."""
+"""Helpers that build and read graphs: ``ArrayOps`` as nodes, for opsets from 11 up."""
 
 from __future__ import annotations
 
@@ -7,11 +7,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
-from graphport.graphs import GraphEditor
+from graphport.graphs import GraphEditor, output_specs
+from graphport.plugin import Conversion
+from graphport_vision._description import Array
 from graphport_vision._host_ops import HostOps
-from graphport_vision._image_model import Array
+
+#: Height and width: numbers if they are fixed, and else a tensor of the two.
+Grid = tuple[int, int] | ir.Value
+
+_COPIES = ("Cast", "Identity", "Reshape")
 
 
 def _operand(value: Any) -> Any:
@@ -51,10 +58,6 @@ class Symbol:
 
     __radd__ = __add__
     __rmul__ = __mul__
-
-
-#: Height and width: numbers if they are fixed, and else a tensor of the two.
-Grid = tuple[int, int] | ir.Value
 
 
 class GraphOps:
@@ -166,3 +169,56 @@ class GraphOps:
 
     def _tensor(self, grid: Grid) -> ir.Value:
         return self._editor.constant(list(grid)) if isinstance(grid, tuple) else grid
+
+
+def constant_of(value: ir.Value | None) -> Array | None:
+    """The float32 values that a tensor stands for. None if they depend on an input."""
+    if value is None:
+        return None
+    if (tensor := ir.convenience.get_const_tensor(value)) is not None:
+        return np.asarray(tensor.numpy(), np.float32)
+    node = value.producer()
+    if node is None or node.op_type not in ("Cast", "Identity", "DequantizeLinear"):
+        return None
+    given = [constant_of(each) for each in node.inputs if each is not None]
+    arrays = [each for each in given if each is not None]
+    if len(arrays) < len(given):
+        return None
+    if node.op_type != "DequantizeLinear":
+        return arrays[0]
+    levels, scale, zero = (*arrays, np.zeros((), np.float32))[:3]
+    axis = node.attributes.get_int("axis", 1) % max(levels.ndim, 1)
+    shape = [-1 if place == axis else 1 for place in range(levels.ndim)]
+    return np.asarray((levels - zero.reshape(shape)) * scale.reshape(shape), np.float32)
+
+
+def keep_first(graph: onnx.ModelProto, conversion: Conversion, count: int = 1) -> onnx.ModelProto:
+    """The other outputs, which are for verification alone, become inner tensors of their names."""
+    editor = GraphEditor(onnx.shape_inference.infer_shapes(graph), "choices")
+    specs = output_specs(graph)
+    for spec in specs[count:]:
+        _have_read(editor, spec.name)
+    editor.set_outputs([(editor[spec.name], spec) for spec in specs[:count]])
+    return editor.finish()
+
+
+def _have_read(editor: GraphEditor, name: str) -> None:
+    """A tensor stays only if the network reads it, which may read what it is a copy of instead:
+    at reduced precision a narrower one, after simplification one of another shape, or both.
+    """
+    copy = value = editor[name]
+    if value.uses():
+        return
+    reshaped = False
+    while (node := copy.producer()) and node.op_type in _COPIES and (source := node.inputs[0]):
+        reshaped |= node.op_type == "Reshape"
+        if readers := [
+            u for u in source.uses() if u.node is not node and u.node.op_type != "Shape"
+        ]:
+            again = editor.op("Cast", value, to=int(source.dtype or value.dtype or 0))
+            if reshaped:
+                again = editor.op("Reshape", again, editor.op("Shape", source))
+            for reader, place in readers:
+                reader.replace_input_with(place, again)
+            return
+        copy = source

@@ -13,13 +13,14 @@ import numpy as np
 
 from graphport.plugin import Adapter, Case, Meter, NetworkReference, Observation, Request, Tensors
 from graphport_onnx.tensors import DetectionOutputs, TensorAdapter
-from graphport_vision._budget import average_precision
-from graphport_vision._budget.average_precision import Objects, Tally, overlaps
-from graphport_vision._budget.detection import chances_of, unmatched_share
+from graphport_vision._description import Array
+from graphport_vision._detection import average_precision
+from graphport_vision._detection.average_precision import Objects, Tally
+from graphport_vision._detection.boxes import iou_matrix
 from graphport_vision._detection.compare import compare_detections, gaps_in_limits
-from graphport_vision._detection.result import Detections
-from graphport_vision._finding import shipped_photos
-from graphport_vision._image_model import Array
+from graphport_vision._detection.description import Detections
+from graphport_vision._detection.metrics import chances_of, unmatched_share
+from graphport_vision._files import shipped_photos
 from graphport_vision._images import read_image
 
 #: Without the candidates before NMS, a box that moved looks like a tie. So few may be excused.
@@ -181,7 +182,7 @@ class ListedDetectionsMeter:
         return unmatched_share(_side_by_side(expected), _side_by_side(actual), threshold)
 
     def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
-        alike = overlaps(*(_side_by_side(side)["boxes"] for side in (expected, actual)))
+        alike = iou_matrix(*(_side_by_side(side)["boxes"] for side in (expected, actual)))
         alike *= expected["labels"][:, None] == actual["labels"]
         rows = np.flatnonzero(alike.max(1, initial=0) >= _SAME_OBJECT)
         weights = expected["scores"][rows].astype(np.float64) ** 2 + 1e-12

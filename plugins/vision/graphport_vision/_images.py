@@ -4,56 +4,26 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
-from graphport.plugin import (
-    RequestError,
-    depends_on,
-    limit_tensors,
-    readable,
-    refuse_failed_download,
-    track,
-)
-from graphport_vision._deep_images import is_deep, read_deep, to_bytes
-from graphport_vision._image_model import Array
+from graphport.plugin import RequestError, depends_on, limit_tensors, refuse_failed_download
+from graphport_vision._description import Array
 
 MOST_PIXELS = 500_000_000
 # Pillow knows more, and hands one of those, EPS, to Ghostscript to run.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF", "JPEG2000", "AVIF")
-# For each EXIF orientation: whether to transpose, then the step along rows and along columns.
-_TURNS = {
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
-}
 _JPEG_END = b"\xff\xd9"
 
-
-@dataclass(frozen=True)
-class Predict:
-    """A predictor to score, with the way in which its model reads files."""
-
-    call: Callable[[Any], Any]
-    read: Callable[[Path], Array]
-
-    def __call__(self, item: Any) -> Any:
-        return self.call(item)
-
-    def each_image(self, paths: Sequence[Path]) -> Iterator[tuple[Path, Array]]:
-        """With progress. One that cannot be read is noted by name, and left out."""
-        return readable(self.read, track(paths))
+_WHITE, _WHITE_OF_12_BITS = 2**16 - 1, 2**12 - 1
+_PNG_DEPTH = 24
+_PNM_MAXVAL = re.compile(rb"P[2356](?:(?:\s|#[^\n]*\n)+(\d+)){3}")
+_MAX_SAMPLE_VALUE = 281
 
 
 def read_image(item: object, upright: bool = True) -> Array:
@@ -114,22 +84,20 @@ def open_picture(path: Path) -> tuple[Image.Image, bytes]:
 
 def _read_file(path: Path, upright: bool) -> Array:
     picture, data = open_picture(path)
-    pixels = None
     try:
         # OpenCV is the quicker, and what most models were trained with. Its CMYK differs from
         # Pillow's, and what it does with the other formats' orientation depends on its version.
         if picture.format == "JPEG" and _lacks_only_its_end(data):
             data += _JPEG_END
             picture = Image.open(io.BytesIO(data))
-        if is_deep(picture, data):
-            pixels, orientation = read_deep(picture, data, str(path)), _orientation(picture, data)
+        if _is_deep(picture, data):
+            pixels: Array | None = _read_deep(picture, data, str(path))
         elif picture.format in ("JPEG", "PNG", "BMP", "PPM") and picture.mode != "CMYK":
             flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
             pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-            orientation = _orientation(picture, data)
         else:
             picture.load()  # which turns a TIFF, and takes its orientation away
-            pixels, orientation = _from_pillow(picture, str(path)), _orientation(picture, data)
+            pixels = _from_pillow(picture, str(path))
     except (RequestError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -138,8 +106,11 @@ def _read_file(path: Path, upright: bool) -> Array:
         raise _damaged(path) from error
     if pixels is None:
         raise _damaged(path)
-    transposed, down, across = _TURNS.get(orientation if upright else 1, (False, 1, 1))
-    return np.ascontiguousarray((pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::across])
+    if upright and (orientation := _orientation(picture, data)) != 1:
+        turned = Image.fromarray(pixels)
+        turned.getexif()[ExifTags.Base.Orientation] = orientation
+        return np.array(ImageOps.exif_transpose(turned))
+    return np.ascontiguousarray(pixels)
 
 
 def _lacks_only_its_end(data: bytes) -> bool:
@@ -166,7 +137,7 @@ def _from_pillow(picture: Image.Image, name: str) -> Array:
                 f"{name} holds floats or 32-bit numbers, whose range is not known.",
                 "Save it with 8 or 16 bits for each channel.",
             )
-        picture = Image.fromarray(to_bytes(values, None, name))
+        picture = Image.fromarray(_to_bytes(values, None, name))
     elif picture.mode == "P":
         picture = picture.convert("RGBA")  # or Pillow warns of the palette's transparency
     return np.asarray(picture.convert("RGB"))[..., ::-1]
@@ -175,3 +146,60 @@ def _from_pillow(picture: Image.Image, name: str) -> Array:
 def _damaged(path: Path) -> RequestError:
     refuse_failed_download(path)
     return RequestError(f"{path} is not an image, or is damaged.", "Replace or remove the file.")
+
+
+def _is_deep(picture: Image.Image, data: bytes) -> bool:
+    """Whether its white is not 255. Cameras often leave the upper bits of 16 unused."""
+    if isinstance(picture, TiffImagePlugin.TiffImageFile):
+        bits = picture.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))
+        return 8 < max(bits) <= 16 and picture.mode in ("I;16", "I;16B", "RGB", "RGBA")
+    if picture.format == "PNG":
+        return data[_PNG_DEPTH] == 16
+    return picture.format == "PPM" and _stated_white(picture, data) not in (None, 255)
+
+
+def _read_deep(picture: Image.Image, data: bytes, name: str) -> Array:
+    """uint8 BGR. A TIFF comes upright, and loses its orientation."""
+    white = _stated_white(picture, data)
+    if picture.format == "TIFF" and picture.mode.startswith("I"):
+        values = np.repeat(np.asarray(picture)[..., None], 3, 2)
+    elif picture.format == "TIFF":
+        upright = _orientation(picture, data) == 1
+        coarse = np.asarray(picture.convert("RGB"))[..., ::-1]  # Pillow drops the lower byte
+        if not upright or white in (None, _WHITE):
+            return _to_bytes(coarse.astype(np.uint16) << 8, white, name)
+        values = _decoded(data)
+    elif picture.format == "PPM" and (white or 0) < 255:  # Pillow scales these, and OpenCV some
+        return np.asarray(picture.convert("RGB"))[..., ::-1]
+    else:
+        values = _decoded(data)
+    # A PNG's values should span all 16 bits whatever sBIT says, and some writers leave them low.
+    return _to_bytes(values, white if white and values.max() <= white else None, name)
+
+
+def _to_bytes(values: Array, white: int | None, name: str) -> Array:
+    if white is None and 0 < values.max() <= _WHITE_OF_12_BITS:
+        raise RequestError(
+            f"{name} uses at most 12 of its 16 bits, and does not say which value is white.",
+            "Scale it to 8 or to all 16 bits. Read as it is, it would be nearly black.",
+        )
+    if white is None or white == _WHITE:
+        return np.asarray(values >> 8, np.uint8)
+    return np.asarray(np.rint(values * np.float32(255 / white)).clip(0, 255), np.uint8)
+
+
+def _decoded(data: bytes) -> Array:
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    return np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), flags))
+
+
+def _stated_white(picture: Image.Image, data: bytes) -> int | None:
+    if isinstance(picture, TiffImagePlugin.TiffImageFile):
+        bits = max(picture.tag_v2[TiffImagePlugin.BITSPERSAMPLE])
+        stated = picture.tag_v2.get(_MAX_SAMPLE_VALUE, 2**bits - 1 if bits < 16 else 0)
+        return int(np.max(stated)) or None
+    if picture.format == "PNG":
+        place = data.find(b"sBIT", 0, data.find(b"IDAT"))
+        return 2 ** data[place + 4] - 1 if place > 0 else None
+    found = _PNM_MAXVAL.match(data)
+    return int(found[1]) if found else None

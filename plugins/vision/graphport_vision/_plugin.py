@@ -13,7 +13,7 @@ from graphport.plugin import (
     hookimpl,
 )
 from graphport_onnx.inputs import InputOptions, SizeOptions
-from graphport_vision._samples.formats import FORMATS
+from graphport_vision._calibration import FORMATS
 
 GRAPHPORT_API = 1
 
@@ -27,7 +27,7 @@ _PACKAGES = (
     "_text",
     "_super_resolution",
 )
-_RECORDS = [import_module(f"graphport_vision.{package}.records") for package in _PACKAGES]
+_RECORDS = [import_module(f"graphport_vision.{package}") for package in _PACKAGES]
 
 
 @hookimpl

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from graphport.plugin import Tensors
-from graphport_vision._image_model import Array, Preprocess, Varying
+from graphport_vision._description import Array, Preprocess, Varying
 from graphport_vision._images import limit_pixels
 
 _OPENCV = {
@@ -55,7 +55,10 @@ def make_sample(image: Array, rule: Preprocess, size: tuple[int, int] | None) ->
     if rule.color_order == "grey":
         image = cv2.cvtColor(_grey(image, rule), cv2.COLOR_GRAY2BGR)
     if rule.resize == "crop-first":
-        image, corner = _central_square(image, rule.crop_fraction)
+        top, left, bottom, right = central_square(
+            image.shape[0], image.shape[1], rule.crop_fraction
+        )
+        image, corner = image[top:bottom, left:right], (left, top)
     height, width = image.shape[:2]
     if size is None:
         size = own_size(image, rule)
@@ -63,13 +66,16 @@ def make_sample(image: Array, rule: Preprocess, size: tuple[int, int] | None) ->
         assert rule.varying
         new_size = _limited(image, rule.varying)
     else:
-        new_size = _resized_size((height, width), rule, size)
+        new_size = resized_size(height, width, goal_size(rule, size), rule.resize, rule.enlarges)
     new_height, new_width = (max(1, side) for side in new_size)
     limit_pixels(new_height, new_width, f"Resized for this model, an image of {height}x{width}")
     limit_pixels(*size, "The model's input")
     resized = _resize(image, new_height, new_width, rule)
 
-    top, left = _offset(new_height, size[0], rule), _offset(new_width, size[1], rule)
+    top, left = (
+        start_of(new_height, size[0], rule.placement),
+        start_of(new_width, size[1], rule.placement),
+    )
     pad = [round(value) for value in pad_colour(rule)]
     visible = resized[max(-top, 0) : size[0] - top, max(-left, 0) : size[1] - left]
     y1, x1 = max(top, 0), max(left, 0)
@@ -157,44 +163,46 @@ def _limited(image: Array, varying: Varying) -> tuple[int, int]:
     return max(1, int(height * factor + 0.5)), max(1, int(width * factor + 0.5))
 
 
-def _central_square(image: Array, fraction: float) -> tuple[Array, tuple[int, int]]:
-    side = fraction * min(image.shape[:2])
-    top, left = (round((length - side) / 2) for length in image.shape[:2])
+def goal_size(rule: Preprocess, size: tuple[int, int]) -> tuple[int, int]:
+    """The size to resize for, before any crop."""
+    fraction = 1 if rule.resize == "crop-first" else rule.crop_fraction
+    return math.floor(size[0] / fraction), math.floor(size[1] / fraction)
+
+
+# The report's snippet prints the functions below, so they use nothing but built-ins.
+
+
+def central_square(h: int, w: int, fraction: float) -> tuple[int, int, int, int]:
+    side = fraction * min(h, w)
+    top, left = round((h - side) / 2), round((w - side) / 2)
     bottom, right = (max(start + 1, int(start + side - 1) + 1) for start in (top, left))
-    return image[top:bottom, left:right], (left, top)
+    return top, left, bottom, right
 
 
-def _resized_size(
-    image: tuple[int, int], rule: Preprocess, size: tuple[int, int]
+def resized_size(
+    h: int, w: int, goal: tuple[int, int], rule: str, enlarges: bool
 ) -> tuple[int, int]:
-    height, width = image
-    if rule.resize == "crop-first":
-        return size
-    goal_height, goal_width = (math.floor(side / rule.crop_fraction) for side in size)
-    if rule.resize == "stretch":
-        return goal_height, goal_width
-    if rule.resize == "fit-truncated":
-        ratio = height / width
-        if ratio > goal_height / goal_width:
-            return goal_height, int(goal_height / ratio)
-        return int(goal_width * ratio), goal_width
-    if rule.resize in ("fit-half-up", "fit-down"):
-        factor = min(goal_height / height, goal_width / width)
-        half = 0.5 if rule.resize == "fit-half-up" else 0
-        return int(height * factor + half), int(width * factor + half)
-    if rule.resize == "cover" and goal_height == goal_width:
-        longer = int(goal_height * max(image) / min(image))
-        return (longer, goal_width) if height > width else (goal_height, longer)
-    shrink = (max if rule.resize == "fit" else min)(height / goal_height, width / goal_width)
-    if shrink < 1 and not rule.enlarges:
-        return image
-    return round(height / shrink), round(width / shrink)
+    rows, columns = goal
+    if rule in ("stretch", "crop-first"):
+        return goal
+    if rule == "fit-truncated":
+        ratio = h / w
+        tall = ratio > rows / columns
+        return (rows, int(rows / ratio)) if tall else (int(columns * ratio), columns)
+    if rule in ("fit-half-up", "fit-down"):
+        zoom, half = min(rows / h, columns / w), 0.5 if rule == "fit-half-up" else 0
+        return int(h * zoom + half), int(w * zoom + half)
+    if rule == "cover" and rows == columns:
+        longer = int(rows * max(h, w) / min(h, w))
+        return (longer, columns) if h > w else (rows, longer)
+    shrink = (max if rule == "fit" else min)(h / rows, w / columns)
+    return (h, w) if shrink < 1 and not enlarges else (round(h / shrink), round(w / shrink))
 
 
-def _offset(length: int, room: int, rule: Preprocess) -> int:
+def start_of(length: int, room: int, placement: str) -> int:
     """Where the resized image starts in the input: negative if it is cropped."""
-    if rule.placement == "top-left":
+    if placement == "top-left":
         return 0
     if length > room:
         return -round((length - room) / 2)
-    return (room - length + (rule.placement == "center-up")) // 2
+    return (room - length + (placement == "center-up")) // 2

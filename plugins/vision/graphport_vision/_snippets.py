@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import math
+from inspect import getsource
 
-from graphport_vision._image_model import ImageModel, Preprocess
-from graphport_vision._preprocess import pad_colour
+from graphport_vision._description import ImageModel, Preprocess
+from graphport_vision._preprocess import (
+    central_square,
+    goal_size,
+    pad_colour,
+    resized_size,
+    start_of,
+)
 
 READ = 'import cv2\n\nimage = cv2.imread("photo.jpg")  # BGR\nh, w = image.shape[:2]\n'
 _OPENCV = {"bilinear": "LINEAR", "bicubic": "CUBIC", "lanczos": "LANCZOS4"}
-_FITS = {
-    "fit": "shrink = max(h / {0}, w / {1})\nh, w = round(h / shrink), round(w / shrink)",
-    "fit-half-up": "zoom = min({0} / h, {1} / w)\nh, w = int(h * zoom + 0.5), int(w * zoom + 0.5)",
-    "fit-down": "zoom = min({0} / h, {1} / w)\nh, w = int(h * zoom), int(w * zoom)",
-    "fit-truncated": "ratio = h / w\n"
-    "h, w = ({0}, int({0} / ratio)) if ratio > {0} / {1} else (int({1} * ratio), {1})",
-    "cover": "shrink = min(h / {0}, w / {1})\nh, w = round(h / shrink), round(w / shrink)",
-    "stretch": "h, w = {0}, {1}",
-}
-_COVER_A_SQUARE = "h, w = (int({0} * h / w), {0}) if h > w else ({0}, int({0} * w / h))"
-_CROP_FIRST = """\
-side = {2} * min(h, w)
-top, left = round((h - side) / 2), round((w - side) / 2)
-image = image[top : int(top + side - 1) + 1, left : int(left + side - 1) + 1]
-h, w = {0}, {1}"""
-_OFFSET = "-round(({0} - {1}) / 2) if {0} > {1} else ({2} - {0}) // 2"
 
 
 def resized(model: ImageModel) -> str:
@@ -40,8 +30,9 @@ def resized(model: ImageModel) -> str:
     lines.append(f"pixels = np.full({(height, width, 3)}, {pad_colour(rule)}, np.float32)")
     if rule.placement == "top-left":
         return "\n".join([*lines, f"pixels[:h, :w] = image[:{height}, :{width}]\n"])
+    lines.append(f"\n{getsource(start_of)}")
     for start, length, room in (("top", "h", height), ("left", "w", width)):
-        lines.append(f"{start} = {_OFFSET.format(length, room, room + ('up' in rule.placement))}")
+        lines.append(f"{start} = start_of({length}, {room}, {rule.placement!r})")
     lines.append(f"image = image[max(-top, 0) : {height} - top, max(-left, 0) : {width} - left]")
     return "\n".join([*lines, "pixels[max(top, 0) : top + h, max(left, 0) : left + w] = image\n"])
 
@@ -78,13 +69,17 @@ def as_input(model: ImageModel) -> str:
 
 
 def _new_size(rule: Preprocess) -> str:
+    goal = goal_size(rule, rule.size)
     if rule.resize == "crop-first":
-        return _CROP_FIRST.format(*rule.size, rule.crop_fraction)
-    goal = [math.floor(side / rule.crop_fraction) for side in rule.size]
-    if not rule.enlarges:
-        return _FITS[rule.resize].replace("max(", "max(1, ").format(*goal)
-    square = rule.resize == "cover" and goal[0] == goal[1]
-    return (_COVER_A_SQUARE if square else _FITS[rule.resize]).format(*goal)
+        return (
+            f"\n{getsource(central_square)}\n"
+            f"top, left, bottom, right = central_square(h, w, {rule.crop_fraction})\n"
+            f"image = image[top:bottom, left:right]\nh, w = {goal}"
+        )
+    if rule.resize == "stretch":
+        return f"h, w = {goal}"
+    call = f"resized_size(h, w, {goal}, {rule.resize!r}, {rule.enlarges})"
+    return f"\n{getsource(resized_size)}\nh, w = {call}"
 
 
 def _resize(rule: Preprocess) -> str:

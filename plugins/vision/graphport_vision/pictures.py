@@ -9,7 +9,7 @@ from typing import Any
 from PIL import Image
 
 from graphport.plugin import Conversion, Model, Request, Result, Task, find_record
-from graphport_vision._image_task import ImageAdapter
+from graphport_vision._adapter import ImageAdapter
 from graphport_vision._images import read_picture
 
 __all__ = ["draw_result", "input_size", "source_result"]

@@ -3,11 +3,11 @@
 from graphport_vision._pose.description import (
     Codec,
     OneStagePose,
+    Poses,
     PoseTrace,
     Skeleton,
     TopDownPose,
     Warp,
 )
-from graphport_vision._pose.result import Poses
 
 __all__ = ["Codec", "OneStagePose", "PoseTrace", "Poses", "Skeleton", "TopDownPose", "Warp"]

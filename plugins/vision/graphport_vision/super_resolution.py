@@ -1,6 +1,5 @@
 """What a loader needs to describe an upscaler, and the result that its predictor returns."""
 
-from graphport_vision._super_resolution.description import Upscaler, UpscalerTrace
-from graphport_vision._super_resolution.result import Upscaled
+from graphport_vision._super_resolution.description import Upscaled, Upscaler, UpscalerTrace
 
 __all__ = ["Upscaled", "Upscaler", "UpscalerTrace"]

@@ -5,11 +5,12 @@ from graphport_vision._text.description import (
     Growing,
     LineWidth,
     Outlining,
+    Text,
     TextDetector,
     TextInstances,
     TextRecogniser,
+    TextRegions,
 )
-from graphport_vision._text.result import Text, TextRegions
 
 __all__ = [
     "Disks",

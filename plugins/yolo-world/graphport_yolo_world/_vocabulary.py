@@ -12,12 +12,7 @@ from numpy.typing import NDArray
 
 from graphport.plugin import RequestError, depends_on, note
 from graphport_torch import Checkpoint
-from graphport_vision.prompts import (
-    read_features,
-    read_texts,
-    require_one_each,
-    unit_length,
-)
+from graphport_vision.prompts import read_features, read_texts, require_one_each, unit_length
 from graphport_yolo_world._clip import Clip
 from graphport_yolo_world._config import Settings
 from graphport_yolo_world._options import YoloWorldOptions

@@ -1,11 +1,11 @@
-"""A classifier as data, and what its source must show for verification."""
+"""A classifier as data, what its source shows for verification, and its result."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from graphport_vision._image_model import Array, ImageModel
+from graphport_vision._description import Array, ImageModel, Labelled
 
 
 class Classifier(ImageModel):
@@ -24,3 +24,32 @@ class ClassifierTrace:
     input: Array
     logits: Array
     scores: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Classes(Labelled):
+    """The classes of one image with their scores, best first."""
+
+    labels: Array
+    scores: Array
+    #: The name of each class, by label.
+    class_names: tuple[str, ...] = ()
+
+    def above(self, score: float) -> Classes:
+        """The classes from that score up."""
+        keep = self.scores >= score
+        return replace(self, labels=self.labels[keep], scores=self.scores[keep])
+
+    def to_json(self) -> dict[str, Any]:
+        rows = zip(self.labels.tolist(), self.names, self.scores.tolist(), strict=True)
+        return {
+            "classes": [
+                {"label": label, "name": name, "score": score} for label, name, score in rows
+            ]
+        }
+
+    def lines(self) -> list[str]:
+        rows = zip(self.scores, self.names, strict=True)
+        return [f"{score:.3f}  {name}" for score, name in rows] or [
+            "no class scores high enough; see --min-score"
+        ]

@@ -1,15 +1,25 @@
-"""Top-1 and top-5 accuracy on a table of file names and classes."""
+"""Top-1 and top-5 accuracy, for ``eval`` and for the accuracy budget."""
 
 from __future__ import annotations
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from graphport.plugin import RequestError, read_text
-from graphport_vision._images import Predict
-from graphport_vision._labelled import locate
+import numpy as np
+
+from graphport.plugin import Request, RequestError, Tensors, read_text
+from graphport_vision._adapter import Predict
+from graphport_vision._classification.description import Classes
+from graphport_vision._description import Array
+from graphport_vision._files import locate
+from graphport_vision._metrics import ImageMeter
+from graphport_vision._names import LOGITS
+
+if TYPE_CHECKING:
+    from graphport_vision._classification.task import ClassificationAdapter
 
 _FILE_COLUMNS = ("file", "file_name", "filename", "image", "path")
 _CLASS_COLUMNS = ("index", "label", "class", "name")
@@ -18,20 +28,25 @@ _FORMAT = (
     f"columns, head one {' or '.join(_FILE_COLUMNS[:2])} and one {' or '.join(_CLASS_COLUMNS)}."
 )
 
+_RIVALS, _LEAST = 5, 1e-30
+
 
 def score_classifier(
     predict: Predict, labels: Sequence[str], folder: Path, annotations: Path
 ) -> dict[str, float | int]:
     """Accuracy in points, from 0 to 100."""
-    truths = read_table(annotations, labels)
-    paths = locate(list(truths), folder, annotations)
-    wanted = {path: truths[name] for name, path in paths.items()}
+    wanted = labelled_images(labels, folder, annotations)
     ranks = [
         predict(x).labels.tolist().index(wanted[path])
         for path, x in predict.each_image(list(wanted))
     ]
     accuracy = {f"top{k}": 100 * sum(rank < k for rank in ranks) / len(ranks) for k in (1, 5)}
     return {**accuracy, "images": len(ranks)}
+
+
+def labelled_images(labels: Sequence[str], folder: Path, annotations: Path) -> dict[Path, int]:
+    table = read_table(annotations, labels)
+    return {path: table[name] for name, path in locate(list(table), folder, annotations).items()}
 
 
 def read_table(path: Path, labels: Sequence[str]) -> dict[str, int]:
@@ -97,3 +112,67 @@ def _label(text: str, labels: Sequence[str], place: str) -> int:
     raise RequestError(
         f"{place}: {text!r} {problem} of the model's {len(labels)} classes.", _FORMAT
     )
+
+
+class ClassificationMeter(ImageMeter["ClassificationAdapter"]):
+    """Measures what a classifier has lost, in top-1 accuracy.
+
+    Without labels, an answer is as likely to be right as the FP32 model takes it to be among its
+    five best. So a swap of two classes that were nearly tied costs nearly nothing. Swaps are rare,
+    and few images can miss them all. So each image's error is also tried on every other's scores.
+    """
+
+    metric = "top1"
+
+    def __init__(self, adapter: ClassificationAdapter, request: Request) -> None:
+        super().__init__(adapter, request)
+        self.all_or_nothing = self.labelled
+
+    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+        return labelled_images(self._adapter.labels, folder, annotations)
+
+    def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Classes:
+        best = self.read(outputs, feeds, sample)
+        return Classes(best.labels[: _RIVALS + 1], best.scores[: _RIVALS + 1])
+
+    def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Classes:
+        scores = self._adapter.activate(outputs[LOGITS])[0]
+        order = np.argsort(-scores, kind="stable")
+        return Classes(order, scores[order])
+
+    def tally(self, truth: int | Classes, result: Classes) -> float | Array:
+        """Without labels: by FP32 rank, the chances, the log scores, and the errors of those."""
+        sound = np.isfinite(result.scores).all()
+        if not isinstance(truth, Classes):
+            return float(sound and result.labels[0] == truth)
+        chances = truth.scores * (np.arange(len(truth.scores)) < _RIVALS)
+        scores = result.scores[np.argsort(result.labels)]
+        given = scores[truth.labels]
+        # The last rank stands for every class beyond the rivals.
+        given[-1] = np.delete(scores, truth.labels[:-1]).max()
+        before, after = (np.log(np.maximum(each, _LEAST)) for each in (truth.scores, given))
+        return np.stack(
+            [
+                chances / max(chances.sum(), _LEAST),
+                before,
+                after - before + (0 if sound else np.nan),
+            ]
+        )
+
+    def scorer(self, tallies: Sequence[Any]) -> Callable[[Array], float]:
+        if np.ndim(tallies[0]) == 0:
+            return super().scorer(tallies)
+        chances, scores, errors = np.stack(tallies, axis=1)
+        chosen = (scores[:, None] + errors).argmax(2)
+        right = np.take_along_axis(chances, chosen, 1) * np.isfinite(errors).all(1)
+        return lambda times: 100 * float(times @ right @ times / times.sum() ** 2)
+
+    def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
+        """The squared change of the best logits, apart from a shift of them all."""
+        logits = outputs[LOGITS][0]
+        best = np.argsort(-logits)[: 2 * _RIVALS]
+        return lambda others: float((others[LOGITS][0, best] - logits[best]).var())
+
+    def distance(self, expected: Tensors, actual: Tensors) -> float:
+        wanted, given = expected["scores"], actual["scores"]
+        return float(np.abs(wanted - given).sum() / max(wanted.sum() + given.sum(), 1))

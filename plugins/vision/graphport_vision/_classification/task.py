@@ -20,17 +20,14 @@ from graphport.plugin import (
     Request,
     Tensors,
 )
-from graphport_vision._classification.description import Classifier, ClassifierTrace
-from graphport_vision._classification.metrics import read_table, score_classifier
-from graphport_vision._classification.result import Classes
+from graphport_vision._adapter import ImageAdapter, Predict
+from graphport_vision._classification.description import Classes, Classifier, ClassifierTrace
+from graphport_vision._classification.metrics import labelled_images, score_classifier
+from graphport_vision._description import Array, leeway_of
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
-from graphport_vision._image_model import Array, leeway_of
-from graphport_vision._image_plan import plan_images
-from graphport_vision._image_task import ImageAdapter
-from graphport_vision._images import Predict
-from graphport_vision._labelled import locate
 from graphport_vision._names import INPUT, LOGITS, SCORES
+from graphport_vision._plan import plan_images
 
 _DRAWN_CLASSES = 10
 _SCORE_SHARE, _SCORE_FLOOR = 1e-3, 1e-6
@@ -47,9 +44,7 @@ class ClassificationAdapter(ImageAdapter[Classifier]):
         super().__init__(Classifier.model_validate(description), labels, request)
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Classes:
-        scores = self._scores(outputs)[0]
-        order = np.argsort(-scores, kind="stable")
-        return Classes(order.astype(np.int32), scores[order], self.labels)
+        return self.recorded_result({"scores": self._scores(outputs)[0]})
 
     def source_result(self, reference: Any, image: Array, sample: Tensors) -> Classes:
         return self.interpret({SCORES: reference(image, self.canvas(sample)).scores}, sample)
@@ -62,7 +57,7 @@ class ClassificationAdapter(ImageAdapter[Classifier]):
         if isinstance(reference, NetworkReference):
             tensor = self.network_input(case.sample)
             logits = reference.run({INPUT: tensor})[LOGITS]
-            trace = ClassifierTrace(tensor, logits, self._activate(logits))
+            trace = ClassifierTrace(tensor, logits, self.activate(logits))
         else:
             trace = reference(case.item, self.canvas(case.sample))
         return Observation(
@@ -96,7 +91,7 @@ class ClassificationAdapter(ImageAdapter[Classifier]):
 
     def recorded_result(self, record: Tensors) -> Classes:
         order = np.argsort(-record["scores"], kind="stable")
-        return Classes(order, record["scores"][order], self.labels)
+        return Classes(order.astype(np.int32), record["scores"][order], self.labels)
 
     def draw(self, picture: Image.Image, result: Classes) -> None:
         pen = Pen(picture)
@@ -104,14 +99,13 @@ class ClassificationAdapter(ImageAdapter[Classifier]):
             pen.caption(0, row * pen.line_height, line, colour_of(int(result.labels[row])))
 
     def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
-        names = list(read_table(annotations, self.labels))
-        return list(locate(names, folder, annotations).values())
+        return list(labelled_images(self.labels, folder, annotations))
 
     def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:
         return score_classifier(predict, self.labels, images, annotations)
 
     def _scores(self, outputs: Tensors) -> Array:
-        return self._activate(outputs[LOGITS]) if self.model.outputs == "raw" else outputs["scores"]
+        return self.activate(outputs[LOGITS]) if self.model.outputs == "raw" else outputs["scores"]
 
-    def _activate(self, logits: Array) -> Array:
+    def activate(self, logits: Array) -> Array:
         return np.asarray(getattr(HostOps(), self.model.activation)(logits))

@@ -18,9 +18,9 @@ import numpy as np
 
 from graphport.plugin import Tensors
 from graphport_onnx import Selection
-from graphport_vision._detection.rotation import is_rotated, outline
-from graphport_vision._detection.select import cut_among, overlaps
-from graphport_vision._image_model import Array
+from graphport_vision._description import Array
+from graphport_vision._detection.boxes import box_iou, is_rotated, outline
+from graphport_vision._detection.nms import cut_among
 
 SCORE_GAP = 1e-3
 # Corners and keypoints may differ by this many input pixels, plus this share of the box's size.
@@ -182,9 +182,9 @@ def _is_tie(side: _Side, other: _Side, index: int, selection: Selection, tie: fl
     rivals = (other.labels == side.labels[index]) | selection.across_classes
     for rival in np.flatnonzero(rivals & (other.scores >= score - tie)):
         box, theirs = side.nms_boxes[index][0], other.nms_boxes[rival]
-        if not overlaps(box, theirs, selection.extent_offset + _PIXEL_GAP).any():
+        if not box_iou(box, theirs, selection.extent_offset + _PIXEL_GAP).any():
             continue  # an IoU of 0 is no tie with a threshold of 0
-        iou = overlaps(box, theirs, selection.extent_offset)
+        iou = box_iou(box, theirs, selection.extent_offset)
         excess = iou.max(initial=-1) - harmless
         went_first = not other.paired[rival] and other.scores[rival] <= score + tie
         unsure = other.uncertain[rival] and (

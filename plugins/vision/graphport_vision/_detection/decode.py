@@ -1,4 +1,4 @@
-"""Decoding, on the host or in a graph."""
+"""Decoding boxes and scores, and the pre-NMS filter, on the host or in a graph."""
 
 from __future__ import annotations
 
@@ -8,11 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from graphport_vision._array_ops import ArrayOps
-from graphport_vision._detection import rotation
+from graphport_onnx import Admission
+from graphport_vision._detection.boxes import columns, cos_and_sin, rotate
 from graphport_vision._detection.description import Decoding, Level
-from graphport_vision._host_ops import HostOps
+from graphport_vision._host_ops import ArrayOps, HostOps
 from graphport_vision._names import MASK_COEFFICIENTS, ROW_BOXES, ROW_SCORES, TEXTS
+
+#: The score of what is not admitted, and a value between that and any threshold.
+DROPPED, NOT_DROPPED = -2.0, -1.5
+_SMALLEST_FACTOR = 1e-30
+_END = 2**31 - 1
 
 
 def decoded_shapes(decoding: Decoding) -> dict[str, tuple[int | str, ...]]:
@@ -154,12 +159,12 @@ def _rotated_boxes(
     upright = _boxes(ops, ops.part(values, 0, 4), np.zeros_like(sizes), sizes, level, decoding)
     low, high = ops.part(upright, 0, 2), ops.part(upright, 2, 4)
     if decoding.coder == "distance":
-        cos, sin = rotation.cos_and_sin(ops, angle)
+        cos, sin = cos_and_sin(ops, angle)
     else:
         of_priors = HostOps() if isinstance(own, np.ndarray) else ops
-        cos, sin = rotation.cos_and_sin(of_priors, own * float(rule.along_prior))
-    x, y = rotation.columns(ops, (low + high) / 2, 2)
-    return ops.join([ops.join(rotation.turned(x, y, cos, sin)) + centres, high - low, angle])
+        cos, sin = cos_and_sin(of_priors, own * float(rule.along_prior))
+    x, y = columns(ops, (low + high) / 2, 2)
+    return ops.join([ops.join(rotate(x, y, cos, sin)) + centres, high - low, angle])
 
 
 def _prior_angles(ops: ArrayOps, level: Level, cells: Any, tall: float) -> Any:
@@ -167,5 +172,58 @@ def _prior_angles(ops: ArrayOps, level: Level, cells: Any, tall: float) -> Any:
         return np.array(level.angles or [0] * len(level.priors), np.float32)[:, None]
     ops = HostOps() if isinstance(cells, np.ndarray) else ops
     corners, shifts = np.array(level.corners, np.float32), cells * level.stride
-    width, height = rotation.columns(ops, (shifts + corners[:, 2:]) - (shifts + corners[:, :2]), 2)
+    width, height = columns(ops, (shifts + corners[:, 2:]) - (shifts + corners[:, :2]), 2)
     return ops.where(height < width, 0.0, tall)
+
+
+def pre_nms_filter(
+    ops: ArrayOps,
+    decoded: Mapping[str, Any],
+    decoding: Decoding,
+    grids: Sequence[Any],
+    rules: Admission,
+    threshold: Any,
+    slack: float = 0,
+) -> Any:
+    """The scores [B, N, C], with ``DROPPED`` for what the rules or the threshold leave out.
+
+    ``slack`` moves every limit down by that much, which shows what only just passes or fails.
+    """
+    scores = ranks = decoded["scores"]
+    priors = [len(level.priors) for level in decoding.levels]
+
+    def eased(limit: Any) -> Any:
+        return limit - slack if slack else limit
+
+    def without(values: Any, measure: Any, limit: Any) -> Any:
+        return ops.where(measure < eased(limit), DROPPED, values)
+
+    def best_of(values: Any, limit: int) -> Any:
+        ranked = ops.largest(values) if rules.limit_boxes else values
+        return without(values, ranked, ops.kth_largest(ranked, limit, DROPPED))
+
+    if rules.drop_last_class:
+        last = ops.part(scores, -1, _END) * 0 + DROPPED
+        scores = ranks = ops.join([ops.part(scores, 0, -1), last])
+    if rules.before_factor and "factors" in decoded:
+        ranks = scores / ops.clip(decoded["factors"], _SMALLEST_FACTOR, 1)
+    if rules.factor_threshold is not None:
+        ranks = without(ranks, decoded["factors"], rules.factor_threshold)
+    if rules.best_class_only:
+        ranks = without(ranks, scores, ops.largest(scores))
+    if rules.peak_window > 1:
+        levels = zip(ops.split_levels(scores, grids, priors), grids, strict=True)
+        peaks = [ops.neighbourhood_max(rows, grid, rules.peak_window) for rows, grid in levels]
+        ranks = without(ranks, scores, ops.join(peaks, axis=1))
+    ranks = ops.where(eased(threshold) < ranks, ranks, DROPPED)
+    if rules.limit and rules.limit_per_level:
+        ranks = ops.join(
+            [best_of(rows, rules.limit) for rows in ops.split_levels(ranks, grids, priors)], axis=1
+        )
+    elif rules.limit:
+        ranks = best_of(ranks, rules.limit)
+    if rules.drop_empty_boxes:
+        far = ops.part(decoded["boxes"], 2, 4)
+        crossing = far * -1 if decoding.rotation else ops.part(decoded["boxes"], 0, 2) - far
+        ranks = ops.where(ops.largest(crossing) < slack, ranks, DROPPED)
+    return ops.where(ranks < NOT_DROPPED, DROPPED, scores)

@@ -11,10 +11,9 @@ import numpy as np
 from PIL import Image
 
 from graphport.plugin import Tensors
-from graphport_vision._detection.description import MaskDecoding
-from graphport_vision._detection.result import Masks
+from graphport_vision._description import Array
+from graphport_vision._detection.description import MaskDecoding, Masks
 from graphport_vision._host_ops import HostOps
-from graphport_vision._image_model import Array
 from graphport_vision._preprocess import to_original
 
 # A mask has as many pixels as the image, so only those of the best detections are compared.

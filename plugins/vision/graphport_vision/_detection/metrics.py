@@ -1,32 +1,58 @@
-"""COCO metrics on an annotation file."""
+"""COCO's AP, for ``eval`` and for the accuracy budget."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 
-from graphport.plugin import RequestError, note
-from graphport_vision._annotation_files import (
+from graphport.plugin import Request, RequestError, Tensors, note
+from graphport_onnx import Selection
+from graphport_vision._adapter import Predict
+from graphport_vision._annotations import (
     Category,
     CocoImage,
     Entry,
     Id,
+    coco_figures,
+    locate_images,
     match_categories,
     read_annotations,
 )
-from graphport_vision._detection.description import Detector
-from graphport_vision._images import Predict
-from graphport_vision._labelled import locate
+from graphport_vision._description import Array
+from graphport_vision._detection import average_precision
+from graphport_vision._detection.average_precision import Objects, Tally
+from graphport_vision._detection.boxes import iou_matrix
+from graphport_vision._detection.decode import decode
+from graphport_vision._detection.description import Detections, Detector
+from graphport_vision._detection.nms import builtin_nms_detections, select
+from graphport_vision._host_ops import HostOps
+from graphport_vision._metrics import ImageMeter, relative_change
+from graphport_vision._names import INPUT, MASKS, ROW_SCORES
+
+if TYPE_CHECKING:
+    from graphport_vision._detection.task import DetectionAdapter
 
 _COCO_LIMIT = 100
 # Published figures are made with a threshold this low or lower.
 _USUAL_THRESHOLD = 0.05
+
+#: The estimate scores boxes from the first up, against guesses from the second up.
+_SCORED_FROM, _GUESSED_FROM = 0.05, 0.025
+_MOST_GUESSES = 1000
+#: The odds that a box is real are its score's odds to this power.
+_SHARPNESS = 3
+_ONE_WEAK_BOX = 0.25
+#: Candidates that overlap a box this much have a say in where it lies.
+_VOTERS_OVERLAP, _MOST_VOTERS = 0.75, 2000
+
+_SAME_OBJECT = 0.7
+#: A keypoint's mean shift as a share of its box's longer side, and a mask's 1 - IoU.
+_LIMITS = {"keypoints": 0.05, MASKS: 0.25}
 
 
 class _Annotation(Entry):
@@ -45,7 +71,7 @@ class _Dataset(Entry):
     categories: list[Category]
 
 
-class Annotated:
+class CocoLabels:
     """The images of a folder that a COCO file names, with their objects of the model's classes."""
 
     def __init__(self, labels: Sequence[str], folder: Path, annotations: Path) -> None:
@@ -54,8 +80,7 @@ class Annotated:
         dataset = read_annotations(_Dataset, annotations, "a COCO annotation file", fix)
         used = (each.category_id for each in dataset.annotations)
         label_of = match_categories(dataset.categories, used, labels, annotations)
-        paths = locate([image.file_name for image in dataset.images], folder, annotations)
-        self.images = {paths[i.file_name]: i for i in dataset.images if i.file_name in paths}
+        self.images = locate_images(dataset.images, folder, annotations)
         self._objects: dict[str, list[dict[str, Any]]] = {i.id: [] for i in self.images.values()}
         for each in dataset.annotations:
             if each.image_id in self._objects and each.category_id in label_of:
@@ -79,14 +104,8 @@ class Annotated:
         return all(truth["segmentation"] for truths in self._objects.values() for truth in truths)
 
     def objects(self, path: Path, size: Sequence[int]) -> list[dict[str, Any]]:
-        """``size`` is the height and width that the file was found to have."""
         image = self.images[path]
-        if image.height and image.width and [image.height, image.width] != list(size):
-            raise RequestError(
-                f"{path} is {size[0]}x{size[1]}, and "
-                f"{self._file} says {image.height}x{image.width}.",
-                "Give the images as they were annotated, not resized or turned.",
-            )
+        image.require_size(path, size, self._file)
         return self._objects[image.id]
 
 
@@ -105,7 +124,7 @@ def score_detector(
     annotations: Path,
 ) -> dict[str, float | int]:
     """AP in points, from 0 to 100."""
-    annotated = Annotated(labels, folder, annotations)
+    annotated = CocoLabels(labels, folder, annotations)
     if model.selection.score_threshold > _USUAL_THRESHOLD:
         note(
             f"This bundle drops scores below {model.selection.score_threshold}, "
@@ -129,7 +148,13 @@ def score_detector(
             mask = {"segmentation": row["mask"]} if with_masks else {}
             found.append({**entry, "bbox": [x1, y1, x2 - x1, y2 - y1], **mask})
 
-    scored = partial(_average_precision, truths, found, listed, len(labels), detection_limit(model))
+    categories = [{"id": label, "name": str(label)} for label in range(len(labels))]
+
+    def scored(kind: str) -> dict[str, float]:
+        dataset: Any = {"images": listed, "categories": categories, "annotations": truths}
+        every = coco_figures(dataset, found, kind, detection_limit(model))
+        return {name: every[name] for name in ("AP", "AP50", "AP75")}
+
     figures = scored("bbox")
     if with_masks:
         figures |= {f"mask {name}": value for name, value in scored("segm").items()}
@@ -141,24 +166,159 @@ def score_detector(
     }
 
 
-def _average_precision(
-    truths: list[Any], found: list[Any], images: list[Any], classes: int, limit: int, kind: str
-) -> dict[str, float]:
-    if not found:
-        return {"AP": 0.0, "AP50": 0.0, "AP75": 0.0}
-    ground = COCO(
-        {
-            "images": images,
-            "categories": [{"id": label, "name": str(label)} for label in range(classes)],
-            "annotations": truths,
-        }
-    )
-    evaluation = COCOeval_faster(ground, ground.loadRes(found), kind)
-    evaluation.params.maxDets = [limit]
-    evaluation.evaluate()
-    evaluation.accumulate()
-    precision = np.asarray(evaluation.eval["precision"])[
-        ..., 0, -1
-    ]  # all areas; [IoU, recall, class]
-    parts = {"AP": precision, "AP50": precision[0], "AP75": precision[5]}
-    return {name: 100 * float(part[part > -1].mean()) for name, part in parts.items()}
+class DetectionMeter(ImageMeter["DetectionAdapter"]):
+    """Measures what a detector has lost, in AP.
+
+    Without labels, each box of the FP32 model stands for an object that is real with a chance that
+    follows its score, and whose true sides are scattered around it. Both models are scored against
+    that, so a weak box that comes or goes costs as little as it would with labels.
+    """
+
+    def __init__(self, adapter: DetectionAdapter, request: Request) -> None:
+        super().__init__(adapter, request)
+        self._model = model = adapter.model
+        self.metric: str = model.metric
+        self._limits = np.linspace(0.5, 0.95, 10)[: 1 if model.metric == "AP50" else None]
+        if model.prompts and request.given:
+            note("The accuracy budget is measured with the default texts, and with no others.")
+
+    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+        return CocoLabels(self._adapter.labels, folder, annotations)
+
+    def label(self, item: Any, sample: Tensors) -> Any:
+        truths = self._truths.objects(item, sample["original_size"].tolist())
+        boxes = np.array([truth["bbox"] for truth in truths]).reshape(-1, 4)
+        boxes[:, 2:] += boxes[:, :2]
+        labels = np.array([truth["category_id"] for truth in truths], np.intp)
+        return Objects(boxes, labels, crowds=np.array([t["iscrowd"] for t in truths], bool))
+
+    def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Any:
+        decoded, found, chances = self._guesses(outputs, feeds)
+        boxes = found["boxes"] if self._model.decoding.rotation else _voted(found, decoded)
+        return Objects(self._placed(boxes, sample), found["labels"], chances)
+
+    def _guesses(self, outputs: Tensors, feeds: Tensors) -> tuple[Tensors, Tensors, Array]:
+        """The candidates, the detections down to a low score, and the chance that each is real."""
+        decoded = self._decode(outputs, feeds)
+        changes = {"score_threshold": _GUESSED_FROM, "max_detections": _MOST_GUESSES}
+        rule = self._model.selection.model_copy(update=changes)
+        found = self._select(decoded, outputs, feeds, rule)
+        return decoded, found, chances_of(found["scores"])
+
+    def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Any:
+        rule = self._model.selection
+        if sample is None and rule.score_threshold < _SCORED_FROM:  # only an estimate will follow
+            rule = rule.model_copy(update={"score_threshold": _SCORED_FROM})
+        found = self._select(self._decode(outputs, feeds), outputs, feeds, rule)
+        boxes = self._placed(found["boxes"], sample)
+        return Detections(boxes=boxes, scores=found["scores"], labels=found["labels"])
+
+    def tally(self, truth: Any, result: Any) -> tuple[Tally, bool]:
+        soft = truth.chances is not None
+        found = replace(result, masks=None).above(_SCORED_FROM if soft else -np.inf)
+        return average_precision.tally(
+            truth, found, self._limits, detection_limit(self._model)
+        ), soft
+
+    def scorer(self, tallies: Sequence[tuple[Tally, bool]]) -> Callable[[Array], float]:
+        return average_precision.scorer([tally for tally, _ in tallies], soft=tallies[0][1])
+
+    def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
+        """The squared change of each score, and of each box's sides as far as it is an object."""
+        rows = self._model.decoding.rows
+        if rows and ROW_SCORES not in rows.steady:
+            return partial(_change_in_any_order, rows.steady, outputs)
+        before = self._decode(outputs, feeds)
+        boxes, scores = before["boxes"][0], before["scores"][0]
+        rotated = self._model.decoding.rotation
+        sides = np.maximum(boxes[:, 2:4] - (0 if rotated else boxes[:, :2]), 1)
+        sizes = np.hstack([sides, sides, np.ones((len(boxes), 1))])[:, : boxes.shape[1]]
+        weights = scores.max(1) ** 2
+
+        def sense(others: Tensors) -> float:
+            after = self._decode(others, feeds)
+            moved = (np.minimum(np.abs(after["boxes"][0] - boxes) / sizes, 1) ** 2).sum(1)
+            return float(((after["scores"][0] - scores) ** 2).sum() + weights @ moved)
+
+        return sense
+
+    def distance(self, expected: Tensors, actual: Tensors) -> float:
+        return unmatched_share(expected, actual, self._model.selection.score_threshold)
+
+    def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
+        return compare_extras(expected, actual)
+
+    def _decode(self, outputs: Tensors, feeds: Tensors) -> Tensors:
+        corner = np.array(feeds[INPUT].shape[:1:-1] * 2, np.float32)
+        with np.errstate(all="ignore"):  # a bad candidate may give anything
+            return decode(HostOps(), outputs, self._model.decoding, corner)
+
+    def _select(
+        self, decoded: Tensors, outputs: Tensors, feeds: Tensors, rule: Selection
+    ) -> Tensors:
+        if self._model.decoding.settled:
+            return builtin_nms_detections(decoded, outputs, rule)
+        size = feeds[INPUT].shape[2], feeds[INPUT].shape[3]
+        return select(decoded, self._model.decoding, rule, size)
+
+    def _placed(self, boxes: Array, sample: Tensors | None) -> Array:
+        return self._adapter.in_original({"boxes": boxes}, sample)["boxes"] if sample else boxes
+
+
+def chances_of(scores: Array) -> Array:
+    odds = scores.astype(np.float64).clip(0, 1)
+    return np.asarray(odds**_SHARPNESS / (odds**_SHARPNESS + (1 - odds) ** _SHARPNESS))
+
+
+def unmatched_share(expected: Tensors, actual: Tensors, threshold: float) -> float:
+    """The share of the scores, above the threshold, that the other side has no box for."""
+    floor = max(threshold, _SCORED_FROM)
+    first, second = ((side["scores"] - floor).clip(0) ** 2 for side in (expected, actual))
+    alike = iou_matrix(expected["boxes"], actual["boxes"])
+    alike *= expected["labels"][:, None] == actual["labels"]
+    # A box with no area does not even overlap itself.
+    first = first * (iou_matrix(expected["boxes"], expected["boxes"]).diagonal() > 0)
+    second = second * (iou_matrix(actual["boxes"], actual["boxes"]).diagonal() > 0)
+    shared = alike * np.minimum(first[:, None], second)
+    found = shared.max(1, initial=0).sum() + shared.max(0, initial=0).sum()
+    total = first.sum() + second.sum()
+    return float((total - found) / (total + _ONE_WEAK_BOX))
+
+
+def _change_in_any_order(steady: Sequence[str], before: Tensors, after: Tensors) -> float:
+    """For rows that do not line up: the change of what comes before them, and of sorted scores."""
+    ours, theirs = (np.sort(side[ROW_SCORES][0], 0) for side in (before, after))
+    return relative_change(before, steady)(after) + float(((ours - theirs) ** 2).sum())
+
+
+def _voted(found: Tensors, decoded: Tensors) -> Array:
+    """The mean of the candidates around each box. Which of them wins in NMS is mostly chance."""
+    best = decoded["scores"][0].max(1)
+    voters = np.argsort(-best)[: min(np.count_nonzero(best > _GUESSED_FROM), _MOST_VOTERS)]
+    boxes, scores = decoded["boxes"][0, voters], decoded["scores"][0, voters]
+    say = (iou_matrix(found["boxes"], boxes) > _VOTERS_OVERLAP) * scores[:, found["labels"]].T ** 2
+    total = say.sum(1, keepdims=True)
+    return np.where(total > 0, say @ boxes / np.maximum(total, 1e-30), found["boxes"])
+
+
+def compare_extras(expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
+    """Keypoints and masks, which AP does not see: those of the same objects on both sides."""
+    found = {}
+    for name in _LIMITS.keys() & expected.keys():
+        # Only the best detections' masks are kept.
+        ours, theirs = len(expected[name]), len(actual[name])
+        alike = iou_matrix(expected["boxes"][:ours], actual["boxes"][:theirs])
+        alike *= expected["labels"][:ours, None] == actual["labels"][:theirs]
+        rows = np.flatnonzero(alike.max(1, initial=0) >= _SAME_OBJECT)
+        if not rows.size:
+            found[name] = np.nan, _LIMITS[name], 0.0
+            continue
+        wanted, given = expected[name][rows], actual[name][alike[rows].argmax(1)]
+        if name == MASKS:
+            gaps = (wanted ^ given).sum((1, 2)) / np.maximum((wanted | given).sum((1, 2)), 1)
+        else:
+            sides = expected["boxes"][rows, 2:] - expected["boxes"][rows, :2]
+            gaps = np.linalg.norm(given - wanted, axis=2).mean(1) / np.maximum(sides.max(1), 1)
+        weights = expected["scores"][rows].astype(np.float64) ** 2 + 1e-12
+        found[name] = float(np.average(gaps, weights=weights)), _LIMITS[name], float(weights.max())
+    return found

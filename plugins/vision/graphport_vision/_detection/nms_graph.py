@@ -12,17 +12,17 @@ import onnx_ir as ir
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
 from graphport_onnx import Admission, Selection
-from graphport_vision._detection.admit import DROPPED, NOT_DROPPED, admit
+from graphport_vision._detection.boxes import canonical
+from graphport_vision._detection.decode import DROPPED, NOT_DROPPED, pre_nms_filter
 from graphport_vision._detection.description import Detector, Rows
+from graphport_vision._detection.nms import strict_threshold
 from graphport_vision._detection.plain_nms import (
     image_numbers,
     plain_nms,
     ranking,
-    side_by_side,
+    stack_columns,
     voted_boxes,
 )
-from graphport_vision._detection.rotation import regular
-from graphport_vision._detection.select import strict_threshold
 from graphport_vision._graph_ops import GraphOps, Symbol
 from graphport_vision._names import (
     CLASS_LIMIT,
@@ -64,7 +64,9 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
             ops.grid(Symbol(editor, editor[prefix + level.scores]))
             for level in detector.decoding.levels
         ]
-        admitted = admit(ops, symbols, detector.decoding, grids, rules, Symbol(editor, threshold))
+        admitted = pre_nms_filter(
+            ops, symbols, detector.decoding, grids, rules, Symbol(editor, threshold)
+        )
         threshold = editor.constant([NOT_DROPPED])
     voters = ops.where(admitted.op("Greater", threshold), admitted, 0)
 
@@ -119,7 +121,7 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
             classes, own = editor.op("Gather", picks, 1, axis=2), Symbol(editor, taken)
             taken = voted_boxes(own, classes, symbols["boxes"], voters, selection).value
         if name == "boxes" and detector.decoding.rotation:
-            taken = regular(ops, Symbol(editor, taken), detector.decoding.rotation).value
+            taken = canonical(ops, Symbol(editor, taken), detector.decoding.rotation).value
         return blanked(taken, len(tail)), specs[name].model_copy(update={"shape": rows + tail})
 
     def kept(name: str) -> tuple[ir.Value, TensorSpec]:
@@ -179,14 +181,14 @@ def _kept(
     real = editor.op("Greater", kept, -1)
     rows = editor.op("Where", real, kept, 0)
     images = image_numbers(editor, rows)
-    scores = editor.op("GatherND", decoded["scores"], side_by_side(editor, images, rows))
+    scores = editor.op("GatherND", decoded["scores"], stack_columns(editor, images, rows))
     labels = editor.op("ArgMax", scores, axis=2, keepdims=0)
     best = editor.along("ReduceMax", scores, [2], keepdims=0)
     allowed = editor.op("Less", np.arange(count, dtype=np.int64)[None], limit)
     passing = editor.op(
         "And", editor.op("And", real, allowed), editor.op("Greater", best, threshold)
     )
-    return side_by_side(editor, images, labels, rows), editor.op("Where", passing, best, -1.0)
+    return stack_columns(editor, images, labels, rows), editor.op("Where", passing, best, -1.0)
 
 
 def _suppress(

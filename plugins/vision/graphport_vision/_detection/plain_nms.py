@@ -16,8 +16,8 @@ import onnx_ir as ir
 
 from graphport.graphs import GraphEditor
 from graphport_onnx import Selection, Voting
-from graphport_vision._detection.admit import DROPPED
-from graphport_vision._detection.rotation import columns, shared_area
+from graphport_vision._detection.boxes import columns, shared_area
+from graphport_vision._detection.decode import DROPPED
 from graphport_vision._graph_ops import GraphOps, Symbol
 
 _TINY = float(np.finfo(np.float32).tiny)
@@ -35,12 +35,12 @@ class Ranking:
     rows: ir.Value
 
     def boxes(self, every: Symbol) -> Symbol:
-        return every.op("GatherND", side_by_side(every.editor, self.images, self.rows))
+        return every.op("GatherND", stack_columns(every.editor, self.images, self.rows))
 
     def picks(self, order: ir.Value) -> ir.Value:
         """(image, class, row) [B, M, 3] of the pairs at those places."""
         editor, columns = self.scores.editor, (self.images, self.labels, self.rows)
-        return side_by_side(
+        return stack_columns(
             editor, *(editor.op("GatherElements", c, order, axis=1) for c in columns)
         )
 
@@ -76,7 +76,7 @@ def plain_nms(
     def overlaps() -> Symbol:
         """[B, K, K]: the IoU of the pairs that compete, and 0 for the others."""
         own = best.boxes(boxes)
-        iou = _iou(*_rotated_areas(own)) if rotated else box_overlaps(own, own, selection)
+        iou = _iou(*_rotated_areas(own)) if rotated else iou_nodes(own, own, selection)
         if selection.across_classes:
             return iou
         return GraphOps(editor).where(_same_class(editor, best.labels), iou, 0)
@@ -103,7 +103,7 @@ def _greedy(
     earlier = (rank < _across(rank)).value
     if selection.iou_threshold < 1:
         marks = (overlaps() > selection.iou_threshold).op("And", earlier)
-        kept = _settle(
+        kept = _suppression_loop(
             editor, editor.cast(kept, "float32"), editor.cast(marks.value, "float32"), count
         )
     if selection.max_per_class:
@@ -124,9 +124,9 @@ def voted_boxes(
     """Boxes [B, M, 4] of those classes, moved by all ``boxes`` whose ``scores`` are above 0."""
     editor, ops, rule = boxes.editor, GraphOps(boxes.editor), selection.voting
     assert isinstance(rule, Voting)
-    iou = box_overlaps(picked, boxes, selection)
+    iou = iou_nodes(picked, boxes, selection)
     by_class = scores.op("Relu").op("Transpose", perm=[0, 2, 1])
-    own = by_class.op("GatherND", side_by_side(editor, image_numbers(editor, labels), labels))
+    own = by_class.op("GatherND", stack_columns(editor, image_numbers(editor, labels), labels))
     near = ((iou - 1) * (iou - 1) / -rule.variance).op("Exp")
     say = ops.where(iou > rule.least_overlap, near * own, 0)
     total = Symbol(editor, editor.along("ReduceSum", say.value, [2], keepdims=1))
@@ -139,7 +139,7 @@ def image_numbers(editor: GraphEditor, like: ir.Value) -> ir.Value:
     return editor.op("Expand", editor.op("Reshape", images, [-1, 1]), editor.op("Shape", like))
 
 
-def side_by_side(editor: GraphEditor, *columns: ir.Value) -> ir.Value:
+def stack_columns(editor: GraphEditor, *columns: ir.Value) -> ir.Value:
     return editor.op("Concat", *(editor.along("Unsqueeze", c, [2]) for c in columns), axis=2)
 
 
@@ -147,7 +147,7 @@ def _across(column: Symbol) -> Symbol:
     return column.op("Reshape", [0, 1, -1])
 
 
-def box_overlaps(first: Symbol, second: Symbol, selection: Selection) -> Symbol:
+def iou_nodes(first: Symbol, second: Symbol, selection: Selection) -> Symbol:
     """IoU [B, M, N] of boxes [B, M, 4] and [B, N, 4]."""
 
     def sides(boxes: Symbol) -> list[Symbol]:
@@ -236,7 +236,9 @@ def _soft(
     return editor.op("Where", editor.op("Greater", scores, rule.least_score), scores, -1.0), order
 
 
-def _settle(editor: GraphEditor, entering: ir.Value, marks: ir.Value, count: int) -> ir.Value:
+def _suppression_loop(
+    editor: GraphEditor, entering: ir.Value, marks: ir.Value, count: int
+) -> ir.Value:
     """Which candidates are kept in the end, [B, K], from 1 for each that enters."""
     start = editor.along("Unsqueeze", entering, [1])
     half = editor.constant(0.5)

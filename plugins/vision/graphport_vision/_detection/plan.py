@@ -7,16 +7,9 @@ from typing import Any
 
 from graphport.plugin import Capabilities, Extent, Model, Plan, Request, RequestError, note
 from graphport_onnx import Selection
+from graphport_vision._detection import MaskOptions, NmsOptions, SelectionOptions, ShortcutOptions
 from graphport_vision._detection.description import Detector
-from graphport_vision._detection.options import (
-    MaskOptions,
-    NmsOptions,
-    SelectionOptions,
-    ShortcutOptions,
-)
-from graphport_vision._image_plan import plan_images
-from graphport_vision._image_sizes import with_image_sizes
-from graphport_vision._padding import with_padding
+from graphport_vision._plan import plan_images, with_image_sizes, with_padding
 
 # The plain form's time and memory grow with the square of its candidates.
 _USUAL_PLAIN, _MOST_PLAIN = 2000, 10_000

@@ -1,4 +1,9 @@
-"""Verifying a detector whose network decodes its candidates itself."""
+"""Verifying a detector whose network decodes its candidates itself.
+
+Rounding can tip which anchors such a network chooses, so the rows of the two sides do not line up.
+The choices must differ by ties alone. A pair of an anchor and a class must be equal on both sides,
+unless one side did not choose the anchor, or its region lies where the pooling changes abruptly.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +15,31 @@ import numpy as np
 
 from graphport.plugin import Case, Observation, Request, Tensors, note
 from graphport_onnx import Selection
-from graphport_vision._detection import proposals
-from graphport_vision._detection.compare import Candidates
-from graphport_vision._detection.description import DetectorTrace
+from graphport_vision._description import Array, leeway_of
+from graphport_vision._detection.boxes import is_rotated
+from graphport_vision._detection.compare import (
+    Candidates,
+    compare_detections,
+    gaps_in_limits,
+    score_limit,
+)
+from graphport_vision._detection.description import Detections, DetectorTrace, Proposals, Rows
 from graphport_vision._detection.masks import boxes_around
-from graphport_vision._detection.result import Detections
 from graphport_vision._detection.task import DetectionAdapter
-from graphport_vision._image_model import Array, leeway_of
-from graphport_vision._names import CHOSEN, DECODED, MASKS, ROW_BOXES, ROW_SCORES
+from graphport_vision._names import CHOSEN, DECODED, MASKS, ROW_BOXES, ROW_PROPOSALS, ROW_SCORES
 
 _CHOICES, _PAIRS = "proposals", "candidates"
+
+_MOST_PAIRS = 3000
+# As a share of the scores' peak. Two scores that are each within tolerance can close this lead.
+_TIE = 2e-4
+#: In the input's pixels.
+_AT_A_STEP = 0.01
+# Many proposals are exactly upright, which is no matter of rounding.
+_UPRIGHT = 1e-7
+# Where rows interact and the source is not at hand, a tipped choice moves all of them a little.
+# This share must then lie within this many times the usual limits.
+_MOST, _MOVED = 0.9, 20
 
 
 class RowsAdapter(DetectionAdapter):
@@ -52,7 +72,7 @@ class RowsAdapter(DetectionAdapter):
         seen = self._with_candidates(self._expected(trace, case.sample), decoded, case)
         if case.as_actual and (rule := self._rows.proposals):
             return replace(
-                seen, results={**seen.results, _CHOICES: proposals.choices(trace.maps, rule)}
+                seen, results={**seen.results, _CHOICES: _choice_tensors(trace.maps, rule)}
             )
         return seen
 
@@ -60,7 +80,7 @@ class RowsAdapter(DetectionAdapter):
         seen = super().observe(outputs, probed, sample)
         maps = probed or (outputs if self.model.outputs == "raw" else {})
         rule = self._rows.proposals
-        choices = proposals.choices(maps, rule) if rule and maps else {}
+        choices = _choice_tensors(maps, rule) if rule and maps else {}
         seen = self._with_choices(seen, maps, choices, sample)
         if self._boxless:
             found = self._found(outputs, self.model.selection, sample)
@@ -75,10 +95,10 @@ class RowsAdapter(DetectionAdapter):
     ) -> tuple[int, str | None]:
         rule = self._rows.proposals
         if rule and step == _CHOICES:
-            return proposals.compare_choices(expected, actual, rule, leeway_of(sample))
+            return compare_choices(expected, actual, rule, leeway_of(sample))
         expected = self._replayed(step, expected, actual, sample)
         if rule and step == _PAIRS:
-            return proposals.compare_pairs(expected, actual, rule, leeway_of(sample))
+            return compare_pairs(expected, actual, rule, leeway_of(sample))
         if self._boxless:  # a single pixel at the threshold can move such a box far
             if not actual.get("boxes_fit", True):
                 return 0, "the boxes are not those around the masks"
@@ -115,7 +135,7 @@ class RowsAdapter(DetectionAdapter):
         tensors = {step: each for step, each in seen.tensors.items() if step != "decode"}
         if not choices:
             return Observation(tensors, seen.results)
-        pairs = proposals.pairs(maps, self._rows, leeway_of(sample))
+        pairs = _best_pairs(maps, self._rows, leeway_of(sample))
         results = {step: {**each, **pairs} for step, each in seen.results.items()}
         return Observation(tensors, {_CHOICES: choices, _PAIRS: pairs, **results})
 
@@ -139,7 +159,7 @@ class RowsAdapter(DetectionAdapter):
         if rule is None or CHOSEN not in actual:
             return own
         sides = ((expected, actual), (actual, expected))
-        differing = [~(proposals.pair_gaps(*each, rule) <= leeway_of(sample)) for each in sides]
+        differing = [~(pair_gaps(*each, rule) <= leeway_of(sample)) for each in sides]
         boxes, scores, labels = (
             np.concatenate([expected[name][differing[0]], actual[name][differing[1]]])
             for name in ("pair_boxes", "pair_scores", "pair_labels")
@@ -157,3 +177,130 @@ class RowsAdapter(DetectionAdapter):
 def _without_boxes(found: Tensors) -> Tensors:
     names = ("boxes", DECODED + "boxes")
     return {name: np.zeros_like(each) if name in names else each for name, each in found.items()}
+
+
+def _choice_tensors(maps: Tensors, rule: Proposals) -> dict[str, Array]:
+    """What ``compare_choices`` reads of the model. Of the source it reads the chosen anchors."""
+    return {name: maps[name] for name in (CHOSEN, *rule.scores, *rule.boxes)}
+
+
+def compare_choices(
+    expected: Tensors, actual: Tensors, rule: Proposals, leeway: float
+) -> tuple[int, str | None]:
+    by_level = [actual[name][0] for name in rule.scores]
+    scores = np.concatenate(by_level)
+    wanted, given = (side[CHOSEN][side[CHOSEN] >= 0] for side in (expected, actual))
+    if len(np.unique(given)) < len(given) or given.max(initial=0) >= len(scores):
+        return 0, "the model chooses an anchor twice, or one that is not there"
+    if rule.iou_threshold is None:
+        tie = _TIE * leeway * np.abs(scores).max()
+        if len(wanted) != len(given) or np.abs(scores[wanted] - scores[given]).max() > tie:
+            return 0, "the model chooses other anchors than the source, with no tie to explain it"
+        return int(np.count_nonzero(wanted == given)), None
+
+    boxes = np.concatenate([actual[name][0] for name in rule.boxes])
+    levels = np.repeat(np.arange(rule.levels), [len(each) for each in by_level])
+    limit = rule.limit or len(scores)
+    cuts = np.array([np.sort(each)[-limit] if len(each) > limit else -1 for each in by_level])
+    either = np.union1d(wanted, given)
+    of_level = levels[either, None] == np.arange(rule.levels)
+    room = (boxes[either, 2:] - boxes[either, :2]).min(1) - rule.smallest_side
+
+    def admitted(slack: float) -> Array:
+        large = (room != 0) & (room > -np.sign(slack) * _AT_A_STEP)
+        entering = large & (scores[either] >= cuts[levels[either]] - slack)
+        return np.asarray(of_level & entering[:, None])
+
+    def found(anchors: Array) -> Tensors:
+        return {"boxes": boxes[anchors], "scores": scores[anchors], "labels": levels[anchors]}
+
+    finished = {"boxes": boxes[either], "scores": np.where(of_level, scores[either, None], -1)}
+    selection = Selection(
+        score_threshold=-1, iou_threshold=rule.iou_threshold, max_detections=actual[CHOSEN].shape[1]
+    )
+    candidates = Candidates(boxes[either], finished, admitted)
+    count, fault = compare_detections(
+        found(wanted), found(given), candidates, selection, np.ones(2), leeway
+    )
+    return count, fault and f"among the proposals, whose class is their level, {fault}"
+
+
+def _best_pairs(maps: Tensors, rows: Rows, leeway: float) -> dict[str, Array]:
+    """One image's best pairs of an anchor and a class, and the anchors with unsteady pooling."""
+    assert rows.proposals
+    chosen, scores = maps[CHOSEN][0].astype(np.int64), maps[ROW_SCORES][0]
+    places, labels = np.nonzero(scores > 0)
+    best = np.argsort(-scores[places, labels], kind="stable")[:_MOST_PAIRS]
+    places, labels = places[best], labels[best]
+    ranks = maps[ROW_PROPOSALS][0, places] if rows.pairs else places
+    return {
+        CHOSEN: maps[CHOSEN],
+        "pair_anchors": chosen[ranks],
+        "pair_ranks": ranks.astype(np.int32),
+        "pair_labels": labels.astype(np.int32),
+        "pair_scores": scores[places, labels],
+        "pair_boxes": maps[ROW_BOXES][0, places],
+        "unsteady": chosen[_at_a_step(maps, rows.proposals, _AT_A_STEP * leeway)],
+    }
+
+
+def _at_a_step(maps: Tensors, rule: Proposals, reach: float) -> Array:
+    near = np.zeros(maps[CHOSEN].shape[1], bool)
+    for regions in (maps[name][0] for name in rule.regions if name in maps):
+        rotated = is_rotated(regions)
+        sides = regions[:, 2:4] if rotated else (regions[:, 2:] - regions[:, :2]).clip(0)
+        if rotated:
+            near |= _about_to_turn(regions, reach)
+        elif step := rule.side_step:
+            near |= (np.abs(sides - (sides / step).round() * step) <= reach).any(1)
+        near |= (np.abs(np.sqrt(sides.prod(1))[:, None] - rule.size_steps) <= reach).any(1)
+    return near
+
+
+def _about_to_turn(regions: Array, reach: float) -> Array:
+    """What is pooled turns where the other side becomes the longer, and where the angle wraps."""
+    width, height, lean = regions[:, 2], regions[:, 3], np.abs(np.cos(regions[:, 4]))
+    nearly_upright = (lean > _UPRIGHT) & (lean * width <= reach)
+    return np.asarray((np.abs(width - height) <= reach) | nearly_upright)
+
+
+def pair_gaps(ours: Tensors, theirs: Tensors, rule: Proposals) -> Array:
+    """How far each of our pairs is from its twin, in times the limits. NaN if it has none."""
+
+    def keys(side: Tensors) -> list[tuple[int, ...]]:
+        names = ("pair_anchors", "pair_labels", *["pair_ranks"] * rule.interact)
+        return list(zip(*(side[name].tolist() for name in names), strict=True))
+
+    place_of = {key: place for place, key in enumerate(keys(theirs))}
+    twins = np.array([place_of.get(key, -1) for key in keys(ours)], np.intp)
+    gaps, shared = np.full(len(twins), np.nan), twins >= 0
+    gaps[shared] = gaps_in_limits(
+        *(ours[name][shared] for name in ("pair_boxes", "pair_scores")),
+        *(theirs[name][twins[shared]] for name in ("pair_boxes", "pair_scores")),
+    )
+    return gaps
+
+
+def compare_pairs(
+    expected: Tensors, actual: Tensors, rule: Proposals, leeway: float
+) -> tuple[int, str | None]:
+    gaps = pair_gaps(expected, actual, rule) / leeway
+    if rule.interact and not np.array_equal(expected[CHOSEN], actual[CHOSEN]):
+        shared = gaps[~np.isnan(gaps)]
+        near = int(np.count_nonzero(shared <= _MOVED))
+        if near < _MOST * len(shared):
+            return near, f"only {near} of {len(shared)} candidates are near to the source's"
+        return near, None
+    for ours, theirs, who in ((expected, actual, "source"), (actual, expected, "model")):
+        anchors, scores = ours["pair_anchors"], ours["pair_scores"]
+        gaps = pair_gaps(ours, theirs, rule) / leeway
+        lowest = theirs["pair_scores"].min(initial=1) if len(theirs["pair_scores"]) else 0
+        cut_off = np.isnan(gaps) & (scores <= lowest + score_limit(leeway))
+        excused = cut_off | ~np.isin(anchors, theirs[CHOSEN]) | np.isin(anchors, actual["unsteady"])
+        for place in np.flatnonzero(~(gaps <= 1) & ~excused)[:1]:
+            box = ", ".join(f"{value:.1f}" for value in ours["pair_boxes"][place])
+            return 0, (
+                f"from a proposal that both sides have, the {who} alone makes class "
+                f"{ours['pair_labels'][place]} at [{box}] with score {scores[place]:.4f}"
+            )
+    return int(np.count_nonzero(gaps <= 1)), None

@@ -8,30 +8,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
 from graphport.plugin import Case, NetworkReference, Observation, Plan, Request, Tensors, note
 from graphport_onnx import Selection
+from graphport_vision._adapter import ImageAdapter, Predict
+from graphport_vision._description import Array, leeway_of
 from graphport_vision._detection import masks
 from graphport_vision._detection.compare import Candidates, compare_detections
-from graphport_vision._detection.crowd import crowd
 from graphport_vision._detection.decode import decode, decoded_shapes
-from graphport_vision._detection.description import Detector, DetectorTrace
-from graphport_vision._detection.result import Detections, Masks
-from graphport_vision._detection.select import (
-    admitted,
-    cut_score,
-    detections,
-    strict_threshold,
-    voted,
-)
+from graphport_vision._detection.description import Detections, Detector, DetectorTrace, Masks
+from graphport_vision._detection.metrics import score_detector
+from graphport_vision._detection.nms import admitted, cut_score, detections, strict_threshold, voted
 from graphport_vision._drawing import Pen, colour_of
+from graphport_vision._files import shipped_photos
 from graphport_vision._host_ops import HostOps
-from graphport_vision._image_model import Array, leeway_of
-from graphport_vision._image_sizes import SIZES_SNIPPET, image_sizes
-from graphport_vision._image_task import ImageAdapter
-from graphport_vision._images import Predict
+from graphport_vision._images import read_image
 from graphport_vision._names import (
     CLASS_LIMIT,
     DECODED,
@@ -41,10 +35,21 @@ from graphport_vision._names import (
     PROTOTYPES,
     SCORE_THRESHOLD,
 )
+from graphport_vision._plan import SIZES_SNIPPET, image_sizes
 from graphport_vision._preprocess import to_original
 
 _PROBED_DETECTIONS = 50
 _EVERY_DETECTION = 2**31 - 1
+
+_HEIGHT, _WIDTH = 480, 640
+#: From the back to the front: a photo, its part (x1, y1, x2, y2) as shares of its sides, the top
+#: and the height of the row, and how far a copy lies from the one before as a share of its width.
+_ROWS = (
+    ("astronaut", (0.3, 0.05, 0.6, 0.45), 0, 56, 0.8),
+    ("astronaut", (0.3, 0.05, 0.6, 0.45), 44, 96, 0.7),
+    ("astronaut", (0.05, 0.0, 0.75, 1.0), 125, 260, 0.6),
+    ("coffee", (0.15, 0.0, 0.85, 1.0), 370, 110, 0.75),
+)
 
 
 class DetectionAdapter(ImageAdapter[Detector]):
@@ -213,8 +218,6 @@ class DetectionAdapter(ImageAdapter[Detector]):
             pen.caption(x1, y1 - pen.line_height, f"{name}{result.scores[index]:.2f}", colour)
 
     def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:
-        from graphport_vision._detection.metrics import score_detector
-
         return score_detector(predict, self.model, self.labels, images, annotations)
 
     def _candidates(
@@ -310,3 +313,21 @@ def _arrays(found: Detections, sample: Tensors) -> dict[str, Array]:
     if found.masks is not None:
         arrays[MASKS] = masks.best_masks(found.masks, sample)
     return arrays
+
+
+def crowd() -> Array:
+    """A picture of many overlapping objects, since the shipped photos give NMS little to do."""
+    photos = {photo.stem: read_image(photo) for photo in shipped_photos()}
+    picture = np.zeros((_HEIGHT, _WIDTH, 3), np.uint8)
+    for name, part, top, height, step in _ROWS:
+        x1, y1, x2, y2 = (np.array(part) * (photos[name].shape[1::-1] * 2)).astype(int)
+        left = number = 0
+        while left < _WIDTH:
+            # Equal copies would have equal scores, and ties hide faults.
+            rows = height - 3 * (number % 5)
+            size = rows * (x2 - x1) // (y2 - y1), rows
+            copy = cv2.resize(photos[name][y1:y2, x1:x2], size, interpolation=cv2.INTER_AREA)
+            place = picture[top : top + rows, left : left + size[0]]
+            place[:] = copy[:, :: -1 if number % 2 else 1][: place.shape[0], : place.shape[1]]
+            left, number = left + int(step * size[0]), number + 1
+    return picture

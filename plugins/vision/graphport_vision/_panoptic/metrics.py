@@ -1,15 +1,17 @@
-"""Panoptic quality (PQ), on COCO's panoptic annotations."""
+"""Panoptic quality (PQ), for ``eval`` and for the accuracy budget."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from graphport.plugin import RequestError
-from graphport_vision._annotation_files import (
+from graphport.plugin import Request, RequestError, Tensors
+from graphport_vision._adapter import ImageAdapter, Predict
+from graphport_vision._annotations import (
     Category,
     CocoImage,
     Entry,
@@ -17,10 +19,20 @@ from graphport_vision._annotation_files import (
     match_categories,
     read_annotations,
 )
-from graphport_vision._image_model import Array
-from graphport_vision._images import Predict, read_image
-from graphport_vision._labelled import locate
-from graphport_vision._panoptic.segments import meetings
+from graphport_vision._description import Array
+from graphport_vision._files import locate
+from graphport_vision._images import read_image
+from graphport_vision._metrics import ImageMeter, on_grid, relative_change
+from graphport_vision._panoptic.description import (
+    QUERY_LOGITS,
+    QUERY_MASKS,
+    Segments,
+    StackedSegmenter,
+)
+from graphport_vision._panoptic.segments import differing_pixels, intersection_table
+
+#: The estimate looks at a grid of so many pixels a side.
+_GRID = 128
 
 
 class _Segment(Entry):
@@ -85,7 +97,7 @@ class PanopticLabels:
 
 def tally(truth: Truth, mask: Array, labels: Array, classes: int) -> Array:
     """[3, classes]: the sum of the matches' IoU, their number, and the segments without one."""
-    table = meetings(truth.mask, mask, len(truth.labels), len(labels))
+    table = intersection_table(truth.mask, mask, len(truth.labels), len(labels))
     shared, in_void = table[:-1, :-1], table[-1, :-1]
     true_areas, areas = table.sum(1)[:-1], table.sum(0)[:-1]
     alike = truth.labels[:, None] == labels
@@ -125,3 +137,50 @@ def score_segments(
             "Give annotations that belong to the images.",
         )
     return {**figures(total), "images": count}
+
+
+class PanopticMeter(ImageMeter[ImageAdapter[Any]]):
+    """Measures what a panoptic model has lost, in PQ. Without labels, FP32's results stand in."""
+
+    metric = "PQ"
+
+    def __init__(self, adapter: Any, request: Request) -> None:
+        self._sensed: tuple[str, ...] = (QUERY_LOGITS, QUERY_MASKS)
+        if isinstance(model := adapter.model, StackedSegmenter):
+            assert model.decoding.rows
+            self._sensed = model.decoding.rows.steady
+            raw = model.model_copy(update={"outputs": "raw"})
+            adapter = type(adapter)(raw.as_json(), adapter.labels, Request())
+        super().__init__(adapter, request)
+
+    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+        return PanopticLabels(self._adapter.labels, folder, annotations)
+
+    def label(self, item: Any, sample: Tensors) -> Path:
+        return Path(item)
+
+    def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
+        return relative_change(outputs, self._sensed)
+
+    def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Truth:
+        found = self.read(outputs, feeds, sample)
+        # A pixel without a segment would excuse whatever the reduced model puts there.
+        labels = np.append(found.labels, len(self._adapter.labels))
+        mask = on_grid(found.mask, _GRID) % len(labels)
+        return Truth(mask.astype(np.int16), labels, np.zeros(len(labels), bool))
+
+    def tally(self, truth: Path | Truth, result: Segments) -> Array:
+        classes = len(self._adapter.labels)
+        if isinstance(truth, Path):
+            labelled = self._truths.truth(truth, result.mask.shape)
+            return tally(labelled, result.mask, result.labels, classes)
+        return tally(truth, on_grid(result.mask, _GRID), result.labels, classes + 1)[:, :classes]
+
+    def scorer(self, tallies: Sequence[Array]) -> Callable[[Array], float]:
+        stacked = np.stack(tallies)
+        return lambda times: figures(np.tensordot(times, stacked, 1))["PQ"]
+
+    def distance(self, expected: Tensors, actual: Tensors) -> float:
+        if expected["segments"].shape != actual["segments"].shape:
+            return 1
+        return differing_pixels(expected, actual) / expected["segments"].size

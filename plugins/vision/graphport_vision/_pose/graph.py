@@ -6,10 +6,9 @@ import onnx
 
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, TensorSpec
-from graphport_vision._graph_ops import Symbol
+from graphport_vision._graph_ops import GraphOps, Symbol
 from graphport_vision._pose.decode import decode
 from graphport_vision._pose.description import KEYPOINT_SCORES, KEYPOINTS, TopDownPose
-from graphport_vision._pose.ops import GraphPeaks
 
 
 def attach_keypoints(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
@@ -29,3 +28,20 @@ def attach_keypoints(graph: onnx.ModelProto, conversion: Conversion) -> onnx.Mod
         ]
     )
     return editor.finish()
+
+
+class GraphPeaks(GraphOps):
+    """For arrays [B, K, N], and planes [B, K, H, W]."""
+
+    def place_of_largest(self, array: Symbol) -> Symbol:
+        places = array.op("ArgMax", axis=2, keepdims=1)
+        return Symbol(array.editor, array.editor.cast(places.value, "float32"))
+
+    def take(self, array: Symbol, places: Symbol) -> Symbol:
+        return array.op("GatherElements", array.editor.cast(places.value, "int64"), axis=2)
+
+    def turned(self, planes: Symbol) -> Symbol:
+        return planes.op("Transpose", perm=[0, 1, 3, 2])
+
+    def log(self, array: Symbol) -> Symbol:
+        return array.op("Log")

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 
-from graphport.plugin import RequestError, note, read_text
+from graphport.plugin import Request, RequestError, Tensors, note, read_text
 from graphport_onnx.inputs import files_below
-from graphport_vision._annotation_files import label_named
-from graphport_vision._budget.average_precision import Objects, Tally, overlaps, scorer
-from graphport_vision._detection.result import Detections
-from graphport_vision._finding import find_images, name_key
-from graphport_vision._images import Predict
+from graphport_vision._adapter import Predict
+from graphport_vision._annotations import label_named
+from graphport_vision._description import Array
+from graphport_vision._detection.average_precision import Objects, Tally, scorer
+from graphport_vision._detection.boxes import iou_matrix
+from graphport_vision._detection.description import Detections
+from graphport_vision._detection.metrics import DetectionMeter
+from graphport_vision._files import find_images, name_key
+
+if TYPE_CHECKING:
+    from graphport_vision._rotated.task import RotatedAdapter
 
 RECALLS, _OVERLAP = 11, 0.5
 _HEADERS = ("imagesource:", "gsd:")
@@ -81,7 +88,7 @@ def tally(objects: Objects, found: Detections) -> Tally:
     """A detection goes to the object that it overlaps most, even if that one is taken."""
     assert objects.crowds is not None
     hits, counted = np.zeros((len(found), 1), bool), np.ones((len(found), 1), bool)
-    alike = overlaps(found.boxes, objects.boxes) * (found.labels[:, None] == objects.labels)
+    alike = iou_matrix(found.boxes, objects.boxes) * (found.labels[:, None] == objects.labels)
     free = ~objects.crowds
     for row in np.flatnonzero(alike.max(1, initial=0) >= _OVERLAP):
         best = alike[row].argmax()
@@ -98,3 +105,25 @@ def score_rotated(predict: Predict, labels: DotaLabels) -> dict[str, float | int
         "images": len(tallies),
         "objects": sum(int(each.object_weights.sum()) for each in tallies),
     }
+
+
+class RotatedMeter(DetectionMeter):
+    """Measures what a rotated detector has lost, in mAP. Without labels, as for any detector."""
+
+    def __init__(self, adapter: RotatedAdapter, request: Request) -> None:
+        super().__init__(adapter, request)
+        self.metric = "mAP"
+
+    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+        return DotaLabels(self._adapter.labels, folder, annotations).objects
+
+    def label(self, item: Any, sample: Tensors) -> Any:
+        return self._truths[item]
+
+    def tally(self, truth: Objects, result: Any) -> tuple[Tally, bool]:
+        if truth.chances is None:
+            return tally(truth, result), False
+        return super().tally(truth, result)
+
+    def scorer(self, tallies: Sequence[tuple[Tally, bool]]) -> Callable[[Array], float]:
+        return scorer([tally for tally, _ in tallies], tallies[0][1], RECALLS)

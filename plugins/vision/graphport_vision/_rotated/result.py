@@ -3,8 +3,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from graphport_vision._detection.result import Detections
-from graphport_vision._image_model import Array
+from graphport_vision._description import Array
+from graphport_vision._detection.description import Detections
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,7 +14,7 @@ class RotatedDetections(Detections):
     @property
     def corners(self) -> Array:
         """[N, 4, 2], clockwise."""
-        from graphport_vision._detection.rotation import corners
+        from graphport_vision._detection.boxes import corners
 
         return corners(self.boxes)
 

@@ -9,14 +9,14 @@ from typing import Any
 from PIL import Image
 
 from graphport.plugin import Adapter, Request, Tensors
-from graphport_vision._detection import rotation
+from graphport_vision._adapter import Predict
+from graphport_vision._description import Array
+from graphport_vision._detection.boxes import canonical, rescaled
 from graphport_vision._detection.description import Detector
 from graphport_vision._detection.rows import RowsAdapter
 from graphport_vision._detection.task import DetectionAdapter
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
-from graphport_vision._image_model import Array
-from graphport_vision._images import Predict
 from graphport_vision._rotated.metrics import DotaLabels, score_rotated
 from graphport_vision._rotated.result import RotatedDetections
 
@@ -42,8 +42,8 @@ class RotatedAdapter(DetectionAdapter):
 
     def in_original(self, found: Tensors, sample: Tensors) -> dict[str, Array]:
         assert self.model.decoding.rotation
-        boxes = rotation.regular(HostOps(), found["boxes"], self.model.decoding.rotation)
-        return {**found, "boxes": rotation.rescaled(boxes, sample["scale"], sample["offset"])}
+        boxes = canonical(HostOps(), found["boxes"], self.model.decoding.rotation)
+        return {**found, "boxes": rescaled(boxes, sample["scale"], sample["offset"])}
 
     def _detections(self, found: Tensors, sample: Tensors) -> RotatedDetections:
         return RotatedDetections(**vars(super()._detections(found, sample)))

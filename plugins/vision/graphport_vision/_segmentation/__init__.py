@@ -1,1 +1,40 @@
-"""The semantic segmentation task."""
+"""Declares semantic segmentation, and the steps that finish its graphs."""
+
+from graphport.plugin import Postprocessor, Task, deferred
+from graphport_vision._records import IMAGE_OPTIONS, for_images, when
+
+TASKS = (
+    Task(
+        name="segmentation",
+        summary="a class for each pixel",
+        described_by=("graphport_vision._segmentation.description:Segmenter",),
+        options=IMAGE_OPTIONS,
+        plan=deferred("graphport_vision._segmentation.task:plan"),
+        adapter=deferred("graphport_vision._segmentation.task:SegmentationAdapter"),
+        meter=deferred("graphport_vision._segmentation.metrics:SegmentationMeter"),
+        levers=for_images,
+    ),
+)
+POSTPROCESSORS = (
+    Postprocessor(
+        name="hide-choices",
+        summary="keeps the points that a segmenter refines out of its outputs",
+        applies=lambda c: c.model.task == "segmentation" and len(c.model.outputs) > 1,
+        run=deferred("graphport_vision._graph_ops:keep_first"),
+        order=15,
+    ),
+    Postprocessor(
+        name="pixel-scores",
+        summary="resizes a segmenter's logits to the input's size",
+        applies=when("segmentation", "decoded", "final"),
+        run=deferred("graphport_vision._segmentation.graph:attach_scores"),
+        order=20,
+    ),
+    Postprocessor(
+        name="mask",
+        summary="picks the class of each pixel",
+        applies=when("segmentation", "final"),
+        run=deferred("graphport_vision._segmentation.graph:attach_mask"),
+        order=30,
+    ),
+)

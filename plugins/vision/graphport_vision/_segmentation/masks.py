@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from graphport.plugin import Tensors
-from graphport_vision._image_model import Array
+from graphport_vision._description import Array
 
 
 def resize(planes: Iterable[Array], size: Iterable[int], align_corners: bool) -> Iterator[Array]:

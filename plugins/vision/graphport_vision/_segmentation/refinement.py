@@ -11,7 +11,8 @@ import math
 import numpy as np
 
 from graphport.plugin import Tensors
-from graphport_vision._image_model import Array
+from graphport_vision._description import Array
+from graphport_vision._metrics import subsample, subsample_stride
 from graphport_vision._names import SCORES
 from graphport_vision._segmentation import masks
 from graphport_vision._segmentation.description import Segmenter
@@ -24,7 +25,7 @@ _KEPT_VALUES = 2**17
 def record(model: Segmenter, inner: Tensors, scores: Array, tie: float) -> dict[str, Array]:
     """One side's choices, and an even sample of the scores [C, H, W] that they led to."""
     kept = {
-        SCORES: scores.ravel()[:: _stride(scores.size)].copy(),
+        SCORES: subsample(scores, _KEPT_VALUES),
         "shape": np.array(scores.shape),
         "peak": np.abs(scores).max(),
         "tie": np.array(tie),
@@ -73,7 +74,7 @@ def compare(
         reach = (reach | wanted | given) & ~(wanted & given)
     reached = _spread(reach, expected["shape"][1:], model).ravel()
     size = int(expected["shape"].prod())
-    held = ~reached[np.arange(0, size, _stride(size)) % reached.size]
+    held = ~reached[np.arange(0, size, subsample_stride(size, _KEPT_VALUES)) % reached.size]
     gap = np.abs(expected[SCORES] - actual[SCORES])[held].max(initial=0)
     share = gap / (expected["peak"] + _FLOOR / _TOLERANCE)
     if not share <= _TOLERANCE * leeway:
@@ -98,10 +99,3 @@ def _marked(points: Array, plane: Array) -> Array:
 def _spread(cells: Array, size: Array | tuple[int, ...], model: Segmenter) -> Array:
     (plane,) = masks.resize([cells.astype(np.float32)], map(int, size), model.align_corners)
     return plane > 0
-
-
-def _stride(size: int) -> int:
-    stride = math.ceil(size / _KEPT_VALUES)
-    while math.gcd(stride, size) > 1:  # or it could stay in a few columns
-        stride += 1
-    return stride

@@ -20,16 +20,14 @@ from graphport.plugin import (
     Request,
     Tensors,
 )
+from graphport_vision._adapter import ImageAdapter, Predict
+from graphport_vision._description import Array, leeway_of
 from graphport_vision._drawing import Pen, colour_of
-from graphport_vision._image_model import Array, leeway_of
-from graphport_vision._image_plan import plan_images
-from graphport_vision._image_task import ImageAdapter
-from graphport_vision._images import Predict
 from graphport_vision._names import INPUT, LOGITS, MASK, SCORES
+from graphport_vision._plan import plan_images
 from graphport_vision._segmentation import masks, refinement
-from graphport_vision._segmentation.description import COARSE, Segmenter
+from graphport_vision._segmentation.description import COARSE, Segmentation, Segmenter
 from graphport_vision._segmentation.metrics import label_pairs, score_segmenter
-from graphport_vision._segmentation.result import Segmentation
 
 _DRAWN_CLASSES = 10
 # As a share of the scores' peak. Two scores that are each within tolerance can close this lead.
@@ -122,7 +120,7 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
             pen.caption(0, row * pen.line_height, line, colour_of(label))
 
     def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
-        return [image for image, _ in label_pairs(folder, annotations)]
+        return list(label_pairs(folder, annotations))
 
     def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:
         first_label = int(self.model.reduce_zero_label)

@@ -1,12 +1,15 @@
-"""An upscaler as data, and what its source must show for verification."""
+"""An upscaler as data, what its source shows for verification, and its result."""
 
 from __future__ import annotations
 
+import base64
+import io
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from graphport_vision._image_model import Array, ImageModel
+from graphport_vision._description import Array, ImageModel
 
 #: The outputs of the three forms. Stored bundles depend on these names.
 UPSCALED, LEVELS, PIXELS = "upscaled", "levels", "pixels"
@@ -37,3 +40,28 @@ class UpscalerTrace:
     upscaled: Array
     #: The source's own answer, padding included: BGR from 0 to 255, [1, 3, height, width].
     levels: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Upscaled:
+    """The larger version of one image."""
+
+    #: BGR, uint8 [height, width, 3].
+    image: Array
+    scale: int
+
+    def to_json(self) -> dict[str, Any]:
+        """The image is given as a PNG file, in base64."""
+        from PIL import Image  # not at the top, since every command imports this package
+
+        file = io.BytesIO()
+        Image.fromarray(self.image[..., ::-1]).save(file, "PNG")
+        return {
+            "scale": self.scale,
+            "size": list(self.image.shape[:2]),
+            "png": base64.b64encode(file.getvalue()).decode(),
+        }
+
+    def lines(self) -> list[str]:
+        height, width = self.image.shape[:2]
+        return [f"{height // self.scale}x{width // self.scale} upscaled to {height}x{width}"]

@@ -1,18 +1,25 @@
-"""PSNR and SSIM, against a folder of full-size images."""
+"""PSNR and SSIM, for ``eval`` and for the accuracy budget."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 
-from graphport.plugin import RequestError, note
-from graphport_vision._finding import find_images
-from graphport_vision._image_model import Array
-from graphport_vision._images import Predict, read_image
-from graphport_vision._super_resolution.description import Upscaler
+from graphport.plugin import RequestError, Tensors
+from graphport_vision._adapter import Predict
+from graphport_vision._description import Array
+from graphport_vision._files import paired_images
+from graphport_vision._images import read_image
+from graphport_vision._metrics import ImageMeter, subsample
+from graphport_vision._super_resolution.description import PIXELS, UPSCALED, Upscaled, Upscaler
+
+if TYPE_CHECKING:
+    pass
 
 _FORMAT = "Give a folder with the full-size version of each image, under the same name."
 _BGR_TO_LUMA, _BLACK = np.array([24.966, 128.553, 65.481]) / 255, 16
@@ -21,13 +28,17 @@ _WINDOW, _SIGMA = 11, 1.5
 _FOR_MEANS, _FOR_VARIANCES = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 _HIGHEST_PSNR = 100
 
+# 35 dB. The better the model is taken to be, the more an error costs.
+_USUAL_SQUARED_ERROR = 255**2 / 10**3.5
+_KEPT_VALUES = 16384
+
 
 def score_upscaler(
     predict: Predict, model: Upscaler, folder: Path, annotations: Path
 ) -> dict[str, float | int]:
     """Means over the images. PSNR is in decibels, and SSIM in points up to 100."""
     scores = []
-    pairs = dict(image_pairs(folder, annotations, model.scale))
+    pairs = image_pairs(folder, annotations, model.scale)
     for small, pixels in predict.each_image(list(pairs)):
         large, given = pairs[small], predict(pixels).image
         wanted = read_full_size(large, given.shape, model.scale)
@@ -62,30 +73,8 @@ def read_full_size(path: Path, shape: tuple[int, ...], scale: int) -> Array:
     return image[: shape[0], : shape[1]]
 
 
-def image_pairs(folder: Path, annotations: Path, scale: int) -> list[tuple[Path, Path]]:
-    """Each small image with the large one of its stem, which may lack an ending such as "x4"."""
-    if not annotations.is_dir() or annotations.samefile(folder):
-        raise RequestError(f"{annotations} is not a folder of full-size images.", _FORMAT)
-    large, small = find_images([annotations]), find_images([folder])
-    by_stem = defaultdict(list)
-    for path in large:
-        by_stem[path.stem].append(path)
-    small = {path: name for path, name in small.items() if path not in large}
-    pairs = []
-    for path, name in small.items():
-        namesakes = by_stem[name.stem] or by_stem[name.stem.removesuffix(f"x{scale}")]
-        matches = [each for each in namesakes if large[each].parent == name.parent] or namesakes
-        if len(matches) > 1:
-            raise RequestError(
-                f"It is not clear whether {matches[0]} or {matches[1]} belongs to {path}.",
-                "Give each image a name of its own, or both folders the same subfolders.",
-            )
-        pairs += [(path, match) for match in matches]
-    if not pairs:
-        raise RequestError(f"No image in {annotations} is named like one in {folder}.", _FORMAT)
-    if left := len(small) - len(pairs):
-        note(f"{left} images in {folder} have no full-size version and are not scored.")
-    return pairs
+def image_pairs(folder: Path, annotations: Path, scale: int) -> dict[Path, Path]:
+    return paired_images(folder, annotations, "full-size image", _FORMAT, ending=f"x{scale}")
 
 
 def _ssim(first: Array, second: Array) -> float:
@@ -99,3 +88,62 @@ def _ssim(first: Array, second: Array) -> float:
     brightness = (2 * a * b + _FOR_MEANS) / (a**2 + b**2 + _FOR_MEANS)
     structure = (2 * covariance + _FOR_VARIANCES) / (variances + _FOR_VARIANCES)
     return float(np.mean(brightness * structure))
+
+
+@dataclass(frozen=True)
+class _Label:
+    file: Path
+    #: Of the whole upscaled image, and of the part in it that the sample shows.
+    size: Array
+    corner: Array
+
+
+class UpscalingMeter(ImageMeter["UpscalingAdapter"]):
+    """Measures what an upscaler has lost, in decibels of PSNR.
+
+    Without full-size images, the FP32 model is taken to miss them by a usual amount, and the
+    reduced model's distance from it is added to that error.
+    """
+
+    metric = "PSNR"
+
+    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+        return image_pairs(folder, annotations, self._adapter.model.scale)
+
+    def label(self, item: Any, sample: Tensors) -> _Label:
+        scale = self._adapter.model.scale
+        return _Label(self._truths[item], sample["original_size"] * scale, sample["corner"] * scale)
+
+    def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Array:
+        return subsample(self.read(outputs, feeds, sample).image, _KEPT_VALUES)
+
+    def tally(self, truth: _Label | Array, result: Upscaled) -> float:
+        image, model = result.image, self._adapter.model
+        if not isinstance(truth, _Label):
+            gaps = subsample(image, _KEPT_VALUES) - truth.astype(np.float64)
+            return psnr(_USUAL_SQUARED_ERROR + float(np.mean(gaps**2)))
+        whole = read_full_size(truth.file, tuple(truth.size), model.scale)
+        top, left = truth.corner
+        wanted = whole[top : top + image.shape[0], left : left + image.shape[1]]
+        gaps = scored_part(wanted, model) - scored_part(image, model)
+        return psnr(float(np.mean(gaps**2))) if gaps.size else np.nan
+
+    def scorer(self, tallies: Sequence[float]) -> Callable[[Array], float]:
+        scored = np.isfinite(tallies)
+        values = np.array(tallies)[scored]
+
+        def score(times: Array) -> float:
+            weights = times[scored]
+            return float(np.average(values, weights=weights)) if weights.any() else np.nan
+
+        return score
+
+    def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
+        before = outputs[UPSCALED]
+        return lambda others: float(np.mean((others[UPSCALED] - before) ** 2))
+
+    def distance(self, expected: Tensors, actual: Tensors) -> float:
+        if not np.array_equal(expected["size"], actual["size"]):
+            return 1
+        gaps = actual[PIXELS] - expected[PIXELS].astype(np.float64)
+        return float(np.sqrt(np.mean(gaps**2))) / 255

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -26,15 +27,20 @@ from graphport.plugin import (
 )
 from graphport_onnx.inputs import Size
 from graphport_vision import _snippets as snippets
-from graphport_vision._image_model import Array, leeway_of
-from graphport_vision._image_plan import plan_images
-from graphport_vision._image_task import ImageAdapter
-from graphport_vision._images import Predict, read_image
+from graphport_vision._adapter import ImageAdapter, Predict
+from graphport_vision._description import Array, Preprocess, leeway_of
+from graphport_vision._images import read_image
+from graphport_vision._metrics import subsample
 from graphport_vision._names import INPUT
-from graphport_vision._super_resolution import pixels
-from graphport_vision._super_resolution.description import LEVELS, PIXELS, UPSCALED, Upscaler
+from graphport_vision._plan import plan_images
+from graphport_vision._super_resolution.description import (
+    LEVELS,
+    PIXELS,
+    UPSCALED,
+    Upscaled,
+    Upscaler,
+)
 from graphport_vision._super_resolution.metrics import image_pairs, score_upscaler
-from graphport_vision._super_resolution.result import Upscaled
 
 # As a share of the network's peak: what the check of its output allows.
 _TIE = 1e-4
@@ -63,23 +69,23 @@ class UpscalingAdapter(ImageAdapter[Upscaler]):
         return paths
 
     def examples(self) -> Sequence[Array]:
-        return [pixels.middle(each, self.model.preprocess.size)[0] for each in super().examples()]
+        return [middle(each, self.model.preprocess.size)[0] for each in super().examples()]
 
     def prepare(self, item: Any) -> Tensors:
         image = read_image(item)
         if isinstance(item, Path) and item in self._sampled:
             room = self._size.height.clamp(_SAMPLED_SIDE), self._size.width.clamp(_SAMPLED_SIDE)
-            part, corner = pixels.middle(image, room)
-            sample = pixels.padded_sample(part, self._size_for(part), corner)
+            part, corner = middle(image, room)
+            sample = padded_sample(part, self._size_for(part), corner)
         else:
             size = self._asked_size or self._size_for(image)
             if image.shape[0] > size[0] or image.shape[1] > size[1]:
                 raise self._too_large(item, image)
-            sample = pixels.padded_sample(image, size)
+            sample = padded_sample(image, size)
         return {**sample, "original_size": np.array(image.shape[:2])}
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Upscaled:
-        image = self._unpadded(pixels.pixels_of(outputs, self.model.preprocess), sample)
+        image = self._unpadded(pixels_of(outputs, self.model.preprocess), sample)
         return Upscaled(np.ascontiguousarray(image), self.model.scale)
 
     def source_result(self, reference: Any, image: Array, sample: Tensors) -> Upscaled:
@@ -94,7 +100,7 @@ class UpscalingAdapter(ImageAdapter[Upscaler]):
         if isinstance(reference, NetworkReference):
             tensor = self.network_input(case.sample)
             upscaled = reference.run({INPUT: tensor})[UPSCALED]
-            levels = pixels.levels_of({UPSCALED: upscaled}, self.model.preprocess)
+            levels = levels_of({UPSCALED: upscaled}, self.model.preprocess)
         else:
             trace = reference(case.item, self.canvas(case.sample))
             tensor, upscaled, levels = trace.input, trace.upscaled, trace.levels
@@ -109,7 +115,7 @@ class UpscalingAdapter(ImageAdapter[Upscaler]):
         inner = {**(probed or {}), **outputs}
         if UPSCALED in inner:
             tensors["network"] = {UPSCALED: inner[UPSCALED]}
-            levels = pixels.levels_of(inner, self.model.preprocess)
+            levels = levels_of(inner, self.model.preprocess)
             results |= self._unrounded(inner[UPSCALED], levels, sample)
         return Observation(tensors, {"results": results})
 
@@ -152,11 +158,11 @@ class UpscalingAdapter(ImageAdapter[Upscaler]):
 
     def draw(self, picture: Image.Image, result: Upscaled) -> None:
         """For a picture that must keep its size: the middle of the result, pixel for pixel."""
-        part, _ = pixels.middle(result.image, (picture.height, picture.width))
+        part, _ = middle(result.image, (picture.height, picture.width))
         picture.paste(Image.fromarray(part[..., ::-1]))
 
     def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
-        return [small for small, _ in image_pairs(folder, annotations, self.model.scale)]
+        return list(image_pairs(folder, annotations, self.model.scale))
 
     def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:
         return score_upscaler(predict, self.model, images, annotations)
@@ -164,8 +170,8 @@ class UpscalingAdapter(ImageAdapter[Upscaler]):
     def _case(self, name: str, item: Any, size: tuple[int, int] | None, keep: bool = True) -> Case:
         """A part of the image, since the whole can take minutes."""
         size = size or self.model.preprocess.size
-        part, _ = pixels.middle(read_image(item), size)
-        return Case(f"{name} at {size[0]}x{size[1]}", part, pixels.padded_sample(part, size), keep)
+        part, _ = middle(read_image(item), size)
+        return Case(f"{name} at {size[0]}x{size[1]}", part, padded_sample(part, size), keep)
 
     def _size_for(self, image: Array) -> tuple[int, int]:
         """The smallest input that holds the image, or else the largest there is."""
@@ -195,11 +201,48 @@ class UpscalingAdapter(ImageAdapter[Upscaler]):
         image = self.interpret(outputs, sample).image
         return {
             "size": np.array(image.shape),
-            PIXELS: pixels.spread(image, _KEPT_VALUES),
-            "middle": pixels.middle(image, (_PICTURED_SIDE, _PICTURED_SIDE))[0],
+            PIXELS: subsample(image, _KEPT_VALUES),
+            "middle": middle(image, (_PICTURED_SIDE, _PICTURED_SIDE))[0],
         }
 
     def _unrounded(self, upscaled: Array, levels: Array, sample: Tensors) -> dict[str, Array]:
         image = self._unpadded(levels[0].transpose(1, 2, 0), sample)
         tie = _TIE * leeway_of(sample) * np.abs(upscaled).max() * max(self.model.preprocess.std)
-        return {LEVELS: pixels.spread(image, _KEPT_VALUES), "tie": np.array(tie)}
+        return {LEVELS: subsample(image, _KEPT_VALUES), "tie": np.array(tie)}
+
+
+def padded_sample(image: Array, size: tuple[int, int], corner: tuple[int, int] = (0, 0)) -> Tensors:
+    """``corner`` (y, x) is where ``image`` lies in the file that it was cut from."""
+    height, width = image.shape[:2]
+    below, right = size[0] - height, size[1] - width
+    return {
+        "pixels": cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REPLICATE),
+        "content": np.array([0, 0, width, height]),
+        "corner": np.array(corner),
+        "own_size": np.array(not below and not right),
+    }
+
+
+def middle(image: Array, size: tuple[int, int]) -> tuple[Array, tuple[int, int]]:
+    """The central part, no larger than the size, and its corner."""
+    top, left = (
+        max(0, (side - room) // 2) for side, room in zip(image.shape[:2], size, strict=True)
+    )
+    return np.ascontiguousarray(image[top : top + size[0], left : left + size[1]]), (top, left)
+
+
+def levels_of(outputs: Tensors, rule: Preprocess) -> Array:
+    """BGR from 0 to 255, [1, 3, H, W], from a graph of the raw or the decoded form."""
+    if LEVELS in outputs:
+        return outputs[LEVELS]
+    std, mean = (np.array(each, np.float32)[:, None, None] for each in (rule.std, rule.mean))
+    levels: Array = np.clip(outputs[UPSCALED] * std + mean, 0, 255)
+    return levels[:, ::-1] if rule.color_order == "RGB" else levels
+
+
+def pixels_of(outputs: Tensors, rule: Preprocess) -> Array:
+    """[H, W, 3], padding included."""
+    if PIXELS in outputs:
+        return np.asarray(outputs[PIXELS][0])
+    levels = np.nan_to_num(levels_of(outputs, rule)[0])
+    return np.asarray(levels.round(), np.uint8).transpose(1, 2, 0)

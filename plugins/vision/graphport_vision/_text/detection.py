@@ -1,27 +1,36 @@
-"""Planning, reading, verifying and drawing the polygons of a text detector."""
+"""Reading, verifying and drawing text polygons, from maps or from instance masks."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
 from graphport.plugin import Capabilities, Extent, Model, Plan, Request, Tensors
+from graphport_vision._adapter import TIE, MapsAdapter, Predict
+from graphport_vision._description import Array, leeway_of
+from graphport_vision._detection import plan as detection
+from graphport_vision._detection.description import Detections
+from graphport_vision._detection.rows import RowsAdapter
 from graphport_vision._drawing import Pen, colour_of
-from graphport_vision._image_model import Array, leeway_of
-from graphport_vision._image_plan import plan_images
-from graphport_vision._images import Predict
-from graphport_vision._map_task import TIE, MapsAdapter, require_raw
+from graphport_vision._plan import plan_images, require_raw
 from graphport_vision._preprocess import to_original
 from graphport_vision._text import metrics
-from graphport_vision._text.description import TEXT_MAP, Disks, Growing, TextDetector
-from graphport_vision._text.disks import disk_regions
-from graphport_vision._text.growing import grown_regions
-from graphport_vision._text.polygons import outlines
-from graphport_vision._text.result import TextRegions
+from graphport_vision._text.description import (
+    TEXT_MAP,
+    Disks,
+    Growing,
+    InstanceRegions,
+    TextDetector,
+    TextInstances,
+    TextRegions,
+)
+from graphport_vision._text.polygons import disk_regions, grown_regions, outlines, regions_of
 
 _PIXEL_GAP, _SCORE_GAP = 0.05, 1e-3
 
@@ -96,11 +105,6 @@ def draw_regions(picture: Image.Image, regions: TextRegions) -> None:
         pen.outline(polygon, f"{score:.2f}", colour_of(0))
 
 
-def regions_of(record: Tensors) -> TextRegions:
-    polygons = np.split(record["points"], record["lengths"].cumsum())[:-1]
-    return TextRegions(tuple(polygons), record["scores"])
-
-
 def _have_twins(ours: TextRegions, theirs: TextRegions, sample: Tensors) -> Array:
     def has_twin(polygon: Array, score: float) -> bool:
         near = np.flatnonzero(np.abs(theirs.scores - score) <= _SCORE_GAP * leeway_of(sample))
@@ -108,3 +112,47 @@ def _have_twins(ours: TextRegions, theirs: TextRegions, sample: Tensors) -> Arra
         return any((np.abs(each - polygon) * sample["scale"]).max() <= _PIXEL_GAP for each in alike)
 
     return np.array(list(map(has_twin, ours.polygons, ours.scores)), bool)
+
+
+def plan_instances(
+    model: Model, request: Request, batch: Extent | None, capabilities: Capabilities
+) -> Plan:
+    return detection.plan(model, request, batch, capabilities, TextInstances)
+
+
+class TextInstancesAdapter(RowsAdapter):
+    """Outlines a detector's masks. Its boxes and masks are verified as any detector's are."""
+
+    described = TextInstances
+    model: TextInstances
+
+    def interpret(self, outputs: Tensors, sample: Tensors) -> TextRegions:
+        return self._regions(super().interpret(outputs, sample))
+
+    def source_result(self, reference: Any, image: Array, sample: Tensors) -> TextRegions:
+        return self._regions(super().source_result(reference, image, sample))
+
+    def recorded_result(self, record: Tensors) -> TextRegions:
+        return self._regions(super().recorded_result(record))
+
+    def draw(self, picture: Image.Image, result: TextRegions) -> None:
+        draw_regions(picture, result)
+
+    def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
+        return list(metrics.read_labels(folder, annotations, "polygon"))
+
+    def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:
+        return metrics.score_regions(predict, images, annotations)
+
+    def _regions(self, found: Detections) -> TextRegions:
+        polygons, scores = [], []
+        for mask, score in zip(found.masks or (), found.scores, strict=False):
+            pixels = mask.astype(np.uint8)
+            for contour in cv2.findContours(pixels, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)[0]:
+                if len(contour) >= 3:
+                    quad = self.model.shape == "quad"
+                    points = cv2.boxPoints(cv2.minAreaRect(contour)) if quad else contour[:, 0]
+                    polygons.append(points.astype(np.float32))
+                    scores.append(score)
+        boxes = replace(found, masks=None)
+        return InstanceRegions(tuple(polygons), np.array(scores, np.float32), boxes)

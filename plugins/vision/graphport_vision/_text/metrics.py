@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from graphport.plugin import RequestError
-from graphport_vision._annotation_files import Entry, read_annotations
-from graphport_vision._image_model import Array
-from graphport_vision._images import Predict
-from graphport_vision._labelled import locate
-from graphport_vision._text.polygons import areas, shared_areas
-from graphport_vision._text.result import TextRegions
+from graphport.plugin import RequestError, Tensors
+from graphport_vision._adapter import MapsAdapter, Predict
+from graphport_vision._annotations import Entry, read_annotations
+from graphport_vision._description import Array
+from graphport_vision._detection.average_precision import Objects, Tally
+from graphport_vision._detection.metrics import DetectionMeter
+from graphport_vision._files import locate
+from graphport_vision._metrics import ImageMeter, relative_change
+from graphport_vision._text import polygons
+from graphport_vision._text.description import InstanceRegions, Text, TextRegions
+from graphport_vision._text.polygons import areas, regions_of, shared_areas
 
 #: mmocr reports the best H-mean among these lowest scores.
 _THRESHOLDS = np.arange(3, 9) / 10
 _OVERLAP = 0.5
+
+#: A region that the FP32 model is less sure of may come or go.
+_SURE_FROM = 0.5
 
 
 class Instance(Entry):
@@ -104,3 +113,81 @@ def score_words(predict: Predict, folder: Path, annotations: Path) -> dict[str, 
         "exact": 100 * float(np.mean([a == b for a, b in pairs])),
         "images": len(pairs),
     }
+
+
+class _TextMeter(ImageMeter[MapsAdapter[Any]]):
+    """Without labels, the FP32 model's results stand for the truth."""
+
+    needed: str
+
+    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+        return read_labels(folder, annotations, self.needed)
+
+    def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
+        return relative_change(outputs, self._adapter.maps)
+
+
+class RegionMeter(_TextMeter):
+    metric, needed = "H-mean", "polygon"
+
+    def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Any:
+        found = self.read(outputs, feeds, sample)
+        return [
+            Instance(polygon=polygon.ravel().tolist(), ignore=score < _SURE_FROM)
+            for polygon, score in zip(found.polygons, found.scores.tolist(), strict=True)
+        ]
+
+    def tally(self, truth: list[Instance], result: TextRegions) -> Array:
+        return region_tally(truth, result)
+
+    def scorer(self, tallies: Sequence[Array]) -> Callable[[Array], float]:
+        stacked = np.stack(tallies)
+
+        def score(times: Array) -> float:
+            total = np.tensordot(times, stacked, 1)
+            return region_figures(total)[self.metric] if total[0, 2] else np.nan
+
+        return score
+
+    def distance(self, expected: Tensors, actual: Tensors) -> float:
+        """The share of the regions' area that the two sides do not have in common."""
+        wanted, given = (regions_of(side).polygons for side in (expected, actual))
+        shared = polygons.shared_areas(wanted, given)
+        total = polygons.areas(wanted).sum() + polygons.areas(given).sum()
+        common = shared.max(0, initial=0).sum() + shared.max(1, initial=0).sum()
+        return float(np.clip((total - common) / max(total, 1), 0, 1))
+
+
+class InstancesMeter(DetectionMeter):
+    """The AP of the boxes. A label's box is the one around its polygon."""
+
+    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+        return read_labels(folder, annotations, "polygon")
+
+    def label(self, item: Any, sample: Tensors) -> Objects:
+        instances = self._truths[item]
+        points = [np.reshape(each.polygon, (-1, 2)) for each in instances]
+        boxes = np.reshape([(each.min(0), each.max(0)) for each in points], (-1, 4))
+        ignored = np.array([each.ignore for each in instances], bool)
+        return Objects(boxes, np.zeros(len(boxes), np.intp), crowds=ignored)
+
+    def tally(self, truth: Any, result: Any) -> tuple[Tally, bool]:
+        outlined = isinstance(result, InstanceRegions)
+        return super().tally(truth, result.instances if outlined else result)
+
+
+class WordMeter(_TextMeter):
+    metric, needed = "word accuracy", "text"
+    all_or_nothing = True
+
+    def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Any:
+        return [Instance(text=self.read(outputs, feeds, sample).text)]
+
+    def tally(self, truth: list[Instance], result: Text) -> bool:
+        return plain(truth[0].text or "") == plain(result.text)
+
+    def distance(self, expected: Tensors, actual: Tensors) -> float:
+        """The share of the characters that differ, as far as the source is sure of its own."""
+        wanted, given = (side["text"].tolist() for side in (expected, actual))
+        sure = Text("", expected["scores"]).score
+        return (1 - SequenceMatcher(None, wanted, given).ratio()) * sure

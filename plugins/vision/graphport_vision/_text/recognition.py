@@ -12,16 +12,19 @@ from PIL import Image
 
 from graphport.plugin import Capabilities, Extent, Model, Plan, Request, Tensors
 from graphport_vision import _snippets as snippets
+from graphport_vision._adapter import TIE, MapsAdapter, Predict
+from graphport_vision._description import Array, leeway_of
 from graphport_vision._drawing import Pen, colour_of
-from graphport_vision._image_model import Array, leeway_of
-from graphport_vision._image_plan import plan_images
-from graphport_vision._image_sizes import SIZES_SNIPPET, image_sizes, with_image_sizes
-from graphport_vision._images import Predict
-from graphport_vision._map_task import TIE, MapsAdapter, require_raw
+from graphport_vision._plan import (
+    SIZES_SNIPPET,
+    image_sizes,
+    plan_images,
+    require_raw,
+    with_image_sizes,
+)
 from graphport_vision._preprocess import make_sample
 from graphport_vision._text import metrics
-from graphport_vision._text.description import CHARACTER_SCORES, TextRecogniser
-from graphport_vision._text.result import Text
+from graphport_vision._text.description import CHARACTER_SCORES, Text, TextRecogniser
 
 _SCORE_GAP = 1e-3
 _PADDED_LINE = """\

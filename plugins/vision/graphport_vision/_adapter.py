@@ -1,0 +1,335 @@
+"""The base adapters of tasks on images: samples, verification cases and showing results."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from graphport.plugin import (
+    Adapter,
+    Case,
+    NetworkReference,
+    Observation,
+    Plan,
+    Request,
+    RequestError,
+    Result,
+    Tensors,
+    ValidationSet,
+    readable,
+    track,
+)
+from graphport_onnx.inputs import InputOptions, Size, to_verify
+from graphport_vision import _snippets as snippets
+from graphport_vision._description import LEEWAY, Array, Canvas, ImageModel, MapsTrace
+from graphport_vision._drawing import PictureFolder, as_jpeg
+from graphport_vision._files import (
+    coco_names,
+    find_images,
+    labelled_data,
+    locate,
+    named_images,
+    shipped_photos,
+    validation_images,
+)
+from graphport_vision._images import read_image, read_picture
+from graphport_vision._names import INPUT, NORMALISED
+from graphport_vision._options import (
+    DrawOptions,
+    FormOptions,
+    LabelledOptions,
+    RunSizeOptions,
+    ShowOptions,
+)
+from graphport_vision._plan import check_size, other_sizes, padded_size, sides_of
+from graphport_vision._preprocess import make_sample, normalise, own_size
+
+Described = TypeVar("Described", bound=ImageModel)
+
+_SHOWN_FROM = 0.3
+_PICTURED = (3, 20)
+_ROUNDING, _STRAY_SHARE = 8, 0.01
+_PHOTOS_AT_OTHER_SIZES = 2
+
+#: As a share of a map's peak. Two values that are each within tolerance can close this lead.
+TIE = 2e-4
+
+
+class ImageAdapter(Adapter, Generic[Described]):
+    item_name = "image"
+
+    def __init__(self, model: Described, labels: Sequence[str], request: Request) -> None:
+        self.model = model
+        self.labels = tuple(labels)
+        self._request = request
+        self._asked_size = self._checked_size(request.read(RunSizeOptions).size)
+        self._show = request.read(ShowOptions)
+        self._pictures: PictureFolder | None = None
+        cut = getattr(getattr(model, "selection", None), "score_threshold", 0)
+        if self._show.min_score and self._show.min_score < cut:  # 0 asks for all that there is
+            raise RequestError(
+                f"--min-score cannot be {self._show.min_score:g}: this bundle drops scores below "
+                f"{cut:g}.",
+                f"Convert the bundle again, with --score-threshold {self._show.min_score:g}.",
+            )
+
+    @abstractmethod
+    def draw(self, picture: Image.Image, result: Any) -> None: ...
+
+    @abstractmethod
+    def score(
+        self, predict: Predict, images: Path, annotations: Path
+    ) -> Mapping[str, float | int]: ...
+
+    @abstractmethod
+    def source_result(self, reference: Any, image: Array, sample: Tensors) -> Result:
+        """What the loader's reference makes of the image, as ``interpret`` would give it."""
+
+    @abstractmethod
+    def recorded_result(self, record: Tensors) -> Any:
+        """What ``draw`` takes, from one side of the step "results"."""
+
+    def read(self, path: Any) -> Array:
+        return read_image(path, self.model.preprocess.exif_orientation)
+
+    def examples(self) -> Sequence[Array]:
+        return list(map(read_image, shipped_photos()))
+
+    def prepare(self, item: Any) -> Tensors:
+        return self._sample(self.read(item), self._asked_size)
+
+    def feed(self, sample: Tensors) -> Tensors:
+        if not self.model.embed_preprocess:
+            return {INPUT: self.network_input(sample)}
+        pixels, form = sample["pixels"][None], self.model.pixel_format
+        if form == "bytes":
+            return {INPUT: pixels}
+        planes = pixels.transpose(0, 3, 1, 2)[:, :: -1 if form == "planar-rgb" else 1]
+        return {INPUT: np.ascontiguousarray(planes, np.float32)}
+
+    def network_feed(self, sample: Tensors) -> Tensors:
+        return {**self.feed(sample), INPUT: self.network_input(sample)}
+
+    def network_input(self, sample: Tensors) -> Array:
+        return normalise(sample, self.model.preprocess)
+
+    def item_for(self, feed: Tensors) -> Array:
+        rule = self.model.preprocess
+        levels = feed[INPUT][0].transpose(1, 2, 0) * np.array(rule.std) + np.array(rule.mean)
+        if np.mean((levels < -_ROUNDING) | (levels > 255 + _ROUNDING)) > _STRAY_SHARE:
+            raise RequestError(
+                "The stored samples are not normalised as this model's inputs are: they stand "
+                f"for pixels from {levels.min():.0f} to {levels.max():.0f}.",
+                "Make them with the `dataset` command, from this model.",
+            )
+        pixels: Array = levels.round().clip(0, 255).astype(np.uint8)
+        return pixels[..., ::-1] if rule.color_order == "RGB" else pixels
+
+    def user_inputs(self, request: Request, fallback: Sequence[ValidationSet]) -> Sequence[Path]:
+        if labelled := labelled_data(request):
+            return self.annotated(*labelled)
+        if given := request.read(InputOptions).images:
+            return named_images(given)
+        return validation_images(fallback)
+
+    def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
+        """The images that have labels, which are in a COCO file unless the task has another way."""
+        return list(locate(coco_names(annotations), folder, annotations).values())
+
+    def find(self, paths: Sequence[Path]) -> Sequence[Path]:
+        images = find_images(paths)
+        if folder := self._request.read(DrawOptions).draw:
+            self._pictures = PictureFolder(folder, images)
+        return list(images)
+
+    def shown(self, result: Any) -> Any:
+        """The part of a result that is listed and drawn. One without scores is shown whole."""
+        asked = self._show.min_score
+        scored = hasattr(result, "above")
+        return result.above(_SHOWN_FROM if asked is None else asked) if scored else result
+
+    def filtered(self, result: Any) -> Any:
+        return result if self._show.min_score is None else self.shown(result)
+
+    def present(self, path: Path, result: Any, *, complete: bool) -> Result:
+        shown = self.shown(result)
+        self.save_picture(path, shown)
+        presented: Result = result if complete and self._show.min_score is None else shown
+        return presented
+
+    def save_picture(self, path: Path, result: Result) -> None:
+        if self._pictures:
+            picture = read_picture(path, self.model.preprocess.exif_orientation)
+            self.draw(picture, result)
+            self._pictures.save(path, picture)
+
+    def evaluate(self, predict: Callable[[Any], Any]) -> Mapping[str, float | int]:
+        given = self._request.read(LabelledOptions)
+        if given.images is None or given.annotations is None:
+            raise RequestError(
+                "Scoring needs labelled images.", "Give both --images DIR and --annotations PATH."
+            )
+        if not given.images.is_dir():
+            raise RequestError(f"There is no folder {given.images}.", "Check --images.")
+        return self.score(Predict(predict, self.read), given.images, given.annotations)
+
+    def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
+        photos = shipped_photos()
+        given = to_verify(named_images(request.read(InputOptions).images), request)
+        own = [path for path, _ in readable(read_image, given)]
+        blank = np.zeros((480, 640, 3), np.uint8)
+        return [
+            *(partial(self._case, photo.stem, photo, None) for photo in photos),
+            partial(self._case, "blank", blank, None),
+            *(
+                partial(self._case, photo.stem, photo, size)
+                for size in other_sizes(*sides_of(self.model))
+                for photo in photos[:_PHOTOS_AT_OTHER_SIZES]
+            ),
+            *(partial(self._case, str(path), path, None, keep=False) for path in own),
+        ]
+
+    def with_leeway(self, sample: Tensors, leeway: float) -> Tensors:
+        return {**sample, LEEWAY: np.array(leeway)}
+
+    def better_inputs(self) -> str:
+        return "Give --images with typical images, in which the model finds something."
+
+    def pictures(
+        self, cases: Sequence[tuple[str, Tensors, Tensors, Tensors]]
+    ) -> Sequence[tuple[str, bytes, bytes]]:
+        photos = {photo.stem: photo for photo in shipped_photos()}
+        return [
+            (name, as_jpeg(self._picture(photo, source)), as_jpeg(self._picture(photo, model)))
+            for name, _, source, model in cases
+            if (photo := photos.get(name.partition(" at ")[0]))
+        ]
+
+    def snippet(self) -> str | None:
+        return snippets.resized(self.model) + snippets.as_input(self.model)
+
+    def fingerprint(self) -> Any:
+        return self.model.model_dump(mode="json", exclude=set(FormOptions.model_fields))
+
+    @property
+    def taps(self) -> Sequence[str]:
+        return (NORMALISED,) if self.model.embed_preprocess else ()
+
+    def canvas(self, sample: Tensors) -> Canvas:
+        height, width = sample["pixels"].shape[:2]
+        return Canvas((height, width), bool(sample["own_size"]), self.model.preprocess.pad_value)
+
+    def observe_input(self, probed: Tensors | None, sample: Tensors) -> dict[str, Tensors]:
+        """The first step of an observation: what the network itself was given."""
+        if not self.model.embed_preprocess:
+            return {"preprocess": {INPUT: self.network_input(sample)}}
+        order = -1 if self.model.preprocess.color_order == "RGB" else 1
+        return {"preprocess": {INPUT: probed[NORMALISED][:, ::order]}} if probed else {}
+
+    def _picture(self, photo: Path, record: Tensors) -> Image.Image:
+        """With the best few results even if their scores are low, or it could show nothing."""
+        picture, result = read_picture(photo), self.recorded_result(record)
+        if hasattr(result, "above") and len(result):
+            best = np.sort(result.scores)[::-1]
+            fewest, most = (best[:count][-1] for count in _PICTURED)
+            result = result.above(max(min(_SHOWN_FROM, fewest), most))
+        self.draw(picture, result)
+        return picture
+
+    def _sample(self, image: Array, size: tuple[int, int] | None) -> Tensors:
+        """With no size given: the image's own if the graph takes that, and else the usual one."""
+        rule = self.model.preprocess
+        if self.model.pad_to_stride:
+            return make_sample(image, rule, size or padded_size(self.model, image.shape))
+        own = own_size(image, rule)
+        fits = own and all(
+            side.takes(length) for side, length in zip(sides_of(self.model), own, strict=True)
+        )
+        return make_sample(image, rule, size or (None if fits else rule.size))
+
+    def _case(self, name: str, item: Any, size: tuple[int, int] | None, keep: bool = True) -> Case:
+        image = self.read(item)
+        sample = self._sample(image, size)
+        height, width = sample["pixels"].shape[:2]
+        return Case(f"{name} at {height}x{width}", image, sample, keep)
+
+    def _checked_size(self, asked: Size | None) -> tuple[int, int] | None:
+        if asked is None:
+            return None
+        height, width = sides_of(self.model)
+        if not (
+            asked.fixed and height.extent.covers(asked.height) and width.extent.covers(asked.width)
+        ):
+            raise RequestError(
+                f"This bundle was made for size {self.model.size}, and cannot be run at {asked}.",
+                "Give one size that it takes, or convert the source again with another --size.",
+            )
+        check_size(asked, self.model.preprocess.size, self.model.size_rule)
+        return asked.height.low, asked.width.low
+
+
+@dataclass(frozen=True)
+class Predict:
+    """A predictor to score, with the way in which its model reads files."""
+
+    call: Callable[[Any], Any]
+    read: Callable[[Path], Array]
+
+    def __call__(self, item: Any) -> Any:
+        return self.call(item)
+
+    def each_image(self, paths: Sequence[Path]) -> Iterator[tuple[Path, Array]]:
+        """With progress. One that cannot be read is noted by name, and left out."""
+        return readable(self.read, track(paths))
+
+
+class MapsAdapter(ImageAdapter[Described]):
+    #: The tensors that are compared value by value.
+    maps: Sequence[str]
+
+    @abstractmethod
+    def record(self, result: Any, maps: Tensors, sample: Tensors) -> Mapping[str, Array]:
+        """A result as ``compare`` reads it, with the room that ties in the maps leave."""
+
+    @property
+    def taps(self) -> Sequence[str]:
+        return (*super().taps, *self.maps)
+
+    @property
+    def optional_steps(self) -> Sequence[str]:
+        return ("results",)
+
+    def source_result(self, reference: Any, image: Array, sample: Tensors) -> Any:
+        return self.trace(reference, Case("", image, sample, keep=False)).result
+
+    def trace(self, reference: Any, case: Case) -> MapsTrace:
+        if isinstance(reference, NetworkReference):
+            feeds = self.network_feed(case.sample)
+            maps = reference.run(feeds)
+            return MapsTrace(feeds[INPUT], maps, self.interpret(maps, case.sample))
+        trace: MapsTrace = reference(case.item, self.canvas(case.sample))
+        return trace
+
+    def expect(self, reference: Any, case: Case) -> Observation:
+        return self._expected(self.trace(reference, case), case.sample)
+
+    def _expected(self, trace: MapsTrace, sample: Tensors) -> Observation:
+        maps = {name: trace.maps[name] for name in self.maps}
+        return Observation(
+            {"preprocess": {INPUT: trace.input}, "network": maps},
+            {"results": self.record(trace.result, trace.maps, sample)},
+        )
+
+    def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
+        tensors, inner = self.observe_input(probed, sample), probed or outputs
+        if all(name in inner for name in self.maps):
+            tensors["network"] = {name: inner[name] for name in self.maps}
+        result = self.interpret(outputs, sample)
+        return Observation(tensors, {"results": self.record(result, {**outputs, **inner}, sample)})

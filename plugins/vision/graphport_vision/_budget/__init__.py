@@ -1,1 +1,0 @@
-"""What reduced precision has cost, for each task."""

@@ -1,0 +1,235 @@
+"""Planning the input of an image task: its sizes, its batch and its pixel format."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphport.plugin import (
+    Capabilities,
+    Extent,
+    Plan,
+    Request,
+    RequestError,
+    Tensors,
+    TensorSpec,
+    note,
+)
+from graphport_onnx.inputs import Side, Size, SizeOptions, batch_axis
+from graphport_vision._description import ImageModel, SizeRule
+from graphport_vision._names import INPUT
+from graphport_vision._options import FormOptions
+
+IMAGE_SIZES = "image_sizes"
+SIZES_SNIPPET = "inputs.append(np.array([[h, w]], np.int32))  # without the padding\n"
+
+Described = TypeVar("Described", bound=ImageModel)
+
+# Finer steps would give a runtime many more shapes to prepare for.
+_STRIDE = 32
+_NARROWEST = 0.25
+
+
+def _size(model: ImageModel) -> Size:
+    free = model.preprocess.varying and not model.size_rule.one_size
+    return model.size or Size.parse("dynamic" if free else model.preprocess.size)
+
+
+def sides_of(model: ImageModel) -> tuple[Side, Side]:
+    own, size, rule = model.preprocess.size, _size(model), model.size_rule
+    steps = rule.smallest, rule.multiple
+    return Side(size.height, own[0], *steps), Side(size.width, own[1], *steps)
+
+
+def _form(request: Request) -> dict[str, Any]:
+    form = request.read(FormOptions).model_dump(exclude_unset=True)
+    if "pixel_format" in form and not form.setdefault("embed_preprocess", True):
+        raise RequestError(
+            "--pixel-format is for a graph that normalises its pixels.",
+            "Leave it out, or leave out --no-embed-preprocess.",
+        )
+    return form
+
+
+def _within(capabilities: Capabilities, model: ImageModel, request: Request) -> ImageModel:
+    """The model with defaults that the backend can take."""
+    if not (capabilities.dynamic_shapes or request.read(SizeOptions).size or _size(model).fixed):
+        size = Size.parse(model.preprocess.size)
+        note(f"The backend takes fixed shapes, so the size is {size}. --size sets another.")
+        model = model.model_copy(update={"size": size})
+    if capabilities.postprocessing:
+        return model
+    asked = request.read(FormOptions)
+    embeds = _form(request).get("embed_preprocess")
+    if embeds or ("outputs" in asked.model_fields_set and asked.outputs != "raw"):
+        option = "--embed-preprocess" if embeds else f"--outputs {asked.outputs}"
+        raise RequestError(
+            f"The backend takes the network alone, so {option} cannot be had.",
+            "Leave it out. The manifest describes the work before and after the network.",
+        )
+    return model.model_copy(update={"outputs": "raw", "embed_preprocess": False})
+
+
+def plan_images(
+    model: ImageModel,
+    request: Request,
+    batch: Extent | None,
+    capabilities: Capabilities | None = None,
+    **settings: Any,
+) -> Plan:
+    """Apply the options that all image tasks have. ``settings`` are the task's own."""
+    model = _within(capabilities or Capabilities(), model, request)
+    size = request.read(SizeOptions).size or _size(model)
+    check_size(size, model.preprocess.size, model.size_rule)
+    inherited = model.model_dump(include=set(FormOptions.model_fields), exclude_defaults=True)
+    model = model.model_copy(update={"size": size, **_form(request)})
+    height, width = sides_of(model)
+    changes: dict[str, Any] = {"size": (height.usual, width.usual)}
+    if size.fixed:
+        changes["varying"] = None
+    if model.embed_preprocess and any(value % 1 for value in model.preprocess.pad_value):
+        changes["pad_value"] = tuple(float(round(value)) for value in model.preprocess.pad_value)
+        note(
+            "The source pads with a colour that bytes cannot hold. It is rounded, "
+            "on both sides of verification."
+        )
+    preprocess = model.preprocess.model_copy(update=changes)
+
+    batch = batch or Extent(1, 1)
+    axes = {} if batch.fixed else {"batch": batch_axis(batch)}
+    axes |= {
+        name: side.axis
+        for name, side in (("height", height), ("width", width))
+        if not side.extent.fixed
+    }
+    if preprocess.channels == 1 and model.embed_preprocess:
+        raise RequestError(
+            "--embed-preprocess takes colour pixels, and this model takes grey.", "Leave it out."
+        )
+    lengths = {"batch": batch.low, "channels": preprocess.channels}
+    lengths |= {"height": height.usual, "width": width.usual}
+    spec = TensorSpec(
+        name=INPUT,
+        dtype="float32",
+        shape=tuple(name if name in axes else length for name, length in lengths.items()),
+        meaning="images, prepared as description.preprocess says",
+    )
+    return Plan(
+        description=model.model_copy(update={"preprocess": preprocess}).as_json(),
+        inputs=(spec,),
+        axes=axes,
+        batch=batch,
+        settings={"size": str(size), **inherited, **settings},
+    )
+
+
+def check_size(size: Size, own: tuple[int, int], rule: SizeRule) -> None:
+    if rule.fixed:
+        if size != Size.parse(own):
+            raise RequestError(
+                f"This model takes {Size.parse(own)} and no other size.", "Leave --size out."
+            )
+        return
+    if rule.height and size.height != Extent(rule.height, rule.height):
+        raise RequestError(
+            f"This model takes a height of {rule.height} and no other.",
+            f"Give a size such as {Size.parse(own)}, or {rule.height}x32..{rule.height}x1024.",
+        )
+    if rule.one_size and not size.fixed:
+        raise RequestError(
+            "This model takes one size for each graph, since its code branches on the size.",
+            f"Give a single size, such as --size {Size.parse(own)}.",
+        )
+    for extent in (size.height, size.width):
+        for side in () if extent.high is None else (extent.low, extent.high):
+            nearest = max(rule.smallest, round(side / rule.multiple) * rule.multiple)
+            if side != nearest:
+                steps = f", in multiples of {rule.multiple}" if rule.multiple > 1 else ""
+                raise RequestError(
+                    f"This model takes sides from {rule.smallest} up{steps}, and not {side}.",
+                    f"The nearest that works is {nearest}.",
+                )
+
+
+def other_sizes(height: Side, width: Side) -> list[tuple[int, int]]:
+    """The sizes to verify at, beside the usual one."""
+    sizes = [(height.ends[0], width.ends[1]), (height.ends[1], width.ends[0])]
+    if height.extent.high is not None:
+        sizes.append((height.between, width.between))
+    return [size for size in dict.fromkeys(sizes) if size != (height.usual, width.usual)]
+
+
+def with_image_sizes(plan: Plan) -> Plan:
+    spec = TensorSpec(
+        name=IMAGE_SIZES,
+        dtype="int32",
+        shape=(plan.inputs[0].shape[0], 2),
+        meaning="height and width of each resized image, which lies at the top left of the input",
+    )
+    return replace(plan, inputs=(*plan.inputs, spec))
+
+
+def image_sizes(sample: Tensors) -> Tensors:
+    """That input, for one sample."""
+    _, _, width, height = sample["content"]
+    return {IMAGE_SIZES: np.array([[height, width]], np.int32)}
+
+
+def with_padding(
+    model: Described, request: Request, capabilities: Capabilities, *, to_stride: bool
+) -> tuple[Described, Request]:
+    """The model with its sizes settled, and the request without the size that went into them."""
+    asked, rule = request.read(SizeOptions).size, model.size_rule
+    full = asked or Size.parse(model.preprocess.size)
+    if not to_stride:
+        return model.model_copy(update={"pad_to_stride": False, "size": full}), request
+    if obstacle := _obstacle(model, full, capabilities):
+        way = "Give --no-pad-to-stride." if model.pad_to_stride else "Leave it out."
+        raise RequestError(f"--pad-to-stride cannot be had: {obstacle}.", way)
+    check_size(full, model.preprocess.size, rule)
+    sides = full.height.low, full.width.low
+    shortest = (_rounded(max(side * _NARROWEST, rule.smallest), model) for side in sides)
+    changes = {
+        "pad_to_stride": True,
+        "size": Size(*(Extent(min(a, b), b) for a, b in zip(shortest, sides, strict=True))),
+        "preprocess": model.preprocess.model_copy(update={"size": sides, "varying": None}),
+    }
+    given = {name: value for name, value in request.given.items() if name != "size"}
+    return model.model_copy(update=changes), replace(request, given=given)
+
+
+def padded_size(model: ImageModel, image: tuple[int, ...]) -> tuple[int, int]:
+    assert model.size
+    full = model.preprocess.size
+    scale = min(full[0] / image[0], full[1] / image[1])
+    height, width = (_rounded(round(side * scale, 6), model) for side in image[:2])
+    return model.size.height.clamp(height), model.size.width.clamp(width)
+
+
+def _rounded(length: float, model: ImageModel) -> int:
+    step = math.lcm(_STRIDE, model.size_rule.multiple)
+    return math.ceil(length / step) * step
+
+
+def _obstacle(model: ImageModel, full: Size, capabilities: Capabilities) -> str | None:
+    preprocess, rule = model.preprocess, model.size_rule
+    if not capabilities.dynamic_shapes:
+        return "the backend takes fixed shapes only"
+    if rule.fixed or rule.one_size:
+        return "this model takes one size"
+    if not preprocess.resize.startswith("fit") or preprocess.crop_fraction != 1:
+        return "this model's images are not padded"
+    if preprocess.varying and full == Size.parse(preprocess.size):
+        return "this model's input follows the image already"
+    return None if full.fixed else "it needs one --size to scale the images for"
+
+
+def require_raw(request: Request, what: str) -> None:
+    if (asked := request.given.get("outputs", "raw")) != "raw":
+        raise RequestError(
+            f"--outputs {asked} cannot be had: {what} on the host, from the network's outputs.",
+            "Leave it out.",
+        )

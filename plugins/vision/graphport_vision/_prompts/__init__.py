@@ -1,1 +1,0 @@
-"""Text prompts: lists of them, their tokens, and models that take them at run time."""

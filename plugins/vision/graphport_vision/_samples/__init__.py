@@ -1,1 +1,0 @@
-"""The user's own images, for calibration and for the accuracy budget."""
