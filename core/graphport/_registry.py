@@ -20,13 +20,7 @@ from graphport._speed.options import BenchOptions, TuneOptions
 from graphport.plugin import _hookspecs, _records
 from graphport.plugin._calibration import CalibrationFormat, DatasetOptions, SampleOptions
 from graphport.plugin._executors import BatchOptions, Executor
-from graphport.plugin._options import (
-    ConvertOptions,
-    Options,
-    RuntimeOptions,
-    SourceOptions,
-    flag,
-)
+from graphport.plugin._options import ConvertOptions, Options, RuntimeOptions, SourceOptions, flag
 from graphport.plugin._precision import BudgetOptions, Reducer
 from graphport.plugin._records import Record
 

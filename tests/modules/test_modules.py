@@ -139,6 +139,8 @@ def test_a_named_segmenter_and_detector_give_results_in_the_images_pixels(out):
     assert bundle.verified
     np.testing.assert_allclose(found.boxes, [[0, 0, 64, 16], [64, 32, 128, 64]], atol=0.01)
     assert found.labels.tolist() == [0, 1]
+    with pytest.raises(graphport.RequestError, match="have no angle"):
+        graphport.convert(Detector(), out, task="rotated-detection", preprocess=given)
     bundle = graphport.convert(nn.Conv2d(3, 5, 1), out, task="segmentation", preprocess=given)
     assert bundle.verified
     assert graphport.load(bundle)(image).mask.shape == (64, 128)
@@ -169,6 +171,8 @@ TASK = {"task": "classification", "example_inputs": X, "preprocess": NORMAL}
         (classifier, {"example_inputs": X, "labels": ["a"]}, "labels does not apply"),
         (classifier, TASK | {"labels": ["a"]}, "1 labels, and the model has 3"),
         (classifier, TASK | {"task": "detection"}, "must return boxes"),
+        (classifier, TASK | {"task": "one-stage-pose"}, "cannot be given the task"),
+        (classifier, TASK | {"task": "tensors"}, "cannot be given the task"),
         (classifier, TASK | {"preprocess": {"mean": (0, 0, 0)}}, "preprocess.std"),
         (classifier, TASK | {"preprocess": NORMAL | {"std": (0.2,) * 3}}, "by 255"),
         (Noisy, {"example_inputs": X}, "other results each time"),

@@ -269,7 +269,7 @@ def test_the_budget_measures_every_task(name, tiny_bundle, tmp_path, out):
         ("rotated-retinanet", {"nms": "standard"}, "takes no rotated boxes"),
         ("rtmpose", {"size": 128}, "256x192 and no other"),
         ("mask2former", {"iou_threshold": 0.5}, "has no NMS"),
-        ("dbnet", {"outputs": "final"}, "polygons are made on the host"),
+        ("dbnet", {"outputs": "final"}, "results are made on the host"),
         ("crnn", {"size": "dynamic"}, r"height of 32(.|\n)*32x32..32x1024"),
         ("crnn", {"embed_preprocess": True}, "takes grey"),
     ],

@@ -3,9 +3,7 @@
 import pytest
 
 from support import needs_shared
-from yolo_world.golden import (
-    assert_upstreams_outputs_alone_and_second_in_a_batch,
-)
+from yolo_world.golden import assert_upstreams_outputs_alone_and_second_in_a_batch
 
 
 @needs_shared

@@ -8,10 +8,7 @@ from pathlib import Path
 
 from graphport._bundle.bundle import Bundle
 from graphport._bundle.destination import Destination
-from graphport._bundle.manifest import (
-    Budget,
-    write_manifest,
-)
+from graphport._bundle.manifest import Budget, write_manifest
 from graphport._bundle.private import publish_private
 from graphport._cache.cache import Cache
 from graphport._cache.network import network_of

@@ -14,14 +14,7 @@ from uuid import uuid4
 from distributed import Client, KilledWorker, Scheduler, SpecCluster, Worker, wait
 from distributed.http.routing import RoutingApplication
 
-from graphport.plugin import (
-    GraphportError,
-    Job,
-    Request,
-    RequestError,
-    UnavailableError,
-    brief,
-)
+from graphport.plugin import GraphportError, Job, Request, RequestError, UnavailableError, brief
 from graphport_dask._options import DaskOptions
 
 #: The resource that a worker with a GPU declares.

@@ -1,8 +1,17 @@
-"""What a loader needs to describe a vision model, and the results that predictors return."""
+"""What plugins need to describe a vision model or a task, and the results of predictors."""
 
 from graphport_onnx import Admission, Selection, SoftNms, Voting, describe_tensors
+from graphport_onnx.inputs import InputOptions, SizeOptions
 from graphport_vision._classification.description import Classes, Classifier, ClassifierTrace
-from graphport_vision._description import Canvas, MapsTrace, Preprocess, SizeRule, Varying
+from graphport_vision._description import (
+    Canvas,
+    ImageModel,
+    MapsModel,
+    MapsTrace,
+    Preprocess,
+    SizeRule,
+    Varying,
+)
 from graphport_vision._detection import SelectionOptions, TextsOption
 from graphport_vision._detection.description import (
     Decoding,
@@ -18,6 +27,7 @@ from graphport_vision._detection.description import (
     Rows,
 )
 from graphport_vision._names import DECODED_BOXES, DECODED_SCORES
+from graphport_vision._records import image_task
 from graphport_vision._rotated.result import RotatedDetections
 from graphport_vision._segmentation.description import Segmentation, Segmenter, SegmenterTrace
 
@@ -33,7 +43,10 @@ __all__ = [
     "Detections",
     "Detector",
     "DetectorTrace",
+    "ImageModel",
+    "InputOptions",
     "Level",
+    "MapsModel",
     "MapsTrace",
     "MaskDecoding",
     "Masks",
@@ -48,10 +61,12 @@ __all__ = [
     "SegmenterTrace",
     "Selection",
     "SelectionOptions",
+    "SizeOptions",
     "SizeRule",
     "SoftNms",
     "TextsOption",
     "Varying",
     "Voting",
     "describe_tensors",
+    "image_task",
 ]

@@ -40,7 +40,7 @@ from graphport_vision._files import (
     validation_images,
 )
 from graphport_vision._images import read_image, read_picture
-from graphport_vision._names import INPUT, NORMALISED
+from graphport_vision._names import IMAGE_SIZES, INPUT, NORMALISED
 from graphport_vision._options import (
     DrawOptions,
     FormOptions,
@@ -48,7 +48,7 @@ from graphport_vision._options import (
     RunSizeOptions,
     ShowOptions,
 )
-from graphport_vision._plan import check_size, other_sizes, padded_size, sides_of
+from graphport_vision._plan import check_size, other_sizes, padded_size, sides_of, takes_image_sizes
 from graphport_vision._preprocess import make_sample, normalise, own_size
 
 Described = TypeVar("Described", bound=ImageModel)
@@ -63,10 +63,24 @@ TIE = 2e-4
 
 
 class ImageAdapter(Adapter, Generic[Described]):
-    item_name = "image"
+    """Base adapter of a task on images. It reads, resizes and draws them, and makes the cases.
 
-    def __init__(self, model: Described, labels: Sequence[str], request: Request) -> None:
-        self.model = model
+    A subclass sets ``described``, and says what the outputs mean and how they are compared.
+
+    Args:
+        description: The plan's, which becomes ``self.model``.
+        labels: The names of the classes.
+        request: The options of the command.
+    """
+
+    item_name = "image"
+    #: The class of the task's description.
+    described: type[Described]
+
+    def __init__(
+        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
+    ) -> None:
+        self.model = model = self.described.model_validate(description)
         self.labels = tuple(labels)
         self._request = request
         self._asked_size = self._checked_size(request.read(RunSizeOptions).size)
@@ -81,20 +95,41 @@ class ImageAdapter(Adapter, Generic[Described]):
             )
 
     @abstractmethod
-    def draw(self, picture: Image.Image, result: Any) -> None: ...
+    def draw(self, picture: Image.Image, result: Any) -> None:
+        """Draw a result, for ``run --draw`` and for the report.
 
-    @abstractmethod
-    def score(
-        self, predict: Predict, images: Path, annotations: Path
-    ) -> Mapping[str, float | int]: ...
+        Args:
+            picture: The original image, which is changed in place.
+            result: What ``interpret`` or ``recorded_result`` gave.
+        """
 
     @abstractmethod
     def source_result(self, reference: Any, image: Array, sample: Tensors) -> Result:
-        """What the loader's reference makes of the image, as ``interpret`` would give it."""
+        """What the source model makes of an image, as ``interpret`` would give it.
+
+        Args:
+            reference: The loader's ``Model.reference``.
+            image: uint8 BGR pixels.
+            sample: What ``prepare`` made of them.
+        """
 
     @abstractmethod
     def recorded_result(self, record: Tensors) -> Any:
-        """What ``draw`` takes, from one side of the step "results"."""
+        """A result to draw in the report.
+
+        Args:
+            record: What one side of verification saw in the step "results".
+        """
+
+    def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:
+        """The task's metrics by name, for ``eval``. By default there are none.
+
+        Args:
+            predict: Runs the model.
+            images: The folder that ``--images`` names.
+            annotations: The path that ``--annotations`` names.
+        """
+        return super().evaluate(predict)
 
     def read(self, path: Any) -> Array:
         return read_image(path, self.model.preprocess.exif_orientation)
@@ -106,18 +141,21 @@ class ImageAdapter(Adapter, Generic[Described]):
         return self._sample(self.read(item), self._asked_size)
 
     def feed(self, sample: Tensors) -> Tensors:
-        if not self.model.embed_preprocess:
-            return {INPUT: self.network_input(sample)}
-        pixels, form = sample["pixels"][None], self.model.pixel_format
-        if form == "bytes":
-            return {INPUT: pixels}
-        planes = pixels.transpose(0, 3, 1, 2)[:, :: -1 if form == "planar-rgb" else 1]
-        return {INPUT: np.ascontiguousarray(planes, np.float32)}
+        feeds = {INPUT: self._graph_input(sample)}
+        if takes_image_sizes(self.model):
+            _, _, width, height = sample["content"]
+            feeds[IMAGE_SIZES] = np.array([[height, width]], np.int32)
+        return feeds
 
     def network_feed(self, sample: Tensors) -> Tensors:
         return {**self.feed(sample), INPUT: self.network_input(sample)}
 
     def network_input(self, sample: Tensors) -> Array:
+        """The normalised image, float32 [1, channels, height, width].
+
+        Args:
+            sample: What ``prepare`` made.
+        """
         return normalise(sample, self.model.preprocess)
 
     def item_for(self, feed: Tensors) -> Array:
@@ -140,7 +178,12 @@ class ImageAdapter(Adapter, Generic[Described]):
         return validation_images(fallback)
 
     def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
-        """The images that have labels, which are in a COCO file unless the task has another way."""
+        """The images that have labels. By default these are in a COCO file.
+
+        Args:
+            folder: The one that ``--images`` names.
+            annotations: The path that ``--annotations`` names.
+        """
         return list(locate(coco_names(annotations), folder, annotations).values())
 
     def find(self, paths: Sequence[Path]) -> Sequence[Path]:
@@ -150,7 +193,11 @@ class ImageAdapter(Adapter, Generic[Described]):
         return list(images)
 
     def shown(self, result: Any) -> Any:
-        """The part of a result that is listed and drawn. One without scores is shown whole."""
+        """The part of a result that is listed and drawn.
+
+        Args:
+            result: It is shown whole unless it has a method ``above(score)``.
+        """
         asked = self._show.min_score
         scored = hasattr(result, "above")
         return result.above(_SHOWN_FROM if asked is None else asked) if scored else result
@@ -160,11 +207,11 @@ class ImageAdapter(Adapter, Generic[Described]):
 
     def present(self, path: Path, result: Any, *, complete: bool) -> Result:
         shown = self.shown(result)
-        self.save_picture(path, shown)
+        self._save_picture(path, shown)
         presented: Result = result if complete and self._show.min_score is None else shown
         return presented
 
-    def save_picture(self, path: Path, result: Result) -> None:
+    def _save_picture(self, path: Path, result: Result) -> None:
         if self._pictures:
             picture = read_picture(path, self.model.preprocess.exif_orientation)
             self.draw(picture, result)
@@ -223,15 +270,34 @@ class ImageAdapter(Adapter, Generic[Described]):
         return (NORMALISED,) if self.model.embed_preprocess else ()
 
     def canvas(self, sample: Tensors) -> Canvas:
+        """The size and padding that a loader's reference must pre-process for.
+
+        Args:
+            sample: What ``prepare`` made.
+        """
         height, width = sample["pixels"].shape[:2]
         return Canvas((height, width), bool(sample["own_size"]), self.model.preprocess.pad_value)
 
     def observe_input(self, probed: Tensors | None, sample: Tensors) -> dict[str, Tensors]:
-        """The first step of an observation: what the network itself was given."""
+        """The first step of an observation: what the network itself was given.
+
+        Args:
+            probed: The probe's outputs, as ``observe`` got them.
+            sample: What ``prepare`` made.
+        """
         if not self.model.embed_preprocess:
             return {"preprocess": {INPUT: self.network_input(sample)}}
         order = -1 if self.model.preprocess.color_order == "RGB" else 1
         return {"preprocess": {INPUT: probed[NORMALISED][:, ::order]}} if probed else {}
+
+    def _graph_input(self, sample: Tensors) -> Array:
+        if not self.model.embed_preprocess:
+            return self.network_input(sample)
+        pixels, form = sample["pixels"][None], self.model.pixel_format
+        if form == "bytes":
+            return pixels
+        planes = pixels.transpose(0, 3, 1, 2)[:, :: -1 if form == "planar-rgb" else 1]
+        return np.ascontiguousarray(planes, np.float32)
 
     def _picture(self, photo: Path, record: Tensors) -> Image.Image:
         """With the best few results even if their scores are low, or it could show nothing."""
@@ -286,17 +352,32 @@ class Predict:
         return self.call(item)
 
     def each_image(self, paths: Sequence[Path]) -> Iterator[tuple[Path, Array]]:
-        """With progress. One that cannot be read is noted by name, and left out."""
+        """Each file with its pixels, showing progress.
+
+        Args:
+            paths: The images. One that cannot be read is noted by name, and left out.
+        """
         return readable(self.read, track(paths))
 
 
 class MapsAdapter(ImageAdapter[Described]):
-    #: The tensors that are compared value by value.
+    """Base adapter for a ``MapsModel``. A subclass adds ``interpret``, ``record`` and ``compare``.
+
+    A loader's reference is called with a BGR image and a ``Canvas``, and gives a ``MapsTrace``.
+    """
+
+    #: The outputs that are compared value by value.
     maps: Sequence[str]
 
     @abstractmethod
     def record(self, result: Any, maps: Tensors, sample: Tensors) -> Mapping[str, Array]:
-        """A result as ``compare`` reads it, with the room that ties in the maps leave."""
+        """A result as the arrays that ``compare`` and ``recorded_result`` read.
+
+        Args:
+            result: The source's, or what ``interpret`` gave.
+            maps: The outputs that it came from, which show where rounding could tip a tie.
+            sample: What ``prepare`` made.
+        """
 
     @property
     def taps(self) -> Sequence[str]:
@@ -310,6 +391,12 @@ class MapsAdapter(ImageAdapter[Described]):
         return self.trace(reference, Case("", image, sample, keep=False)).result
 
     def trace(self, reference: Any, case: Case) -> MapsTrace:
+        """Run the source on a case.
+
+        Args:
+            reference: The loader's, or a ``NetworkReference``.
+            case: The image and its sample.
+        """
         if isinstance(reference, NetworkReference):
             feeds = self.network_feed(case.sample)
             maps = reference.run(feeds)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from graphport.plugin import TensorSpec
 from graphport_onnx import Data
 from graphport_onnx.inputs import SizeText
 from graphport_vision._options import Form, PixelFormat
@@ -105,6 +106,12 @@ class SizeRule(Data):
 
 
 class ImageModel(Data):
+    """Base of the description of every task on images. A task adds the keys that it needs."""
+
+    #: What a plain PyTorch module must return to be given this task, in order. The axis
+    #: "classes" counts the labels. Empty if such a model needs a loader of its own.
+    module_outputs: ClassVar[tuple[TensorSpec, ...]] = ()
+
     preprocess: Preprocess
     size_rule: SizeRule = Field(default_factory=SizeRule)
     #: The sizes that the graph takes. None: the pre-processing's own, or any if that varies.
@@ -115,6 +122,21 @@ class ImageModel(Data):
     pixel_format: PixelFormat = "bytes"
     #: An image is scaled for ``preprocess.size``, and gets the smallest input that holds it.
     pad_to_stride: bool = False
+
+    @classmethod
+    def for_module(cls, classes: int) -> tuple[dict[str, Any], int]:
+        """The task's own keys for a plain module, and the number of its labels.
+
+        Args:
+            classes: The length of the axis "classes" in ``module_outputs``, or 0 if none has it.
+        """
+        return {}, classes
+
+
+class MapsModel(ImageModel):
+    """Base for a task whose graph stops at the network's outputs, which the host finishes."""
+
+    outputs: Form = "raw"
 
 
 @dataclass(frozen=True)
@@ -130,6 +152,11 @@ class MapsTrace:
 
 
 def leeway_of(sample: Mapping[str, Array]) -> float:
+    """The factor for a task's tolerances. It is above 1 where the source itself rounds badly.
+
+    Args:
+        sample: The one that ``compare`` or ``record`` was given.
+    """
     return float(sample.get(LEEWAY, 1))
 
 

@@ -11,6 +11,9 @@ SURVIVING = "surviving_"
 #: Initializers of the NMS, which verification replaces in its probe.
 SCORE_THRESHOLD = "nms_score_threshold"
 CLASS_LIMIT = "nms_class_limit"
+#: The second input of a model that must know where the padding starts.
+IMAGE_SIZES = "image_sizes"
+
 LOGITS = "logits"
 #: A segmenter's logits at the input's size, and the labels that it makes of them.
 SCORES = "scores"

@@ -6,25 +6,11 @@ import math
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import numpy as np
-
-from graphport.plugin import (
-    Capabilities,
-    Extent,
-    Plan,
-    Request,
-    RequestError,
-    Tensors,
-    TensorSpec,
-    note,
-)
+from graphport.plugin import Capabilities, Extent, Plan, Request, RequestError, TensorSpec, note
 from graphport_onnx.inputs import Side, Size, SizeOptions, batch_axis
-from graphport_vision._description import ImageModel, SizeRule
-from graphport_vision._names import INPUT
+from graphport_vision._description import ImageModel, MapsModel, SizeRule
+from graphport_vision._names import IMAGE_SIZES, INPUT
 from graphport_vision._options import FormOptions
-
-IMAGE_SIZES = "image_sizes"
-SIZES_SNIPPET = "inputs.append(np.array([[h, w]], np.int32))  # without the padding\n"
 
 Described = TypeVar("Described", bound=ImageModel)
 
@@ -80,7 +66,21 @@ def plan_images(
     capabilities: Capabilities | None = None,
     **settings: Any,
 ) -> Plan:
-    """Apply the options that all image tasks have. ``settings`` are the task's own."""
+    """Apply the options that all image tasks have: the input's size, batch and pixel format.
+
+    Args:
+        model: The description, with the task's own options applied.
+        request: The options of the conversion.
+        batch: The batch sizes that the graph must take. None stands for 1.
+        capabilities: What the backend can take.
+        **settings: The task's own option values, for the manifest.
+    """
+    if isinstance(model, MapsModel) and (asked := request.given.get("outputs", "raw")) != "raw":
+        raise RequestError(
+            f"--outputs {asked} is not available: this task's results are made on the host, "
+            "from the network's outputs.",
+            "Leave it out.",
+        )
     model = _within(capabilities or Capabilities(), model, request)
     size = request.read(SizeOptions).size or _size(model)
     check_size(size, model.preprocess.size, model.size_rule)
@@ -117,9 +117,15 @@ def plan_images(
         shape=tuple(name if name in axes else length for name, length in lengths.items()),
         meaning="images, prepared as description.preprocess says",
     )
+    sizes = TensorSpec(
+        name=IMAGE_SIZES,
+        dtype="int32",
+        shape=(spec.shape[0], 2),
+        meaning="height and width of each resized image, which lies at the top left of the input",
+    )
     return Plan(
         description=model.model_copy(update={"preprocess": preprocess}).as_json(),
-        inputs=(spec,),
+        inputs=(spec, sizes) if takes_image_sizes(model) else (spec,),
         axes=axes,
         batch=batch,
         settings={"size": str(size), **inherited, **settings},
@@ -162,20 +168,9 @@ def other_sizes(height: Side, width: Side) -> list[tuple[int, int]]:
     return [size for size in dict.fromkeys(sizes) if size != (height.usual, width.usual)]
 
 
-def with_image_sizes(plan: Plan) -> Plan:
-    spec = TensorSpec(
-        name=IMAGE_SIZES,
-        dtype="int32",
-        shape=(plan.inputs[0].shape[0], 2),
-        meaning="height and width of each resized image, which lies at the top left of the input",
-    )
-    return replace(plan, inputs=(*plan.inputs, spec))
-
-
-def image_sizes(sample: Tensors) -> Tensors:
-    """That input, for one sample."""
-    _, _, width, height = sample["content"]
-    return {IMAGE_SIZES: np.array([[height, width]], np.int32)}
+def takes_image_sizes(model: ImageModel) -> bool:
+    """Whether the network has a second input, which says where the padding starts."""
+    return bool(getattr(model, IMAGE_SIZES, False))
 
 
 def with_padding(
@@ -225,11 +220,3 @@ def _obstacle(model: ImageModel, full: Size, capabilities: Capabilities) -> str 
     if preprocess.varying and full == Size.parse(preprocess.size):
         return "this model's input follows the image already"
     return None if full.fixed else "it needs one --size to scale the images for"
-
-
-def require_raw(request: Request, what: str) -> None:
-    if (asked := request.given.get("outputs", "raw")) != "raw":
-        raise RequestError(
-            f"--outputs {asked} cannot be had: {what} on the host, from the network's outputs.",
-            "Leave it out.",
-        )

@@ -1,7 +1,6 @@
 """Declares the tasks, and the postprocessors that finish their graphs."""
 
 from collections.abc import Iterator
-from importlib import import_module
 
 from graphport.plugin import (
     CalibrationFormat,
@@ -13,27 +12,36 @@ from graphport.plugin import (
     hookimpl,
 )
 from graphport_onnx.inputs import InputOptions, SizeOptions
+from graphport_vision import (
+    _classification,
+    _detection,
+    _panoptic,
+    _pose,
+    _rotated,
+    _segmentation,
+    _super_resolution,
+    _text,
+)
 from graphport_vision._calibration import FORMATS
 
 GRAPHPORT_API = 1
 
 _PACKAGES = (
-    "_detection",
-    "_classification",
-    "_segmentation",
-    "_panoptic",
-    "_pose",
-    "_rotated",
-    "_text",
-    "_super_resolution",
+    _detection,
+    _classification,
+    _segmentation,
+    _panoptic,
+    _pose,
+    _rotated,
+    _text,
+    _super_resolution,
 )
-_RECORDS = [import_module(f"graphport_vision.{package}") for package in _PACKAGES]
 
 
 @hookimpl
 def graphport_tasks() -> Iterator[Task]:
-    for records in _RECORDS:
-        yield from records.TASKS
+    for package in _PACKAGES:
+        yield from package.TASKS
     yield Task(
         name="image-tensors",
         summary="extends the task for plain tensors: it verifies on photos, and matches detections",
@@ -52,8 +60,8 @@ def graphport_postprocessors() -> Iterator[Postprocessor]:
         run=deferred("graphport_vision._embed:embed_preprocess"),
         order=10,
     )
-    for records in _RECORDS:
-        yield from records.POSTPROCESSORS
+    for package in _PACKAGES:
+        yield from getattr(package, "POSTPROCESSORS", ())
 
 
 @hookimpl

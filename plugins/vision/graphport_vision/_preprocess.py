@@ -126,7 +126,12 @@ def normalise(sample: Tensors, rule: Preprocess) -> Array:
 
 
 def to_original(points: Array, sample: Tensors) -> Array:
-    """Points [..., 2] of the input, in the pixels of the original image."""
+    """Points of the network's input, in the pixels of the original image.
+
+    Args:
+        points: [..., 2], as x and y.
+        sample: What ``prepare`` made of the image.
+    """
     moved: Array = (points - sample["offset"]) / sample["scale"]
     return moved.astype(np.float32)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from inspect import getsource
 
 from graphport_vision._description import ImageModel, Preprocess
+from graphport_vision._plan import takes_image_sizes
 from graphport_vision._preprocess import (
     central_square,
     goal_size,
@@ -56,8 +57,10 @@ def warped(model: ImageModel, padding: float = 1, *, align_corners: bool = False
 def as_input(model: ImageModel) -> str:
     """Makes ``inputs`` from ``pixels``."""
     rule, form = model.preprocess, model.pixel_format if model.embed_preprocess else None
+    sizes = "inputs.append(np.array([[h, w]], np.int32))  # without the padding\n"
+    sizes *= takes_image_sizes(model)
     if form == "bytes":
-        return "inputs = [pixels[None].astype(np.uint8)]\n"
+        return f"inputs = [pixels[None].astype(np.uint8)]\n{sizes}"
     rgb = form == "planar-rgb" if form else rule.color_order == "RGB"
     lines = ["pixels = pixels[..., ::-1]  # to RGB"] * rgb
     if not form:
@@ -65,7 +68,7 @@ def as_input(model: ImageModel) -> str:
     planes = "pixels.transpose(2, 0, 1)" + (
         "[None, :1]" if rule.color_order == "grey" else "[None]"
     )
-    return "\n".join([*lines, f"inputs = [np.ascontiguousarray({planes}, np.float32)]\n"])
+    return "\n".join([*lines, f"inputs = [np.ascontiguousarray({planes}, np.float32)]\n"]) + sizes
 
 
 def _new_size(rule: Preprocess) -> str:

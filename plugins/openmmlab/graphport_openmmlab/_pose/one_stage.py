@@ -19,15 +19,7 @@ from graphport_openmmlab._pose.keypoints import keypoints_of
 from graphport_openmmlab._pose.pipeline import PosePipeline
 from graphport_openmmlab._pose.swaps import SWAPS
 from graphport_torch import reference_mode
-from graphport_vision import (
-    Canvas,
-    Decoding,
-    Detections,
-    DetectorTrace,
-    Rows,
-    Selection,
-    SizeRule,
-)
+from graphport_vision import Canvas, Decoding, Detections, DetectorTrace, Rows, Selection, SizeRule
 from graphport_vision.pose import OneStagePose
 
 _MOST_POSES, _MOST_CANDIDATES = 100, 2000

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import PlainSerializer
 
@@ -24,9 +24,7 @@ class ModuleOptions(Options):
     dynamic_axes: dict[str, dict[int, str]] | None = option(
         None, "Further axes that vary, as in {'tokens': {1: 'length'}}."
     )
-    task: Literal["classification", "segmentation", "detection"] | None = option(
-        None, "What the module does with images."
-    )
+    task: str | None = option(None, "What the module does with images: the name of a task.")
     preprocess: dict[str, Any] | None = option(
         None, "For a task: mean and std from 0 to 255, and other keys of description.preprocess."
     )

@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, cast
 
 import torch
 from pydantic import ValidationError
 
-from graphport.plugin import RequestError, note
+from graphport.plugin import RequestError, Task, TensorSpec, find_record, note
 from graphport_torch._module.flat import FlatModule
 from graphport_torch._module.options import ModuleOptions
-from graphport_vision import Classifier, Decoding, Detector, Rows, Segmenter
+from graphport_vision import ImageModel
 
-#: For each task: its description, its outputs with their ranks, and how those are put in words.
-_TASKS: dict[str, tuple[Any, dict[str, int], str]] = {
-    "classification": (Classifier, {"logits": 2}, "logits [B, classes]"),
-    "segmentation": (Segmenter, {"logits": 4}, "logits [B, classes, h, w]"),
-    "detection": (
-        Detector,
-        dict.fromkeys(Rows().maps, 3),
-        "boxes [B, N, 4], as x1, y1, x2, y2 in the input's pixels, and scores [B, N, classes]",
-    ),
-}
-_SELECTION = {
-    "score_threshold": 0.05,
-    "iou_threshold": 0.5,
-    "max_detections": 100,
-    "clip_to_image": True,
-}
 _SMALLEST_SIDE = 32
 _PREPROCESS = "preprocess={'size': (224, 224), 'mean': (124, 116, 104), 'std': (58, 57, 57)}"
 
@@ -45,7 +30,7 @@ def example_for(options: ModuleOptions) -> Any:
 
 def describe(flat: FlatModule, options: ModuleOptions) -> dict[str, Any]:
     assert options.task
-    kind, ranks, wanted = _TASKS[options.task]
+    kind = _description_class(options.task)
     images, *others = flat.inputs.values()
     if others or images.ndim != 4 or not images.is_floating_point():
         raise RequestError(
@@ -53,21 +38,22 @@ def describe(flat: FlatModule, options: ModuleOptions) -> dict[str, Any]:
             "Wrap it in a module that does, or leave task out.",
         )
     shapes = [list(each.shape) for each in flat.outputs.values()]
-    detects = kind is Detector
-    if list(map(len, shapes)) != list(ranks.values()) or (detects and shapes[0][2] != 4):
+    specs = kind.module_outputs
+    if len(shapes) != len(specs) or not all(map(_fits, specs, shapes)):
+        wanted = ", and ".join(
+            f"{s.meaning or s.name} [{', '.join(map(str, s.shape))}]" for s in specs
+        )
         raise RequestError(
             f"For {options.task} the module must return {wanted}. It returns {shapes}.",
             "Wrap it in a module that does, or leave task out.",
         )
-    count = shapes[1][2] if detects else shapes[0][1]
+    pairs = zip(specs, shapes, strict=True)
+    axes = {axis: n for spec, shape in pairs for axis, n in zip(spec.shape, shape, strict=True)}
+    own, count = kind.for_module(axes.get("classes", 0))
     rule = _preprocess(options.preprocess or {}, images.shape[2:])
     values = {"preprocess": rule, "size_rule": {"smallest": min(_SMALLEST_SIDE, *rule["size"])}}
-    if detects:
-        values |= {"decoding": Decoding(rows=Rows(), classes=count), "selection": _SELECTION}
-    elif kind is Segmenter and count == 1:
-        values, count = values | {"threshold": 0.5}, 2
     try:
-        description = kind.model_validate(values | (options.task_settings or {}))
+        description = kind.model_validate(values | own | (options.task_settings or {}))
     except ValidationError as error:
         first = error.errors()[0]
         raise RequestError(
@@ -79,10 +65,25 @@ def describe(flat: FlatModule, options: ModuleOptions) -> dict[str, Any]:
         "The `eval` command shows whether it is the one that the module was trained with."
     )
     return {
-        "outputs": tuple(ranks),
+        "outputs": tuple(spec.name for spec in specs),
         "description": description.as_json(),
         "labels": tuple(map(str, range(count))),
     }
+
+
+def _description_class(task: str) -> type[ImageModel]:
+    for kind in map(resolve_name, find_record(Task, task).described_by):
+        if issubclass(kind, ImageModel) and kind.module_outputs:
+            return cast("type[ImageModel]", kind)
+    raise RequestError(
+        f"A plain module cannot be given the task {task}.",
+        "Convert it with a loader that describes such models, or leave task out.",
+    )
+
+
+def _fits(spec: TensorSpec, shape: list[int]) -> bool:
+    pairs = zip(spec.shape, shape, strict=False)
+    return len(shape) == len(spec.shape) and all(isinstance(a, str) or a == b for a, b in pairs)
 
 
 def _sides(size: Any) -> tuple[int, ...]:

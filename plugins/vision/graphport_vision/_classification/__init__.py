@@ -1,19 +1,17 @@
 """Declares classification, and the step that finishes its graphs."""
 
-from graphport.plugin import Postprocessor, Task, deferred
+from graphport.plugin import Postprocessor, deferred
 from graphport_vision._options import ShowOptions
-from graphport_vision._records import IMAGE_OPTIONS, for_images, when
+from graphport_vision._records import image_task, when
 
 TASKS = (
-    Task(
-        name="classification",
-        summary="a score for each class",
-        described_by=("graphport_vision._classification.description:Classifier",),
-        options=(*IMAGE_OPTIONS, ShowOptions),
-        plan=deferred("graphport_vision._classification.task:plan"),
-        adapter=deferred("graphport_vision._classification.task:ClassificationAdapter"),
-        meter=deferred("graphport_vision._classification.metrics:ClassificationMeter"),
-        levers=for_images,
+    image_task(
+        "classification",
+        "a score for each class",
+        description="graphport_vision._classification.description:Classifier",
+        options=(ShowOptions,),
+        adapter="graphport_vision._classification.task:ClassificationAdapter",
+        meter="graphport_vision._classification.metrics:ClassificationMeter",
     ),
 )
 POSTPROCESSORS = (

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from graphport.plugin import TensorSpec
 from graphport_vision._description import Array, ImageModel, Labelled
+from graphport_vision._names import LOGITS
 
 
 class Classifier(ImageModel):
@@ -13,6 +15,10 @@ class Classifier(ImageModel):
 
     Its reference is called with a BGR image and a ``Canvas``, and gives a ``ClassifierTrace``.
     """
+
+    module_outputs = (
+        TensorSpec(name=LOGITS, dtype="float32", shape=("B", "classes"), meaning="logits"),
+    )
 
     activation: Literal["softmax", "sigmoid"] = "softmax"
 

@@ -9,17 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from graphport.plugin import (
-    Capabilities,
-    Case,
-    Extent,
-    Model,
-    NetworkReference,
-    Observation,
-    Plan,
-    Request,
-    Tensors,
-)
+from graphport.plugin import Case, NetworkReference, Observation, Tensors
 from graphport_vision._adapter import ImageAdapter, Predict
 from graphport_vision._classification.description import Classes, Classifier, ClassifierTrace
 from graphport_vision._classification.metrics import labelled_images, score_classifier
@@ -27,21 +17,13 @@ from graphport_vision._description import Array, leeway_of
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._host_ops import HostOps
 from graphport_vision._names import INPUT, LOGITS, SCORES
-from graphport_vision._plan import plan_images
 
 _DRAWN_CLASSES = 10
 _SCORE_SHARE, _SCORE_FLOOR = 1e-3, 1e-6
 
 
-def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
-    return plan_images(Classifier.model_validate(model.description), request, batch, capabilities)
-
-
 class ClassificationAdapter(ImageAdapter[Classifier]):
-    def __init__(
-        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
-    ) -> None:
-        super().__init__(Classifier.model_validate(description), labels, request)
+    described = Classifier
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Classes:
         return self.recorded_result({"scores": self._scores(outputs)[0]})

@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PlainSerializer, PlainValidator
 
-from graphport.plugin import Conversion, Lever, Options, Postprocessor, Task, deferred, option
+from graphport.plugin import Conversion, Lever, Options, Postprocessor, deferred, option
+from graphport_vision._detection.description import Detector
 from graphport_vision._options import ShowOptions
-from graphport_vision._records import IMAGE_OPTIONS, for_images
+from graphport_vision._records import image_levers, image_task
 
 
 class SelectionOptions(Options):
@@ -108,7 +109,7 @@ class PromptLimitOptions(Options):
     )
 
 
-def for_detectors(description: Mapping[str, Any]) -> Sequence[Sequence[Lever]]:
+def _levers(description: Mapping[str, Any]) -> Sequence[Sequence[Lever]]:
     smaller = Lever({"pad_to_stride": True}, exact=False, exports=True)
     selecting = [
         Lever({"select_first": True}),
@@ -116,41 +117,30 @@ def for_detectors(description: Mapping[str, Any]) -> Sequence[Sequence[Lever]]:
         Lever({"outputs": "decoded"}),
     ]
     padding = [] if description["pad_to_stride"] else [[smaller]]
-    return [*padding, selecting, *for_images(description)]
+    return [*padding, selecting, *image_levers(description)]
 
 
 def _detects(*outputs: str) -> Callable[[Conversion], bool]:
-    """For detection, and the tasks that build on a detector."""
-    tasks = (
-        "detection",
-        "rotated-detection",
-        "one-stage-pose",
-        "panoptic-segmentation",
-        "text-instance-detection",
-    )
-    return lambda c: (
-        c.model.task in tasks
-        and "decoding" in c.plan.description
-        and c.plan.description["outputs"] in outputs
-    )
+    """For any task whose description is a ``Detector``, or builds on one."""
+    keys = Detector.model_fields.keys()
+    return lambda c: keys <= c.plan.description.keys() and c.plan.description["outputs"] in outputs
 
 
 TASKS = (
-    Task(
-        name="detection",
-        summary="boxes with scores and labels, and keypoints or masks where the model has them",
-        described_by=("graphport_vision._detection.description:Detector",),
+    image_task(
+        "detection",
+        "boxes with scores and labels, and keypoints or masks where the model has them",
+        description="graphport_vision._detection.description:Detector",
         options=(
-            *IMAGE_OPTIONS,
             ShowOptions,
             *DETECTION_OPTIONS,
             PromptOptions,
             PromptLimitOptions,
         ),
-        plan=deferred("graphport_vision._detection.prompts:plan"),
-        adapter=deferred("graphport_vision._detection.prompts:adapter"),
-        meter=deferred("graphport_vision._detection.metrics:DetectionMeter"),
-        levers=for_detectors,
+        plan="graphport_vision._detection.prompts:plan",
+        adapter="graphport_vision._detection.prompts:adapter",
+        meter="graphport_vision._detection.metrics:DetectionMeter",
+        levers=_levers,
     ),
 )
 POSTPROCESSORS = (

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from graphport.plugin import Tensors
+from graphport.plugin import Tensors, TensorSpec
 from graphport_onnx import Data, Selection
 from graphport_vision._description import Array, ImageModel, Labelled
 from graphport_vision._names import (
@@ -251,6 +251,16 @@ class Detector(ImageModel):
     With ``prompts`` it also gets ``features`` [texts, width], and has ``encode(texts)``.
     """
 
+    module_outputs: ClassVar[tuple[TensorSpec, ...]] = (
+        TensorSpec(
+            name=ROW_BOXES,
+            dtype="float32",
+            shape=("B", "N", 4),
+            meaning="boxes as x1, y1, x2, y2 in the input's pixels",
+        ),
+        TensorSpec(name=ROW_SCORES, dtype="float32", shape=("B", "N", "classes"), meaning="scores"),
+    )
+
     decoding: Decoding
     selection: Selection
     prompts: Prompts | None = None
@@ -259,9 +269,20 @@ class Detector(ImageModel):
     #: The figure that counts: AP at an overlap of 0.5, or COCO's mean over ten overlaps.
     metric: Literal["AP", "AP50"] = "AP"
 
+    @classmethod
+    def for_module(cls, classes: int) -> tuple[dict[str, Any], int]:
+        nms = Selection(
+            score_threshold=0.05, iou_threshold=0.5, max_detections=100, clip_to_image=True
+        )
+        return {"decoding": Decoding(rows=Rows(), classes=classes), "selection": nms}, classes
+
     @staticmethod
     def within(description: Mapping[str, Any]) -> Detector:
-        """The detector in the description of a task that builds on one."""
+        """The detector in the description of a task that builds on one.
+
+        Args:
+            description: That task's, as a plan or a manifest has it.
+        """
         return Detector.model_validate({name: description[name] for name in Detector.model_fields})
 
 

@@ -9,7 +9,7 @@ from graphport.plugin import Capabilities, Extent, Model, Plan, Request, Request
 from graphport_onnx import Selection
 from graphport_vision._detection import MaskOptions, NmsOptions, SelectionOptions, ShortcutOptions
 from graphport_vision._detection.description import Detector
-from graphport_vision._plan import plan_images, with_image_sizes, with_padding
+from graphport_vision._plan import plan_images, with_padding
 
 # The plain form's time and memory grow with the square of its candidates.
 _USUAL_PLAIN, _MOST_PLAIN = 2000, 10_000
@@ -77,8 +77,7 @@ def plan(
     if masks := detector.decoding.masks:
         own["full_size_masks"] = masks.full_size and final
     detector = _with_mask_size(detector, request.read(MaskOptions), final)
-    planned = plan_images(detector, request, batch, capabilities, **own)
-    return with_image_sizes(planned) if detector.image_sizes else planned
+    return plan_images(detector, request, batch, capabilities, **own)
 
 
 def _require_class_limit(detector: Detector) -> None:

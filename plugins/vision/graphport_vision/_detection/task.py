@@ -35,7 +35,6 @@ from graphport_vision._names import (
     PROTOTYPES,
     SCORE_THRESHOLD,
 )
-from graphport_vision._plan import SIZES_SNIPPET, image_sizes
 from graphport_vision._preprocess import to_original
 
 _PROBED_DETECTIONS = 50
@@ -58,7 +57,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
     def __init__(
         self, description: Mapping[str, Any], labels: Sequence[str], request: Request
     ) -> None:
-        super().__init__(self.described.model_validate(description), labels, request)
+        super().__init__(description, labels, request)
         selection = self.model.selection
         # With no threshold any model finds something, so the "selection" check can always fail.
         limit = min(_PROBED_DETECTIONS, selection.max_detections)
@@ -73,9 +72,6 @@ class DetectionAdapter(ImageAdapter[Detector]):
         kept = (name for name in self._decoded if name not in ("factors", MASK_COEFFICIENTS))
         made = decoding.rows.kept if decoding.rows else (MASKS,) * bool(decoding.masks)
         self._per_detection = (*kept, *made)
-
-    def feed(self, sample: Tensors) -> Tensors:
-        return {**super().feed(sample), **(image_sizes(sample) if self.model.image_sizes else {})}
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Any:
         return self._detections(self._found(outputs, self.model.selection, sample), sample)
@@ -198,9 +194,6 @@ class DetectionAdapter(ImageAdapter[Detector]):
             empty = [partial(np.zeros_like, best[0])] * (len(record["scores"]) - len(best))
             fields[MASKS] = Masks([*(each.copy for each in best), *empty])
         return Detections(**fields, class_names=self.labels)
-
-    def snippet(self) -> str | None:
-        return f"{super().snippet()}{SIZES_SNIPPET * self.model.image_sizes}"
 
     def draw(self, picture: Image.Image, result: Any) -> None:
         for mask, label in zip(result.masks or (), result.labels.tolist(), strict=False):

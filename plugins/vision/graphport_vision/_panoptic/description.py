@@ -9,15 +9,14 @@ from typing import Any
 from pydantic import NonNegativeInt
 
 from graphport_onnx import Selection
-from graphport_vision._description import Array, ImageModel, Labelled
+from graphport_vision._description import Array, Labelled, MapsModel
 from graphport_vision._detection.description import Detector, DetectorTrace
-from graphport_vision._options import Form
 
 QUERY_LOGITS, QUERY_MASKS, MASK_FEATURES = "query_logits", "query_masks", "mask_features"
 STUFF_LOGITS = "stuff_logits"
 
 
-class QuerySegmenter(ImageModel):
+class QuerySegmenter(MapsModel):
     """Each query has a class and a mask. A pixel goes to the highest product of their chances.
 
     The outputs are "query_logits" [B, Q, classes + 1], whose last is for no object, and the logits
@@ -26,7 +25,6 @@ class QuerySegmenter(ImageModel):
     names of ``attention``, the cells that are left out.
     """
 
-    outputs: Form = "raw"
     things: NonNegativeInt
     #: A query takes part with a score above this.
     score_threshold: float
@@ -55,6 +53,8 @@ class StackedSegmenter(Detector):
     Those span the input, and their last class is for no stuff. The reference gives a
     ``StackedTrace``.
     """
+
+    module_outputs = ()
 
     #: A mask is dropped if more than this share of it is taken.
     most_overlap: float

@@ -47,13 +47,7 @@ from graphport_vision._panoptic.segments import (
     merge_stack,
     record_of,
 )
-from graphport_vision._plan import (
-    SIZES_SNIPPET,
-    image_sizes,
-    plan_images,
-    require_raw,
-    with_image_sizes,
-)
+from graphport_vision._plan import plan_images
 
 _QUERIES, _OUTPUTS = "queries", (QUERY_LOGITS, QUERY_MASKS)
 _TOLERANCE, _KEPT_CELLS = 1e-4, 64
@@ -65,7 +59,6 @@ _MOVED, _MOVED_PIXELS = 1e-2, 0.02
 def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
     if "decoding" in model.description:
         return detection.plan(model, request, batch, capabilities, StackedSegmenter)
-    require_raw(request, "masks are merged")
     segmenter = QuerySegmenter.model_validate(model.description)
     own = {"score_threshold": segmenter.score_threshold}
     given = request.read(SelectionOptions).model_dump(exclude_none=True)
@@ -73,8 +66,7 @@ def plan(model: Model, request: Request, batch: Extent | None, capabilities: Cap
         raise RequestError(
             f"--{name.replace('_', '-')} does not apply: this model has no NMS.", "Leave it out."
         )
-    planned = plan_images(segmenter.model_copy(update=given), request, batch, capabilities, **own)
-    return with_image_sizes(planned) if segmenter.image_sizes else planned
+    return plan_images(segmenter.model_copy(update=given), request, batch, capabilities, **own)
 
 
 def adapter(description: Mapping[str, Any], labels: Sequence[str], request: Request) -> Adapter:
@@ -109,19 +101,15 @@ class QueryAdapter(_SegmentsMixin, MapsAdapter[QuerySegmenter]):
     from its own by ties alone.
     """
 
+    described = QuerySegmenter
+
     def __init__(
         self, description: Mapping[str, Any], labels: Sequence[str], request: Request
     ) -> None:
-        super().__init__(QuerySegmenter.model_validate(description), labels, request)
+        super().__init__(description, labels, request)
         self.maps = (MASK_FEATURES,) if self.model.choices else _OUTPUTS
         #: The case that the source has run last, with its replays by their choices.
         self._live: tuple[Tensors, MapsTrace, dict[int, MapsTrace]] | None = None
-
-    def feed(self, sample: Tensors) -> Tensors:
-        return {**super().feed(sample), **(image_sizes(sample) if self.model.image_sizes else {})}
-
-    def snippet(self) -> str | None:
-        return f"{super().snippet()}{SIZES_SNIPPET * self.model.image_sizes}"
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Segments:
         return merge_queries(outputs, sample, self.model, self.labels)[0]

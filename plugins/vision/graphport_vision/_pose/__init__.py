@@ -9,21 +9,12 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator
 
-from graphport.plugin import Options, Postprocessor, Task, deferred, option
+from graphport.plugin import Options, Postprocessor, deferred, option
 from graphport_vision._detection import NmsOptions, SelectionOptions
 from graphport_vision._options import ShowOptions
-from graphport_vision._records import IMAGE_OPTIONS, for_images, when
+from graphport_vision._records import image_task, when
 
 _FORMAT = "give x1,y1,x2,y2 for each box"
-POSTPROCESSORS = (
-    Postprocessor(
-        name="keypoints",
-        summary="finds a top-down model's keypoints in its maps",
-        applies=when("pose", "final"),
-        run=deferred("graphport_vision._pose.graph:attach_keypoints"),
-        order=20,
-    ),
-)
 
 
 def _boxes(value: Any) -> tuple[tuple[float, ...], ...]:
@@ -70,24 +61,31 @@ class DetectorOptions(Options):
 
 
 TASKS = (
-    Task(
-        name="pose",
-        summary="the keypoints of the person in each box (top-down)",
-        described_by=("graphport_vision._pose.description:TopDownPose",),
-        options=(*IMAGE_OPTIONS, BoxOptions, DetectorOptions),
-        plan=deferred("graphport_vision._pose.task:plan_top_down"),
-        adapter=deferred("graphport_vision._pose.task:TopDownAdapter"),
-        meter=deferred("graphport_vision._pose.metrics:TopDownMeter"),
-        levers=for_images,
+    image_task(
+        "pose",
+        "the keypoints of the person in each box (top-down)",
+        description="graphport_vision._pose.description:TopDownPose",
+        options=(BoxOptions, DetectorOptions),
+        plan="graphport_vision._pose.task:plan_top_down",
+        adapter="graphport_vision._pose.task:TopDownAdapter",
+        meter="graphport_vision._pose.metrics:TopDownMeter",
     ),
-    Task(
-        name="one-stage-pose",
-        summary="the people in an image, each with a box and keypoints",
-        described_by=("graphport_vision._pose.description:OneStagePose",),
-        options=(*IMAGE_OPTIONS, ShowOptions, SelectionOptions, NmsOptions),
-        plan=deferred("graphport_vision._pose.task:plan_one_stage"),
-        adapter=deferred("graphport_vision._pose.task:OneStageAdapter"),
-        meter=deferred("graphport_vision._pose.metrics:OneStageMeter"),
-        levers=for_images,
+    image_task(
+        "one-stage-pose",
+        "the people in an image, each with a box and keypoints",
+        description="graphport_vision._pose.description:OneStagePose",
+        options=(ShowOptions, SelectionOptions, NmsOptions),
+        plan="graphport_vision._pose.task:plan_one_stage",
+        adapter="graphport_vision._pose.task:OneStageAdapter",
+        meter="graphport_vision._pose.metrics:OneStageMeter",
+    ),
+)
+POSTPROCESSORS = (
+    Postprocessor(
+        name="keypoints",
+        summary="finds a top-down model's keypoints in its maps",
+        applies=when("pose", "final"),
+        run=deferred("graphport_vision._pose.graph:attach_keypoints"),
+        order=20,
     ),
 )

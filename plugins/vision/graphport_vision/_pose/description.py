@@ -81,6 +81,8 @@ class OneStagePose(Detector):
     place of the pre-processing's ``resize``, ``warpAffine`` fits the image into the input's middle.
     """
 
+    module_outputs = ()
+
     skeleton: Skeleton = Field(default_factory=Skeleton)
 
 

@@ -86,10 +86,12 @@ def plan_top_down(
 class TopDownAdapter(ImageAdapter[TopDownPose]):
     """A sample feeds one box, and names the image's others. ``interpret`` has those run."""
 
+    described = TopDownPose
+
     def __init__(
         self, description: Mapping[str, Any], labels: Sequence[str], request: Request
     ) -> None:
-        super().__init__(TopDownPose.model_validate(description), labels, request)
+        super().__init__(description, labels, request)
         self._find = people.finder(request)
 
     def use_model(self, run: Callable[[Sequence[Tensors]], Sequence[Tensors]]) -> None:

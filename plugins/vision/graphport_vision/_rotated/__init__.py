@@ -1,20 +1,17 @@
 """Declares rotated detection. Detection's steps finish its graphs."""
 
-from graphport.plugin import Postprocessor, Task, deferred
 from graphport_vision._detection import DETECTION_OPTIONS
 from graphport_vision._options import ShowOptions
-from graphport_vision._records import IMAGE_OPTIONS, for_images
+from graphport_vision._records import image_task
 
 TASKS = (
-    Task(
-        name="rotated-detection",
-        summary="boxes with an angle, scores and labels",
-        described_by=("graphport_vision._detection.description:Detector",),
-        options=(*IMAGE_OPTIONS, ShowOptions, *DETECTION_OPTIONS),
-        plan=deferred("graphport_vision._detection.plan:plan"),
-        adapter=deferred("graphport_vision._rotated.task:adapter"),
-        meter=deferred("graphport_vision._rotated.metrics:RotatedMeter"),
-        levers=for_images,
+    image_task(
+        "rotated-detection",
+        "boxes with an angle, scores and labels",
+        description="graphport_vision._detection.description:Detector",
+        options=(ShowOptions, *DETECTION_OPTIONS),
+        plan="graphport_vision._detection.plan:plan",
+        adapter="graphport_vision._rotated.task:adapter",
+        meter="graphport_vision._rotated.metrics:RotatedMeter",
     ),
 )
-POSTPROCESSORS: tuple[Postprocessor, ...] = ()

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image
 
-from graphport.plugin import Adapter, Request, Tensors
+from graphport.plugin import Adapter, Request, RequestError, Tensors
 from graphport_vision._adapter import Predict
 from graphport_vision._description import Array
 from graphport_vision._detection.boxes import canonical, rescaled
@@ -54,5 +54,7 @@ class _RotatedRowsAdapter(RotatedAdapter, RowsAdapter):
 
 
 def adapter(description: Mapping[str, Any], labels: Sequence[str], request: Request) -> Adapter:
-    has_rows = Detector.model_validate(description).decoding.rows
-    return (_RotatedRowsAdapter if has_rows else RotatedAdapter)(description, labels, request)
+    decoding = Detector.model_validate(description).decoding
+    if not decoding.rotation:
+        raise RequestError("This model's boxes have no angle.", "Its task is detection.")
+    return (_RotatedRowsAdapter if decoding.rows else RotatedAdapter)(description, labels, request)

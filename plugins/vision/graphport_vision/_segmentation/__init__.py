@@ -1,18 +1,15 @@
 """Declares semantic segmentation, and the steps that finish its graphs."""
 
-from graphport.plugin import Postprocessor, Task, deferred
-from graphport_vision._records import IMAGE_OPTIONS, for_images, when
+from graphport.plugin import Postprocessor, deferred
+from graphport_vision._records import image_task, when
 
 TASKS = (
-    Task(
-        name="segmentation",
-        summary="a class for each pixel",
-        described_by=("graphport_vision._segmentation.description:Segmenter",),
-        options=IMAGE_OPTIONS,
-        plan=deferred("graphport_vision._segmentation.task:plan"),
-        adapter=deferred("graphport_vision._segmentation.task:SegmentationAdapter"),
-        meter=deferred("graphport_vision._segmentation.metrics:SegmentationMeter"),
-        levers=for_images,
+    image_task(
+        "segmentation",
+        "a class for each pixel",
+        description="graphport_vision._segmentation.description:Segmenter",
+        adapter="graphport_vision._segmentation.task:SegmentationAdapter",
+        meter="graphport_vision._segmentation.metrics:SegmentationMeter",
     ),
 )
 POSTPROCESSORS = (

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, field_validator
 
-from graphport.plugin import RequestError, Tensors
+from graphport.plugin import RequestError, Tensors, TensorSpec
 from graphport_vision._description import Array, ImageModel, Preprocess
+from graphport_vision._names import LOGITS
 
 COARSE = "coarse_logits"
 
@@ -21,6 +22,12 @@ class Segmenter(ImageModel):
     reference is called with a BGR image and a ``Canvas``, and gives a ``SegmenterTrace``.
     """
 
+    module_outputs = (
+        TensorSpec(
+            name=LOGITS, dtype="float32", shape=("B", "classes", "h", "w"), meaning="logits"
+        ),
+    )
+
     #: How logits are resized, as in torch's bilinear ``interpolate``.
     align_corners: bool = False
     #: For a network with one channel: a pixel is of class 1 where its sigmoid is above this.
@@ -30,6 +37,10 @@ class Segmenter(ImageModel):
     #: How often it enlarges its logits and recomputes the least certain points, as PointRend does.
     #: If it does, ``inner_outputs`` follow the logits.
     refinements: NonNegativeInt = 0
+
+    @classmethod
+    def for_module(cls, classes: int) -> tuple[dict[str, Any], int]:
+        return ({"threshold": 0.5}, 2) if classes == 1 else ({}, classes)
 
     @field_validator("preprocess")
     @classmethod

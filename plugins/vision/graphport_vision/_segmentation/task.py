@@ -9,22 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from graphport.plugin import (
-    Capabilities,
-    Case,
-    Extent,
-    Model,
-    NetworkReference,
-    Observation,
-    Plan,
-    Request,
-    Tensors,
-)
+from graphport.plugin import Case, NetworkReference, Observation, Tensors
 from graphport_vision._adapter import ImageAdapter, Predict
 from graphport_vision._description import Array, leeway_of
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._names import INPUT, LOGITS, MASK, SCORES
-from graphport_vision._plan import plan_images
 from graphport_vision._segmentation import masks, refinement
 from graphport_vision._segmentation.description import COARSE, Segmentation, Segmenter
 from graphport_vision._segmentation.metrics import label_pairs, score_segmenter
@@ -35,15 +24,8 @@ _TIE = 2e-4
 _Steps = dict[str, dict[str, Array]]
 
 
-def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
-    return plan_images(Segmenter.model_validate(model.description), request, batch, capabilities)
-
-
 class SegmentationAdapter(ImageAdapter[Segmenter]):
-    def __init__(
-        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
-    ) -> None:
-        super().__init__(Segmenter.model_validate(description), labels, request)
+    described = Segmenter
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Segmentation:
         if self.model.outputs == "final":

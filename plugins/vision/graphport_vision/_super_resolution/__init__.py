@@ -1,18 +1,15 @@
 """Declares super-resolution, and the steps that finish its graphs."""
 
-from graphport.plugin import Postprocessor, Task, deferred
-from graphport_vision._records import IMAGE_OPTIONS, for_images, when
+from graphport.plugin import Postprocessor, deferred
+from graphport_vision._records import image_task, when
 
 TASKS = (
-    Task(
-        name="super-resolution",
-        summary="a larger image",
-        described_by=("graphport_vision._super_resolution.description:Upscaler",),
-        options=IMAGE_OPTIONS,
-        plan=deferred("graphport_vision._super_resolution.task:plan"),
-        adapter=deferred("graphport_vision._super_resolution.task:UpscalingAdapter"),
-        meter=deferred("graphport_vision._super_resolution.metrics:UpscalingMeter"),
-        levers=for_images,
+    image_task(
+        "super-resolution",
+        "a larger image",
+        description="graphport_vision._super_resolution.description:Upscaler",
+        adapter="graphport_vision._super_resolution.task:UpscalingAdapter",
+        meter="graphport_vision._super_resolution.metrics:UpscalingMeter",
     ),
 )
 POSTPROCESSORS = (

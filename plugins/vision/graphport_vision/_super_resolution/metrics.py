@@ -19,7 +19,7 @@ from graphport_vision._metrics import ImageMeter, subsample
 from graphport_vision._super_resolution.description import PIXELS, UPSCALED, Upscaled, Upscaler
 
 if TYPE_CHECKING:
-    pass
+    from graphport_vision._super_resolution.task import UpscalingAdapter
 
 _FORMAT = "Give a folder with the full-size version of each image, under the same name."
 _BGR_TO_LUMA, _BLACK = np.array([24.966, 128.553, 65.481]) / 255, 16
@@ -106,6 +106,7 @@ class UpscalingMeter(ImageMeter["UpscalingAdapter"]):
     """
 
     metric = "PSNR"
+    _adapter: UpscalingAdapter
 
     def _read_labels(self, folder: Path, annotations: Path) -> Any:
         return image_pairs(folder, annotations, self._adapter.model.scale)

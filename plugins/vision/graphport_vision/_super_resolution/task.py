@@ -13,13 +13,9 @@ import numpy as np
 from PIL import Image
 
 from graphport.plugin import (
-    Capabilities,
     Case,
-    Extent,
-    Model,
     NetworkReference,
     Observation,
-    Plan,
     Request,
     RequestError,
     Tensors,
@@ -32,7 +28,6 @@ from graphport_vision._description import Array, Preprocess, leeway_of
 from graphport_vision._images import read_image
 from graphport_vision._metrics import subsample
 from graphport_vision._names import INPUT
-from graphport_vision._plan import plan_images
 from graphport_vision._super_resolution.description import (
     LEVELS,
     PIXELS,
@@ -50,15 +45,13 @@ _PICTURED_SIDE = 128
 _SAMPLED_SIDE = 256
 
 
-def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
-    return plan_images(Upscaler.model_validate(model.description), request, batch, capabilities)
-
-
 class UpscalingAdapter(ImageAdapter[Upscaler]):
+    described = Upscaler
+
     def __init__(
         self, description: Mapping[str, Any], labels: Sequence[str], request: Request
     ) -> None:
-        super().__init__(Upscaler.model_validate(description), labels, request)
+        super().__init__(description, labels, request)
         self._size = self.model.size or Size.parse("dynamic")
         # The files that a conversion takes its samples from. A part of each will do.
         self._sampled: set[Path] = set()
@@ -136,7 +129,7 @@ class UpscalingAdapter(ImageAdapter[Upscaler]):
             )
         return gaps.size, None
 
-    def save_picture(self, path: Path, result: Any) -> None:
+    def _save_picture(self, path: Path, result: Any) -> None:
         if self._pictures:
             self._pictures.save(path, Image.fromarray(result.image[..., ::-1]))
 

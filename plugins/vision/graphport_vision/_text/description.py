@@ -9,9 +9,8 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from graphport_onnx import Data
-from graphport_vision._description import Array, ImageModel
+from graphport_vision._description import Array, MapsModel
 from graphport_vision._detection.description import Detections, Detector
-from graphport_vision._options import Form
 
 TEXT_MAP, CHARACTER_SCORES = "text_map", "character_scores"
 
@@ -70,18 +69,19 @@ class Disks(Data):
     merging: NonNegativeFloat
 
 
-class TextDetector(ImageModel):
+class TextDetector(MapsModel):
     """A model whose task is "text-detection".
 
     Its output is "text_map": chances [B, H, W] for an ``Outlining``, and else [B, maps, h, w].
     """
 
-    outputs: Form = "raw"
     outlining: Outlining | Growing | Disks
 
 
 class TextInstances(Detector):
     """A model whose task is "text-instance-detection": each contour of each mask is a polygon."""
+
+    module_outputs = ()
 
     shape: Literal["quad", "polygon"]
 
@@ -96,13 +96,12 @@ class LineWidth(Data):
     padded: bool = False
 
 
-class TextRecogniser(ImageModel):
+class TextRecogniser(MapsModel):
     """A model whose task is "text-recognition".
 
     Its output is "character_scores" [B, steps, characters], and the best at each step is taken.
     """
 
-    outputs: Form = "raw"
     characters: tuple[str, ...]
     #: CTC: a character that the step before has too is dropped.
     merges_repeats: bool = False

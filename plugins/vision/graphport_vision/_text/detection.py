@@ -18,7 +18,6 @@ from graphport_vision._detection import plan as detection
 from graphport_vision._detection.description import Detections
 from graphport_vision._detection.rows import RowsAdapter
 from graphport_vision._drawing import Pen, colour_of
-from graphport_vision._plan import plan_images, require_raw
 from graphport_vision._preprocess import to_original
 from graphport_vision._text import metrics
 from graphport_vision._text.description import (
@@ -35,18 +34,9 @@ from graphport_vision._text.polygons import disk_regions, grown_regions, outline
 _PIXEL_GAP, _SCORE_GAP = 0.05, 1e-3
 
 
-def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
-    require_raw(request, "polygons are made")
-    return plan_images(TextDetector.model_validate(model.description), request, batch, capabilities)
-
-
 class TextDetectionAdapter(MapsAdapter[TextDetector]):
     maps = (TEXT_MAP,)
-
-    def __init__(
-        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
-    ) -> None:
-        super().__init__(TextDetector.model_validate(description), labels, request)
+    described = TextDetector
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> TextRegions:
         maps, rule = outputs[TEXT_MAP][0], self.model.outlining

@@ -5,23 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from graphport.plugin import Capabilities, Extent, Model, Plan, Request, Tensors
+from graphport.plugin import Tensors
 from graphport_vision import _snippets as snippets
 from graphport_vision._adapter import TIE, MapsAdapter, Predict
 from graphport_vision._description import Array, leeway_of
 from graphport_vision._drawing import Pen, colour_of
-from graphport_vision._plan import (
-    SIZES_SNIPPET,
-    image_sizes,
-    plan_images,
-    require_raw,
-    with_image_sizes,
-)
 from graphport_vision._preprocess import make_sample
 from graphport_vision._text import metrics
 from graphport_vision._text.description import CHARACTER_SCORES, Text, TextRecogniser
@@ -34,23 +26,9 @@ pixels[:, :w] = cv2.resize(image, (w, h))
 """
 
 
-def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
-    require_raw(request, "the text is put together")
-    recogniser = TextRecogniser.model_validate(model.description)
-    planned = plan_images(recogniser, request, batch, capabilities)
-    return with_image_sizes(planned) if recogniser.image_sizes else planned
-
-
 class RecognitionAdapter(MapsAdapter[TextRecogniser]):
     maps = (CHARACTER_SCORES,)
-
-    def __init__(
-        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
-    ) -> None:
-        super().__init__(TextRecogniser.model_validate(description), labels, request)
-
-    def feed(self, sample: Tensors) -> Tensors:
-        return {**super().feed(sample), **(image_sizes(sample) if self.model.image_sizes else {})}
+    described = TextRecogniser
 
     def snippet(self) -> str | None:
         line = self.model.line_width
@@ -58,8 +36,7 @@ class RecognitionAdapter(MapsAdapter[TextRecogniser]):
             return super().snippet()
         height, width = self.model.preprocess.size
         steps = _PADDED_LINE.format(height, width, line.least, line.multiple)
-        sizes = SIZES_SNIPPET * self.model.image_sizes
-        return snippets.READ + steps + snippets.as_input(self.model) + sizes
+        return snippets.READ + steps + snippets.as_input(self.model)
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Text:
         model, scores = self.model, outputs[CHARACTER_SCORES][0]

@@ -15,12 +15,7 @@ from graphport_torch import Checkpoint
 from graphport_yolo_world._architecture import Architecture, MaskHead, Pooling
 from graphport_yolo_world._config.bases import yolov8_base
 from graphport_yolo_world._config.letterbox import Letterbox, pipeline_of
-from graphport_yolo_world._config.sections import (
-    Detector,
-    Normalisation,
-    TestConfig,
-    without_scope,
-)
+from graphport_yolo_world._config.sections import Detector, Normalisation, TestConfig, without_scope
 from graphport_yolo_world._infer import IMAGE_PROMPTS, MATRIX_NECK, infer_architecture
 
 Typed = TypeVar("Typed", bound=BaseModel)

@@ -16,15 +16,7 @@ from graphport_openmmlab._detectors.two_stage.network import (
 )
 from graphport_openmmlab._detectors.two_stage.reference import trace
 from graphport_openmmlab._parts import Built, Parts, require_known
-from graphport_vision import (
-    Decoding,
-    Detector,
-    MaskDecoding,
-    Proposals,
-    Rotation,
-    Rows,
-    Selection,
-)
+from graphport_vision import Decoding, Detector, MaskDecoding, Proposals, Rotation, Rows, Selection
 
 _UPRIGHT, _ROTATED = "DeltaXYWHBBoxCoder", ("DeltaXYWHTHBBoxCoder", "DeltaXYWHTRBBoxCoder")
 _HEADS = ("StandardRoIHead", "CascadeRoIHead", "HybridTaskCascadeRoIHead")
