@@ -39,7 +39,7 @@ def ap(truths, results, times=None):
     tallies = [
         average_precision.tally(*pair, LIMITS, 100) for pair in zip(truths, results, strict=True)
     ]
-    score = average_precision.scorer(tallies, soft=truths[0].chances is not None)
+    score = average_precision.scorer(tallies, soft=truths[0].probabilities is not None)
     return score(np.ones(len(truths)) if times is None else np.array(times))
 
 

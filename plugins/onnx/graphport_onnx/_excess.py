@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from graphport.plugin import RequestError, limit_tensors
 
-_MOST_ROUNDS = 1_000_000
+_MAX_ROUNDS = 1_000_000
 # Shape inference reads the values of small tensors alone.
 _SMALL = 1024
 
@@ -33,9 +33,9 @@ def refuse_excess(model: onnx.ModelProto, path: Path) -> None:
         for name, shape in shapes.items():
             size = math.prod(max(length, 1) for length in shape) * widths.get(name, 4)
             limit_tensors(size, f"The tensor {name!r} of {path}")
-    if _rounds(sketch.graph, {}) > _MOST_ROUNDS:
+    if _rounds(sketch.graph, {}) > _MAX_ROUNDS:
         raise RequestError(
-            f"{path} has a loop of more rounds than the limit of {_MOST_ROUNDS:,}.",
+            f"{path} has a loop of more rounds than the limit of {_MAX_ROUNDS:,}.",
             "Check that this is the right file.",
         )
 

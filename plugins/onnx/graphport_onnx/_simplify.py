@@ -53,7 +53,7 @@ def _quietly() -> Iterator[None]:
             os.write(2, b"".join(line for line in printed if b"WARNING: failed to run" not in line))
 
 
-def _agree(graph: onnx.ModelProto, other: onnx.ModelProto, plan: Plan) -> bool:
+def _outputs_match(graph: onnx.ModelProto, other: onnx.ModelProto, plan: Plan) -> bool:
     """Whether the other graph runs, and gives about the same. Verification looks more closely."""
     shortest = {name: min(axis.others) for name, axis in plan.axes.items() if axis.others}
     feeds = example_feeds(plan, shortest)
@@ -99,7 +99,7 @@ def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
         except Exception:
             continue
         declare(simplified, specs)  # shape inference renames the varying axes of outputs
-        if _agree(graph, simplified, conversion.plan):
+        if _outputs_match(graph, simplified, conversion.plan):
             if not folding:
                 note("onnxsim's constant folding breaks this network, and is left out.")
             return simplified

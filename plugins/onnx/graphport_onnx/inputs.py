@@ -42,7 +42,11 @@ class Size:
 
     @classmethod
     def parse(cls, value: object) -> Size:
-        """Read ``640``, ``480x640``, ``320x320..1280x1280``, ``dynamic`` or ``(480, 640)``."""
+        """Read a size, or raise ``ValueError``.
+
+        Args:
+            value: ``640``, ``480x640``, ``320x320..1280x1280``, ``dynamic`` or ``(480, 640)``.
+        """
         if isinstance(value, Size):
             return value
         text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
@@ -109,6 +113,11 @@ class Side:
     multiple: int
 
     def takes(self, length: int) -> bool:
+        """Whether the graph takes a side of that length.
+
+        Args:
+            length: In pixels.
+        """
         allowed = length >= self.smallest and length % self.multiple == 0
         return allowed and length == self.extent.clamp(length)
 

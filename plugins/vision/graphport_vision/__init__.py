@@ -1,6 +1,6 @@
 """What plugins need to describe a vision model or a task, and the results of predictors."""
 
-from graphport_onnx import Admission, Selection, SoftNms, Voting, describe_tensors
+from graphport_onnx import Admission, Selection, Voting, describe_tensors
 from graphport_onnx.inputs import InputOptions, SizeOptions
 from graphport_vision._classification.description import Classes, Classifier, ClassifierTrace
 from graphport_vision._description import (
@@ -63,7 +63,6 @@ __all__ = [
     "SelectionOptions",
     "SizeOptions",
     "SizeRule",
-    "SoftNms",
     "TextsOption",
     "Varying",
     "Voting",

@@ -53,7 +53,7 @@ from graphport_vision._preprocess import make_sample, normalise, own_size
 
 Described = TypeVar("Described", bound=ImageModel)
 
-_SHOWN_FROM = 0.3
+_DEFAULT_MIN_SCORE = 0.3
 _PICTURED = (3, 20)
 _ROUNDING, _STRAY_SHARE = 8, 0.01
 _PHOTOS_AT_OTHER_SIZES = 2
@@ -200,7 +200,7 @@ class ImageAdapter(Adapter, Generic[Described]):
         """
         asked = self._show.min_score
         scored = hasattr(result, "above")
-        return result.above(_SHOWN_FROM if asked is None else asked) if scored else result
+        return result.above(_DEFAULT_MIN_SCORE if asked is None else asked) if scored else result
 
     def filtered(self, result: Any) -> Any:
         return result if self._show.min_score is None else self.shown(result)
@@ -305,7 +305,7 @@ class ImageAdapter(Adapter, Generic[Described]):
         if hasattr(result, "above") and len(result):
             best = np.sort(result.scores)[::-1]
             fewest, most = (best[:count][-1] for count in _PICTURED)
-            result = result.above(max(min(_SHOWN_FROM, fewest), most))
+            result = result.above(max(min(_DEFAULT_MIN_SCORE, fewest), most))
         self.draw(picture, result)
         return picture
 

@@ -215,13 +215,13 @@ def _below(folder: Path, names: Sequence[str], listing: Path) -> list[Path]:
 def _join(folder: Path, name: str) -> Path:
     """The file of that name, or the only one whose name differs in case or composition."""
     path = folder / name.strip().replace("\\", "/")
-    return path if os.path.lexists(path) else _respelt(path)
+    return path if os.path.lexists(path) else _match_case(path)
 
 
-def _respelt(path: Path) -> Path:
+def _match_case(path: Path) -> Path:
     if path.parent == path or os.path.lexists(path):
         return path
-    folder = _respelt(path.parent)
+    folder = _match_case(path.parent)
     try:
         namesakes = _names_in(folder.absolute(), folder.stat().st_mtime_ns).get(
             name_key(path.name), []

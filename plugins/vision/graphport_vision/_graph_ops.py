@@ -197,12 +197,12 @@ def keep_first(graph: onnx.ModelProto, conversion: Conversion, count: int = 1) -
     editor = GraphEditor(onnx.shape_inference.infer_shapes(graph), "choices")
     specs = output_specs(graph)
     for spec in specs[count:]:
-        _have_read(editor, spec.name)
+        _keep_alive(editor, spec.name)
     editor.set_outputs([(editor[spec.name], spec) for spec in specs[:count]])
     return editor.finish()
 
 
-def _have_read(editor: GraphEditor, name: str) -> None:
+def _keep_alive(editor: GraphEditor, name: str) -> None:
     """A tensor stays only if the network reads it, which may read what it is a copy of instead:
     at reduced precision a narrower one, after simplification one of another shape, or both.
     """

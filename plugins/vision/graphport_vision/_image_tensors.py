@@ -17,21 +17,21 @@ from graphport_vision._description import Array
 from graphport_vision._detection import average_precision
 from graphport_vision._detection.average_precision import Objects, Tally
 from graphport_vision._detection.boxes import iou_matrix
-from graphport_vision._detection.compare import compare_detections, gaps_in_limits
+from graphport_vision._detection.compare import compare_detections, error_ratios
 from graphport_vision._detection.description import Detections
-from graphport_vision._detection.metrics import chances_of, unmatched_share
+from graphport_vision._detection.metrics import probabilities_of, unmatched_share
 from graphport_vision._files import shipped_photos
 from graphport_vision._images import read_image
 
 #: Without the candidates before NMS, a box that moved looks like a tie. So few may be excused.
-_LEAST_EQUAL, _EQUAL_SCORES = 0.9, 1e-6
+_MIN_MATCHED_SHARE, _EQUAL_SCORES = 0.9, 1e-6
 _SATURATED = 3
 #: Of further outputs, such as masks: how many values of each row count, and their RMS error.
 _KEPT_VALUES, _FURTHER_GAP = 256, 0.01
 FURTHER = "further/"
 
-_OVERLAPS = np.linspace(0.5, 0.95, 10)
-_SAME_OBJECT, _FURTHER_LIMIT = 0.7, 0.25
+_IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+_MATCH_IOU, _FURTHER_LIMIT = 0.7, 0.25
 #: The images of a batch are laid side by side, this far apart.
 _APART = 1e5
 
@@ -99,7 +99,7 @@ class DetectionsAdapter(PhotoAdapter):
                 for side in (expected, actual)
             )
             count, fault = compare_detections(ours, theirs, None, self.layout.selection, np.ones(2))
-            if (fault := fault or _beyond_ties(ours, theirs, count)) and not is_saturated(ours):
+            if (fault := fault or _compare_matches(ours, theirs, count)) and not is_saturated(ours):
                 return total, fault
             total += 0 if fault else count
         return total, None
@@ -111,22 +111,20 @@ class DetectionsAdapter(PhotoAdapter):
         return "Give --images with .npz files of pre-processed images in which it finds objects."
 
 
-def _beyond_ties(expected: Tensors, actual: Tensors, equal: int) -> str | None:
+def _compare_matches(expected: Tensors, actual: Tensors, equal: int) -> str | None:
     scores = expected["scores"]
     # The scores of a flat image have no order.
     distinct = np.count_nonzero((np.abs(scores[:, None] - scores) <= _EQUAL_SCORES).sum(1) == 1)
-    if equal < int(_LEAST_EQUAL * distinct):
+    if equal < int(_MIN_MATCHED_SHARE * distinct):
         return f"only {equal} of the source's {len(scores)} detections are equal"
     rows, others = np.nonzero(expected["labels"][:, None] == actual["labels"])
     sides = ((expected, rows), (actual, others))
-    same = (
-        gaps_in_limits(*(side[key][at] for side, at in sides for key in ("boxes", "scores"))) <= 1
-    )
+    same = error_ratios(*(side[key][at] for side, at in sides for key in ("boxes", "scores"))) <= 1
     rows, others = rows[same], others[same]
     for key in (key for key in expected if key.startswith(FURTHER) and rows.size):
         gaps = further_gaps(expected[key][rows], actual[key][others])
         # A region at a step of the pooling may rightly differ.
-        if np.count_nonzero(gaps <= _FURTHER_GAP) < _LEAST_EQUAL * len(np.unique(rows)):
+        if np.count_nonzero(gaps <= _FURTHER_GAP) < _MIN_MATCHED_SHARE * len(np.unique(rows)):
             return f"{key.removeprefix(FURTHER)} differs by {gaps.max():.0%} for equal detections"
     return None
 
@@ -152,13 +150,13 @@ class ListedDetectionsMeter:
         if is_saturated(listed(outputs, self._layout)):
             return None
         found = self._detections(outputs)
-        return Objects(found.boxes, found.labels, chances_of(found.scores))
+        return Objects(found.boxes, found.labels, probabilities_of(found.scores))
 
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Tensors:
         return outputs
 
     def _detections(self, outputs: Tensors) -> Detections:
-        found = _side_by_side(listed(outputs, self._layout))
+        found = _offset_by_image(listed(outputs, self._layout))
         return Detections(boxes=found["boxes"], scores=found["scores"], labels=found["labels"])
 
     def tally(self, truth: Objects | None, result: Tensors) -> Tally:
@@ -166,7 +164,7 @@ class ListedDetectionsMeter:
         if truth is None:
             found = found.above(np.inf)
             truth = Objects(found.boxes, found.labels, found.scores)
-        return average_precision.tally(truth, found, _OVERLAPS, len(found))
+        return average_precision.tally(truth, found, _IOU_THRESHOLDS, len(found))
 
     def scorer(self, tallies: Sequence[Tally]) -> Callable[[Array], float]:
         return average_precision.scorer(tallies, soft=True)
@@ -179,12 +177,12 @@ class ListedDetectionsMeter:
         if is_saturated(expected):
             return 0
         threshold = self._layout.selection.score_threshold
-        return unmatched_share(_side_by_side(expected), _side_by_side(actual), threshold)
+        return unmatched_share(_offset_by_image(expected), _offset_by_image(actual), threshold)
 
     def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
-        alike = iou_matrix(*(_side_by_side(side)["boxes"] for side in (expected, actual)))
+        alike = iou_matrix(*(_offset_by_image(side)["boxes"] for side in (expected, actual)))
         alike *= expected["labels"][:, None] == actual["labels"]
-        rows = np.flatnonzero(alike.max(1, initial=0) >= _SAME_OBJECT)
+        rows = np.flatnonzero(alike.max(1, initial=0) >= _MATCH_IOU)
         weights = expected["scores"][rows].astype(np.float64) ** 2 + 1e-12
 
         def measured(key: str) -> tuple[float, float, float]:
@@ -197,5 +195,5 @@ class ListedDetectionsMeter:
         return {key.removeprefix(FURTHER): measured(key) for key in further}
 
 
-def _side_by_side(found: Tensors) -> Tensors:
+def _offset_by_image(found: Tensors) -> Tensors:
     return {**found, "boxes": found["boxes"] + _APART * found["images"][:, None]}

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 from graphport.plugin import RequestError, depends_on, limit_tensors, refuse_failed_download
 from graphport_vision._description import Array
 
-MOST_PIXELS = 500_000_000
+MAX_PIXELS = 500_000_000
 # Pillow knows more, and hands one of those, EPS, to Ghostscript to run.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF", "JPEG2000", "AVIF")
 _JPEG_END = b"\xff\xd9"
@@ -53,9 +53,9 @@ def read_picture(path: Path, upright: bool = True) -> Image.Image:
 
 
 def limit_pixels(height: int, width: int, what: str) -> None:
-    if height * width > MOST_PIXELS:
+    if height * width > MAX_PIXELS:
         raise RequestError(
-            f"{what} is {height}x{width}, over the limit of {MOST_PIXELS:,} pixels.",
+            f"{what} is {height}x{width}, over the limit of {MAX_PIXELS:,} pixels.",
             "Make it smaller, or cut it into tiles.",
         )
 
@@ -87,7 +87,7 @@ def _read_file(path: Path, upright: bool) -> Array:
     try:
         # OpenCV is the quicker, and what most models were trained with. Its CMYK differs from
         # Pillow's, and what it does with the other formats' orientation depends on its version.
-        if picture.format == "JPEG" and _lacks_only_its_end(data):
+        if picture.format == "JPEG" and _lacks_only_end_marker(data):
             data += _JPEG_END
             picture = Image.open(io.BytesIO(data))
         if _is_deep(picture, data):
@@ -113,7 +113,7 @@ def _read_file(path: Path, upright: bool) -> Array:
     return np.ascontiguousarray(pixels)
 
 
-def _lacks_only_its_end(data: bytes) -> bool:
+def _lacks_only_end_marker(data: bytes) -> bool:
     """Decoders fill in what is cut off. If nothing is, bytes before the end marker go unread."""
     if data.rfind(_JPEG_END) > data.rfind(b"\xff\xda"):  # after the last scan's start
         return False

@@ -53,7 +53,7 @@ def _within(capabilities: Capabilities, model: ImageModel, request: Request) -> 
     if embeds or ("outputs" in asked.model_fields_set and asked.outputs != "raw"):
         option = "--embed-preprocess" if embeds else f"--outputs {asked.outputs}"
         raise RequestError(
-            f"The backend takes the network alone, so {option} cannot be had.",
+            f"The backend takes the network alone, so {option} is not available.",
             "Leave it out. The manifest describes the work before and after the network.",
         )
     return model.model_copy(update={"outputs": "raw", "embed_preprocess": False})
@@ -183,7 +183,7 @@ def with_padding(
         return model.model_copy(update={"pad_to_stride": False, "size": full}), request
     if obstacle := _obstacle(model, full, capabilities):
         way = "Give --no-pad-to-stride." if model.pad_to_stride else "Leave it out."
-        raise RequestError(f"--pad-to-stride cannot be had: {obstacle}.", way)
+        raise RequestError(f"--pad-to-stride is not available: {obstacle}.", way)
     check_size(full, model.preprocess.size, rule)
     sides = full.height.low, full.width.low
     shortest = (_rounded(max(side * _NARROWEST, rule.smallest), model) for side in sides)

@@ -16,20 +16,36 @@ __all__ = ["draw_result", "input_size", "source_result"]
 
 
 def input_size(model: Model, image: Path) -> tuple[int, int]:
-    """The height and width that the model's own pre-processing gives the image."""
+    """The height and width that the model's own pre-processing gives the image.
+
+    Args:
+        model: As its loader gave it.
+        image: The image's file.
+    """
     adapter = _adapter(model, model.description)
     return adapter.canvas(adapter.prepare(image)).size
 
 
 def source_result(conversion: Conversion, image: Path) -> Result:
-    """What the source model itself, not its graph, makes of the image."""
+    """What the source model itself, not its graph, makes of the image.
+
+    Args:
+        conversion: The one whose model and plan apply.
+        image: The image's file.
+    """
     adapter = _adapter(conversion.model, conversion.plan.description)
     pixels = adapter.read(image)
     return adapter.source_result(conversion.model.reference, pixels, adapter.prepare(pixels))
 
 
 def draw_result(conversion: Conversion, image: Path, result: Any) -> Image.Image:
-    """The image with the result on it, as ``run --draw`` has it."""
+    """The image with the result on it, as ``run --draw`` has it.
+
+    Args:
+        conversion: The one whose model and plan apply.
+        image: The image's file.
+        result: A predictor's, or what ``source_result`` gave.
+    """
     adapter = _adapter(conversion.model, conversion.plan.description)
     picture = read_picture(image, adapter.model.preprocess.exif_orientation)
     adapter.draw(picture, adapter.shown(result))

@@ -16,6 +16,14 @@ import numpy as np
 from graphport.plugin import RequestError, Source, brief, note, read_arrays, read_json, read_text
 from graphport_vision._description import Array
 
+__all__ = [
+    "ClipTokenizer",
+    "read_features",
+    "read_texts",
+    "require_one_each",
+    "unit_length",
+]
+
 _FILE_SUFFIXES = (".json", ".txt", ".names", ".csv", ".npy", ".yaml", ".yml")
 _JSON_FORMS = 'Write ["cat", "dog"], or [["cat", "kitty"], ["dog"]] with synonyms.'
 _UNIT_LENGTH_GAP = 1e-3
@@ -44,7 +52,11 @@ class Texts:
 
 
 def read_texts(value: str | Path | Sequence[str]) -> Texts:
-    """From a comma-separated list, a sequence, JSON, or a file of JSON or of one text a line."""
+    """The prompts that a user gave: their ``names``, any ``file``, and whether ``padded``.
+
+    Args:
+        value: A comma-separated list, a sequence, JSON, or a file of JSON or of one text a line.
+    """
     file = _file_named(value)
     origin = str(file or "The list of texts")
     if file:
@@ -76,7 +88,12 @@ def read_texts(value: str | Path | Sequence[str]) -> Texts:
 
 
 def read_features(path: Path, width: int) -> Array:
-    """Text features [K, width] from an .npy file, as they are stored."""
+    """Text features [K, width] from an .npy file, as they are stored.
+
+    Args:
+        path: The user's file.
+        width: The length of a feature vector in the model.
+    """
     fix = f"Save a float array of shape [texts, {width}] with numpy.save."
     if not path.is_file():
         raise RequestError(f"There is no file {path}.", "Check the path.")
@@ -99,7 +116,12 @@ def read_features(path: Path, width: int) -> Array:
 
 
 def unit_length(features: Array, path: Path) -> Array:
-    """Features as a text encoder gives them. Longer ones would shift every result, silently."""
+    """The features with a length of 1, as a text encoder gives them.
+
+    Args:
+        features: A row for each text. Longer ones would shift every result, silently.
+        path: Their file, for the note.
+    """
     lengths = np.linalg.norm(features.astype(np.float64), axis=1, keepdims=True)
     if np.abs(lengths - 1).max() <= _UNIT_LENGTH_GAP:
         return features
@@ -108,6 +130,13 @@ def unit_length(features: Array, path: Path) -> Array:
 
 
 def require_one_each(texts: Texts, rows: int, holder: str) -> None:
+    """Refuse names that are not as many as the embeddings.
+
+    Args:
+        texts: What ``read_texts`` gave.
+        rows: The number of embeddings.
+        holder: What holds them, for the error.
+    """
     count = len(texts.names) + texts.padded
     if count != rows:
         raise RequestError(
@@ -154,7 +183,7 @@ def _from_json(entries: Any, origin: str) -> list[str]:
     return firsts
 
 
-def _stand_in(character: str) -> str:
+def _ascii_class(character: str) -> str:
     if character in "' " or "a" <= character <= "z":
         return character
     return {"L": "a", "N": "0"}.get(unicodedata.category(character)[0], "!")
@@ -163,12 +192,16 @@ def _stand_in(character: str) -> str:
 def _pieces(text: str) -> Iterator[str]:
     spaced = " ".join(unicodedata.normalize("NFC", text).split())
     lowered = "".join(map(str.lower, spaced))  # one by one: a final sigma is not set apart
-    for match in _PIECE.finditer("".join(map(_stand_in, lowered))):
+    for match in _PIECE.finditer("".join(map(_ascii_class, lowered))):
         yield lowered[match.start() : match.end()]
 
 
 class ClipTokenizer:
-    """``merges`` is the text of a merges.txt: a heading, then a pair on each line, by rank."""
+    """CLIP's byte-level BPE, with the clean-up that Hugging Face's fast tokenizer does.
+
+    Args:
+        merges: The text of a merges.txt: a heading, then a pair on each line, by rank.
+    """
 
     def __init__(self, merges: str) -> None:
         pairs = [tuple(line.split(" ")) for line in merges.split("\n")[1:] if line]
@@ -179,7 +212,11 @@ class ClipTokenizer:
         self._start, self._end = len(symbols), len(symbols) + 1
 
     def __call__(self, texts: Sequence[str]) -> Array:
-        """int64 [texts, length]. Shorter texts are filled up with the end token."""
+        """The tokens, int64 [texts, length].
+
+        Args:
+            texts: The prompts. Shorter ones are filled up with the end token.
+        """
         rows = [self._tokens(text) for text in texts]
         length = max(map(len, rows))
         return np.array([row + [self._end] * (length - len(row)) for row in rows], np.int64)
@@ -209,13 +246,3 @@ class ClipTokenizer:
             _, place = min(known)
             symbols[place : place + 2] = [symbols[place] + symbols[place + 1]]
         return symbols
-
-
-__all__ = [
-    "ClipTokenizer",
-    "Texts",
-    "read_features",
-    "read_texts",
-    "require_one_each",
-    "unit_length",
-]

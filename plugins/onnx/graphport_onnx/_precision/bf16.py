@@ -12,7 +12,7 @@ import onnx
 from onnx import TensorProto
 
 from graphport.plugin import Tensors
-from graphport_onnx._precision.fp16 import Fp16, Halved, cast
+from graphport_onnx._precision.fp16 import Fp16, Fp16Positions, cast
 from graphport_onnx._precision.network import pruned
 
 
@@ -21,7 +21,7 @@ class Bf16(Fp16):
     suffix = "bf16"
 
     def _out_of_range(
-        self, able: Mapping[str, Halved], batches: Sequence[Tensors]
+        self, able: Mapping[str, Fp16Positions], batches: Sequence[Tensors]
     ) -> dict[str, str]:
         return {}  # it has the range of FP32
 

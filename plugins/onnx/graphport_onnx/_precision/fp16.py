@@ -35,7 +35,7 @@ _SQUARING = frozenset(
 
 
 @dataclass(frozen=True)
-class Halved:
+class Fp16Positions:
     """The places among a node's inputs and outputs that change their type."""
 
     inputs: Sequence[int]
@@ -52,9 +52,9 @@ class Fp16:
         self, graph: onnx.ModelProto, conversion: Conversion, batches: Sequence[Tensors]
     ) -> None:
         self._network = network = Network(graph)
-        able = _able(network)
+        able = _fp16_capable(network)
         self.pinned = self._out_of_range(able, batches)
-        self.pinned |= network.kept_by_the_user(conversion)
+        self.pinned |= network.user_float_layers(conversion)
         formless = (name for name in network.heavy if name not in able)
         self.pinned |= dict.fromkeys(formless, f"has no {self.suffix.upper()} form")
         leading = network.before_heavy()
@@ -69,10 +69,12 @@ class Fp16:
         self.layers = {name: work.get(name, 0) for name in (*self._halved, *self.pinned)}
 
     def _out_of_range(
-        self, able: Mapping[str, Halved], batches: Sequence[Tensors]
+        self, able: Mapping[str, Fp16Positions], batches: Sequence[Tensors]
     ) -> dict[str, str]:
         peaks = _peaks(self._network, able, batches)
-        risks = {name: _risk(self._network.nodes[name], able[name], peaks) for name in able}
+        risks = {
+            name: _overflow_risk(self._network.nodes[name], able[name], peaks) for name in able
+        }
         return {name: risk for name, risk in risks.items() if risk}
 
     def build(self, method: str, floats: Collection[str]) -> onnx.ModelProto:
@@ -139,7 +141,7 @@ def cast(source: str, result: str, element: int) -> onnx.NodeProto:
     return helper.make_node("Cast", [source], [result], f"{result}/cast", to=element)
 
 
-def _able(network: Network) -> dict[str, Halved]:
+def _fp16_capable(network: Network) -> dict[str, Fp16Positions]:
     """The nodes that work on the input's values, not on its shape, and have an FP16 form."""
     live = {value.name for value in network.graph.graph.input}
     able = {}
@@ -147,12 +149,12 @@ def _able(network: Network) -> dict[str, Halved]:
         if node.op_type in ("Shape", "Size") or not live.intersection(node.input):
             continue
         live.update(filter(None, node.output))
-        if places := _halving(network, node):
+        if places := _fp16_positions(network, node):
             able[name] = places
     return able
 
 
-def _halving(network: Network, node: onnx.NodeProto) -> Halved | None:
+def _fp16_positions(network: Network, node: onnx.NodeProto) -> Fp16Positions | None:
     if node.domain or node.op_type in _EXACT or any(a.HasField("g") for a in node.attribute):
         return None
     schema = onnx.defs.get_schema(node.op_type, opset_of(network.graph))
@@ -180,15 +182,15 @@ def _halving(network: Network, node: onnx.NodeProto) -> Halved | None:
     outputs = kinds(node.output, schema.outputs)
     if not outputs or not set(outputs.values()) <= set(inputs.values()):
         return None
-    return Halved(list(inputs), list(outputs))
+    return Fp16Positions(list(inputs), list(outputs))
 
 
-def _tensors(node: onnx.NodeProto, places: Halved) -> list[str]:
+def _tensors(node: onnx.NodeProto, places: Fp16Positions) -> list[str]:
     return [node.input[at] for at in places.inputs] + [node.output[at] for at in places.outputs]
 
 
 def _peaks(
-    network: Network, able: Mapping[str, Halved], batches: Sequence[Tensors]
+    network: Network, able: Mapping[str, Fp16Positions], batches: Sequence[Tensors]
 ) -> dict[str, float]:
     names = dict.fromkeys(t for name in able for t in _tensors(network.nodes[name], able[name]))
     peaks: dict[str, float] = defaultdict(float)
@@ -209,7 +211,9 @@ def _peaks(
     return peaks
 
 
-def _risk(node: onnx.NodeProto, places: Halved, peaks: Mapping[str, float]) -> str | None:
+def _overflow_risk(
+    node: onnx.NodeProto, places: Fp16Positions, peaks: Mapping[str, float]
+) -> str | None:
     names = _tensors(node, places)
     largest = max(peaks[name] for name in names)
     if node.op_type in _SQUARING:

@@ -53,7 +53,7 @@ class Int8:
         self.layers = network.work(batches[0])
         obstacles = {name: _obstacle(network, node) for name, node in network.heavy.items()}
         self.pinned = {name: obstacle for name, obstacle in obstacles.items() if obstacle}
-        kept = network.kept_by_the_user(conversion)
+        kept = network.user_float_layers(conversion)
         self.pinned |= {name: why for name, why in kept.items() if name in self.layers}
         if others := sorted({network.nodes[name].op_type for name in kept.keys() - self.layers}):
             note(
@@ -105,7 +105,9 @@ class Int8:
                 "QuantizeBias": not self._inputs_only,
                 "OpTypesToExcludeOutputQuantization": kinds if self._inputs_only else [],
                 "TensorQuantOverrides": _whole_tensors(graph, {node.name for node in layers})
-                | _eight_bits(graph, {node.name for node in layers if self._is_roomy(node)}),
+                | _full_range_overrides(
+                    graph, {node.name for node in layers if self._can_use_full_range(node)}
+                ),
             },
         )
         with _root_logger_left_alone():
@@ -114,7 +116,7 @@ class Int8:
         _keep_float(quantized, left, {node.name for node in layers}, self._inputs_only)
         return pruned(quantized)
 
-    def _is_roomy(self, layer: onnx.NodeProto) -> bool:
+    def _can_use_full_range(self, layer: onnx.NodeProto) -> bool:
         """Kernels for a filter on each channel widen their products, and so cannot saturate."""
         network = self._network
         return is_depthwise(network, layer) and (
@@ -148,11 +150,11 @@ class Int8:
             self._ranges[name, method] = self._statistics[name].range(
                 method if inner else "minmax",
                 self._symmetric,
-                self._useful(name) if inner else _ANY,
+                self._unclipped_range(name) if inner else _ANY,
             )
         return self._ranges[name, method]
 
-    def _useful(self, name: str) -> Range:
+    def _unclipped_range(self, name: str) -> Range:
         readers = {node.op_type: node for node in self._network.readers[name]}
         if len(readers) != len(self._network.readers[name]):
             return _ANY
@@ -174,7 +176,7 @@ class Int8:
             last = self._equalizable_end(node)
             last = last if last and last.output[0] in spans else None
             means = self._statistics[node.input[0]].means if node.op_type == "Conv" else None
-            levels = 64 if self._seven_bits and not self._is_roomy(node) else 127
+            levels = 64 if self._seven_bits and not self._can_use_full_range(node) else 127
             rewrite.layer(node.name, means, last.name if last else None, levels)
             if last:
                 ranges[node.output[0]] = ranges[scaled(last.output[0])]
@@ -193,7 +195,7 @@ class Int8:
             if last := self._equalizable_end(node):
                 names.add(last.output[0])
         found = {
-            name: self._statistics[name].equalized(self._symmetric, self._useful(name))
+            name: self._statistics[name].equalized(self._symmetric, self._unclipped_range(name))
             for name in sorted(names & self._leading - network.outputs)
         }
         return {name: each for name, each in found.items() if each}
@@ -247,7 +249,7 @@ def _whole_tensors(graph: onnx.ModelProto, layers: Collection[str]) -> dict[str,
     }
 
 
-def _eight_bits(graph: onnx.ModelProto, layers: Collection[str]) -> dict[str, Any]:
+def _full_range_overrides(graph: onnx.ModelProto, layers: Collection[str]) -> dict[str, Any]:
     weights = (node.input[1] for node in graph.graph.node if node.name in layers)
     return {name: [{"axis": 0, "reduce_range": False}] for name in weights}
 

@@ -70,7 +70,7 @@ class Network:
                 leading.update(reads(node))
         return leading
 
-    def kept_by_the_user(self, conversion: Conversion) -> dict[str, str]:
+    def user_float_layers(self, conversion: Conversion) -> dict[str, str]:
         kept: dict[str, str] = {}
         for wanted in conversion.request.read(FloatOptions).keep_float:
             names = [name for name, node in self.nodes.items() if wanted in (name, node.op_type)]
@@ -107,7 +107,7 @@ class Network:
         ]
         (seen,) = self.watch([batch], [node.output[0] for node in nodes], nodes)
         shapes = {name: seen[f"{name}/shape"].tolist() for name in names}
-        return {name: _work(node, shapes) for name, node in self.heavy.items()}
+        return {name: _multiply_accumulates(node, shapes) for name, node in self.heavy.items()}
 
     def _refuse_reduced(self) -> None:
         operators = {node.op_type for node in self.nodes.values()}
@@ -132,7 +132,7 @@ def pruned(graph: onnx.ModelProto) -> onnx.ModelProto:
     return ir.to_proto(model)
 
 
-def _work(node: onnx.NodeProto, shapes: Mapping[str, Sequence[int]]) -> int:
+def _multiply_accumulates(node: onnx.NodeProto, shapes: Mapping[str, Sequence[int]]) -> int:
     first, result = shapes[node.input[0]], math.prod(shapes[node.output[0]])
     if node.op_type == "Conv":
         return result * math.prod(shapes[node.input[1]][1:])

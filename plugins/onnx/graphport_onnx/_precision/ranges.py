@@ -20,7 +20,7 @@ _SHRINKINGS = np.geomspace(1, 1 / 16, 25)
 # For equalizing: where zero may lie in the range, and how far a channel's own extremes count.
 _ZERO_POINTS, _NONE = np.arange(1, 255, 4) / 255, np.zeros((1, 1))
 _QUIETEST, _TRUST = 1 / 256, 0.85
-_LEAST_GAIN = 1.5
+_MIN_GAIN = 1.5
 
 
 class Statistics:
@@ -79,7 +79,7 @@ class Statistics:
             return min(float(values[ends[0]]), 0), max(float(values[ends[1]]), 0)
         if method == "minmax":
             return low, high
-        return _least_error(values, counts, low, high, symmetric)
+        return _min_mse(values, counts, low, high, symmetric)
 
     def equalized(self, symmetric: bool, useful: Range) -> tuple[NDArray[Any], Range] | None:
         """A span for each channel and the range of the quotients, if that gains enough."""
@@ -94,12 +94,12 @@ class Statistics:
         typical = np.exp(np.log(spans).mean(1))
         best = typical.argmin()
         whole = 2 * max(highs.max(), -lows.min()) if symmetric else highs.max() - lows.min()
-        if typical[best] * _LEAST_GAIN > whole:
+        if typical[best] * _MIN_GAIN > whole:
             return None
         return spans[best].astype(np.float32), (-float(below[best, 0]), 1 - float(below[best, 0]))
 
 
-def _least_error(
+def _min_mse(
     values: NDArray[Any], counts: NDArray[Any], low: float, high: float, symmetric: bool
 ) -> Range:
     """Clipping costs the square of what is cut, and rounding a twelfth of the step's square."""

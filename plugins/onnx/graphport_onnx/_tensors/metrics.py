@@ -17,7 +17,7 @@ from graphport.plugin import Tensors
 
 _KEPT_VALUES = 1 << 14
 # An output that never changes has no spread, so a hundredth of its size counts as that.
-_LEAST_SPREAD = 0.01
+_MIN_SPREAD = 0.01
 _SMALLEST_SCORE_SPREAD = 1e-3
 # Scores are told from the rest by whole rows of this many values, beside a peak of this height.
 _SHORTEST_ROW, _FAR_LARGER = 16, 8
@@ -36,7 +36,9 @@ class TensorMeter:
         """There are no labels."""
 
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> _Truth:
-        return {name: (each.shape, _some(each), *_scores(each)) for name, each in outputs.items()}
+        return {
+            name: (each.shape, _subsample(each), *_scores(each)) for name, each in outputs.items()
+        }
 
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Tensors:
         return outputs
@@ -45,7 +47,7 @@ class TensorMeter:
         rows = []
         for name, (shape, values, places, scores) in truth.items():
             given = result[name] if result[name].shape == shape else None
-            rows.append(_sums(values, None if given is None else _some(given), 0))
+            rows.append(_sums(values, None if given is None else _subsample(given), 0))
             picked = None if given is None else np.ravel(given)[places]
             rows.append(_sums(scores, picked, _SMALLEST_SCORE_SPREAD))
         return np.array(rows, np.float64)
@@ -74,7 +76,7 @@ def _sums(values: NDArray[Any], given: NDArray[Any] | None, least_spread: float)
     wanted = values[finite].astype(np.float64)
     error = np.nan if given is None else np.square(given[finite] - wanted).sum()
     power = wanted @ wanted
-    floor = max(_LEAST_SPREAD**2 * power, least_spread**2 * wanted.size)
+    floor = max(_MIN_SPREAD**2 * power, least_spread**2 * wanted.size)
     return [wanted.size, wanted.sum(), power, error if np.isfinite(error) else power + 1, floor]
 
 
@@ -96,11 +98,11 @@ def _scores(array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     if places.size > _KEPT_VALUES:  # most are near 0, and a random few would miss the objects
         half = _KEPT_VALUES // 2
         highest = places[np.argpartition(values[places], -half)[-half:]]
-        places = np.union1d(highest, _some(places)[:half])
+        places = np.union1d(highest, _subsample(places)[:half])
     return places, values[places]
 
 
-def _some(array: NDArray[Any]) -> NDArray[Any]:
+def _subsample(array: NDArray[Any]) -> NDArray[Any]:
     """The same places of any two arrays of one size."""
     values = np.ravel(array)
     if values.size <= _KEPT_VALUES:

@@ -25,7 +25,7 @@ from graphport_onnx.inputs import Side, SizeOptions, batch_axis
 _USUAL_SIDE, _STRIDE = 384, 64
 _OTHER_AXIS = Axis(extent=Extent(1, None), traced=8, others=(12,))
 #: The upper end of a range is tried up to this many values in an input.
-_MOST_VALUES = 2**23
+_MAX_VALUES = 2**23
 _OFF_STRIDE, _SHORTEST_STRIDED = (3, 6), 8
 
 
@@ -52,7 +52,7 @@ def edge_lengths(plan: Plan) -> Iterator[dict[str, int]]:
     values = max(math.prod(spec.shape_at(traced)) for spec in plan.inputs) if plan.inputs else 1
     edges = []
     for name, axis in plan.axes.items():
-        longest = axis.extent.clamp(max(axis.traced * _MOST_VALUES // max(values, 1), axis.traced))
+        longest = axis.extent.clamp(max(axis.traced * _MAX_VALUES // max(values, 1), axis.traced))
         high = longest if axis.extent.high else min(longest, 2 * axis.traced + 1)
         edges += [traced | {name: axis.extent.low}, traced | {name: high}]
         # Many sources refuse the lowest length, and then no short one would be checked.

@@ -42,7 +42,11 @@ class Classes(Labelled):
     class_names: tuple[str, ...] = ()
 
     def above(self, score: float) -> Classes:
-        """The classes from that score up."""
+        """The classes from that score up.
+
+        Args:
+            score: The lowest that is kept.
+        """
         keep = self.scores >= score
         return replace(self, labels=self.labels[keep], scores=self.scores[keep])
 

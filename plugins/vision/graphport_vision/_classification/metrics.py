@@ -28,7 +28,7 @@ _FORMAT = (
     f"columns, head one {' or '.join(_FILE_COLUMNS[:2])} and one {' or '.join(_CLASS_COLUMNS)}."
 )
 
-_RIVALS, _LEAST = 5, 1e-30
+_TOP_K, _EPSILON = 5, 1e-30
 
 
 def score_classifier(
@@ -133,7 +133,7 @@ class ClassificationMeter(ImageMeter["ClassificationAdapter"]):
 
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Classes:
         best = self.read(outputs, feeds, sample)
-        return Classes(best.labels[: _RIVALS + 1], best.scores[: _RIVALS + 1])
+        return Classes(best.labels[: _TOP_K + 1], best.scores[: _TOP_K + 1])
 
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Classes:
         scores = self._adapter.activate(outputs[LOGITS])[0]
@@ -145,15 +145,15 @@ class ClassificationMeter(ImageMeter["ClassificationAdapter"]):
         sound = np.isfinite(result.scores).all()
         if not isinstance(truth, Classes):
             return float(sound and result.labels[0] == truth)
-        chances = truth.scores * (np.arange(len(truth.scores)) < _RIVALS)
+        probabilities = truth.scores * (np.arange(len(truth.scores)) < _TOP_K)
         scores = result.scores[np.argsort(result.labels)]
         given = scores[truth.labels]
         # The last rank stands for every class beyond the rivals.
         given[-1] = np.delete(scores, truth.labels[:-1]).max()
-        before, after = (np.log(np.maximum(each, _LEAST)) for each in (truth.scores, given))
+        before, after = (np.log(np.maximum(each, _EPSILON)) for each in (truth.scores, given))
         return np.stack(
             [
-                chances / max(chances.sum(), _LEAST),
+                probabilities / max(probabilities.sum(), _EPSILON),
                 before,
                 after - before + (0 if sound else np.nan),
             ]
@@ -162,15 +162,15 @@ class ClassificationMeter(ImageMeter["ClassificationAdapter"]):
     def scorer(self, tallies: Sequence[Any]) -> Callable[[Array], float]:
         if np.ndim(tallies[0]) == 0:
             return super().scorer(tallies)
-        chances, scores, errors = np.stack(tallies, axis=1)
+        probabilities, scores, errors = np.stack(tallies, axis=1)
         chosen = (scores[:, None] + errors).argmax(2)
-        right = np.take_along_axis(chances, chosen, 1) * np.isfinite(errors).all(1)
+        right = np.take_along_axis(probabilities, chosen, 1) * np.isfinite(errors).all(1)
         return lambda times: 100 * float(times @ right @ times / times.sum() ** 2)
 
     def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
         """The squared change of the best logits, apart from a shift of them all."""
         logits = outputs[LOGITS][0]
-        best = np.argsort(-logits)[: 2 * _RIVALS]
+        best = np.argsort(-logits)[: 2 * _TOP_K]
         return lambda others: float((others[LOGITS][0, best] - logits[best]).var())
 
     def distance(self, expected: Tensors, actual: Tensors) -> float:

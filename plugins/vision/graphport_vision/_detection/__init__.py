@@ -16,6 +16,8 @@ from graphport_vision._records import image_levers, image_task
 
 
 class SelectionOptions(Options):
+    """Owns the flags for the score threshold, the IoU threshold and the number of detections."""
+
     score_threshold: float | None = option(
         None, "Lowest score of a detection. Default: the model's.", metavar="X", ge=0, le=1
     )

@@ -27,7 +27,7 @@ class Objects:
     boxes: Array
     labels: Array
     #: The chance that each is real. None for labels.
-    chances: Array | None = None
+    probabilities: Array | None = None
     crowds: Array | None = None
 
 
@@ -54,12 +54,12 @@ def tally(objects: Objects, found: Detections, limits: Array, most: int) -> Tall
         if not among.any():
             continue
         boxes, truths = found.boxes[rows], objects.boxes[among]
-        if objects.chances is None:
+        if objects.probabilities is None:
             ious = iou_matrix(boxes, truths, crowds[among])
             hits[rows], counted[rows] = match(ious, crowds[among], limits)
         else:
-            hits[rows] = _match_softly(boxes, truths, objects.chances[among], limits)
-    weights = ~crowds if objects.chances is None else objects.chances
+            hits[rows] = _match_softly(boxes, truths, objects.probabilities[among], limits)
+    weights = ~crowds if objects.probabilities is None else objects.probabilities
     return Tally(found.scores, found.labels, hits, counted, objects.labels, weights)
 
 
@@ -77,10 +77,10 @@ def match(ious: Array, crowds: Array, limits: Array) -> tuple[Array, Array]:
     return hits, hits | ~in_crowd
 
 
-def _match_softly(boxes: Array, guesses: Array, chances: Array, limits: Array) -> Array:
+def _match_softly(boxes: Array, pseudo_labels: Array, probabilities: Array, limits: Array) -> Array:
     """Each box is given the guess that it overlaps most, and that lies somewhere near there."""
-    rows, columns = greedy_pairs(iou_matrix(boxes, guesses), chances)
-    paired = guesses[columns]
+    rows, columns = greedy_pairs(iou_matrix(boxes, pseudo_labels), probabilities)
+    paired = pseudo_labels[columns]
     shifts = _SHIFTS[np.nan_to_num(64 * paired.sum(1)).astype(np.int64) % len(_SHIFTS)]
     if is_rotated(paired):  # the centre and the sides move as they would with the four edges
         low, high, sides = shifts[..., :2], shifts[..., 2:], paired[:, None, 2:4]
@@ -90,15 +90,15 @@ def _match_softly(boxes: Array, guesses: Array, chances: Array, limits: Array) -
         moves = np.tile(paired[:, 2:] - paired[:, :2], 2)[:, None] * shifts
     reached = iou_matrix(boxes[rows, None], paired[:, None] + moves)[:, 0, :, None] >= limits
     hits = np.zeros((len(boxes), len(limits)))
-    hits[rows] = chances[columns, None] * reached.mean(1)
+    hits[rows] = probabilities[columns, None] * reached.mean(1)
     return hits
 
 
-def greedy_pairs(ious: Array, chances: Array) -> tuple[list[int], list[int]]:
+def greedy_pairs(ious: Array, probabilities: Array) -> tuple[list[int], list[int]]:
     """Detections, best first, each with the likeliest of the guesses that are still free."""
     ious, rows, columns = ious.copy(), [], []
     for row in np.flatnonzero(ious.max(1, initial=0) > 0.3).tolist():
-        worth = np.where(ious[row] > 0.3, chances * ious[row] ** 4, 0)
+        worth = np.where(ious[row] > 0.3, probabilities * ious[row] ** 4, 0)
         if worth[best := int(worth.argmax())] > 0:
             rows.append(row)
             columns.append(best)

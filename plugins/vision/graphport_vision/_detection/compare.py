@@ -22,10 +22,10 @@ from graphport_vision._description import Array
 from graphport_vision._detection.boxes import box_iou, is_rotated, outline
 from graphport_vision._detection.nms import cut_among
 
-SCORE_GAP = 1e-3
+SCORE_TOLERANCE = 1e-3
 # Corners and keypoints may differ by this many input pixels, plus this share of the box's size.
-_PIXEL_GAP, _SIZE_SHARE = 0.05, 1e-3
-_TIED_SCORES, _TIED_OVERLAPS = 1e-4, 1e-3
+_PIXEL_TOLERANCE, _SIZE_SHARE = 0.05, 1e-3
+_TIED_SCORES, _TIED_IOUS = 1e-4, 1e-3
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,13 @@ class Candidates:
     voted: Callable[[Array, int], Array] | None = None
 
 
-def gaps_in_limits(boxes: Array, scores: Array, other_boxes: Array, other_scores: Array) -> Array:
+def error_ratios(boxes: Array, scores: Array, other_boxes: Array, other_scores: Array) -> Array:
     """Row by row, with boxes in the input's pixels. Up to 1, two detections count as equal."""
     if is_rotated(boxes):
         boxes, other_boxes = outline(boxes), outline(other_boxes)
     sizes = np.abs(boxes[:, 2:4] - boxes[:, :2]).max(1)
-    moved = np.abs(boxes - other_boxes).max(1) / (_PIXEL_GAP + _SIZE_SHARE * sizes)
-    gaps = np.maximum(moved, np.abs(scores - other_scores) / SCORE_GAP)
+    moved = np.abs(boxes - other_boxes).max(1) / (_PIXEL_TOLERANCE + _SIZE_SHARE * sizes)
+    gaps = np.maximum(moved, np.abs(scores - other_scores) / SCORE_TOLERANCE)
     return np.asarray(np.nan_to_num(gaps, nan=np.inf))
 
 
@@ -64,16 +64,16 @@ def _coordinates(found: Tensors, scale: Array) -> Array:
     return np.asarray(points.reshape(len(points), 2 * points.shape[1]))
 
 
-def score_limit(leeway: float) -> float:
+def score_tolerance(leeway: float) -> float:
     """How far two scores may differ. The usual limit has room for four times that of the logits."""
-    return SCORE_GAP * max(leeway / 4, 1)
+    return SCORE_TOLERANCE * max(leeway / 4, 1)
 
 
 class _Side:
     def __init__(self, who: str, found: Tensors, scale: Array, leeway: float) -> None:
         self.leeway = leeway
         self.scale = scale
-        self.score_gap = score_limit(leeway)
+        self.score_tolerance = score_tolerance(leeway)
         self.who = who
         self.reported = found["boxes"]
         self.coordinates = _coordinates(found, scale)
@@ -88,11 +88,13 @@ class _Side:
 
     def equal_rows(self, index: int, coordinates: Array, scores: Array) -> Array:
         """The rows that equal this side's detection, the nearest first."""
-        rows = np.flatnonzero(np.abs(scores - self.scores[index]) <= self.score_gap)
+        rows = np.flatnonzero(np.abs(scores - self.scores[index]) <= self.score_tolerance)
         gaps = np.abs(coordinates[rows] - self.coordinates[index]).max(axis=1)
         size = np.abs(self.coordinates[index, 2:4] - self.coordinates[index, :2]).max()
         order = np.argsort(gaps)
-        return np.asarray(rows[order][gaps[order] <= _PIXEL_GAP * self.leeway + _SIZE_SHARE * size])
+        return np.asarray(
+            rows[order][gaps[order] <= _PIXEL_TOLERANCE * self.leeway + _SIZE_SHARE * size]
+        )
 
     def trace_back(
         self, candidates: Candidates, coordinates: Array, marginal: Array, tie: float, soft: bool
@@ -104,7 +106,7 @@ class _Side:
                 # Soft NMS may have lowered a score, and never raises one.
                 own = scores[:, label].clip(max=self.scores[index]) if soft else scores[:, label]
                 if candidates.voted:
-                    near = np.flatnonzero(np.abs(own - self.scores[index]) <= self.score_gap)
+                    near = np.flatnonzero(np.abs(own - self.scores[index]) <= self.score_tolerance)
                     moved = {"boxes": candidates.voted(near, label)}
                     coordinates[near] = _coordinates(moved, self.scale)
                 rows = self.equal_rows(index, coordinates, own)
@@ -132,12 +134,12 @@ def compare_detections(
         for row in source.equal_rows(index, model.coordinates, free_scores)[:1]:
             source.paired[index] = model.paired[row] = True
     agreeing = int(source.paired.sum())
-    lonely = [
+    unmatched = [
         (a, b, int(i))
         for a, b in ((source, model), (model, source))
         for i in np.flatnonzero(~a.paired)
     ]
-    if not lonely:
+    if not unmatched:
         return agreeing, None
 
     tie = _TIED_SCORES * leeway * float(source.scores.max(initial=0)) + 1e-6
@@ -150,7 +152,7 @@ def compare_detections(
         coordinates = _coordinates(candidates.finished, scale)
         for side in (source, model):
             side.trace_back(candidates, coordinates, marginal, tie, bool(selection.soft))
-    for side, other, index in sorted(lonely, key=lambda entry: -entry[0].scores[entry[2]]):
+    for side, other, index in sorted(unmatched, key=lambda entry: -entry[0].scores[entry[2]]):
         score = side.scores[index]
         # Under the cut, soft NMS lowers scores by boxes that only the source has.
         cut_off = score <= cut + tie and (side is source or score >= cut - tie or selection.soft)
@@ -182,7 +184,7 @@ def _is_tie(side: _Side, other: _Side, index: int, selection: Selection, tie: fl
     rivals = (other.labels == side.labels[index]) | selection.across_classes
     for rival in np.flatnonzero(rivals & (other.scores >= score - tie)):
         box, theirs = side.nms_boxes[index][0], other.nms_boxes[rival]
-        if not box_iou(box, theirs, selection.extent_offset + _PIXEL_GAP).any():
+        if not box_iou(box, theirs, selection.extent_offset + _PIXEL_TOLERANCE).any():
             continue  # an IoU of 0 is no tie with a threshold of 0
         iou = box_iou(box, theirs, selection.extent_offset)
         excess = iou.max(initial=-1) - harmless
@@ -190,6 +192,6 @@ def _is_tie(side: _Side, other: _Side, index: int, selection: Selection, tie: fl
         unsure = other.uncertain[rival] and (
             not other.paired[rival] or len(other.nms_boxes[rival]) > 1
         )
-        if abs(excess) <= _TIED_OVERLAPS * side.leeway or (excess > 0 and (went_first or unsure)):
+        if abs(excess) <= _TIED_IOUS * side.leeway or (excess > 0 and (went_first or unsure)):
             return True
     return False

@@ -215,6 +215,7 @@ class Decoding(Data):
 
     @property
     def settled(self) -> bool:
+        """Whether the network has NMS built in."""
         return bool(self.rows and self.rows.kept)
 
     @property
@@ -351,7 +352,11 @@ class Detections(Labelled):
     keypoint_scores: Array | None = None
 
     def above(self, score: float) -> Detections:
-        """The detections from that score up."""
+        """The detections from that score up.
+
+        Args:
+            score: The lowest that is kept.
+        """
         return self._where(self.scores >= score)
 
     def _where(self, keep: Array) -> Detections:

@@ -132,15 +132,15 @@ def compare_masks(expected: Tensors, actual: Tensors, sample: Tensors) -> str | 
     for index, mask in enumerate(expected["masks"]):
         box = expected["boxes"][index].reshape(2, 2)
         gaps = np.abs((actual["boxes"][:count].reshape(-1, 2, 2) - box) * sample["scale"])
-        twins = np.flatnonzero(
+        matches = np.flatnonzero(
             (gaps.max(axis=(1, 2), initial=0) <= _SAME_BOX)
             & (np.abs(actual["scores"][:count] - expected["scores"][index]) <= _SAME_SCORE)
             & (actual["labels"][:count] == expected["labels"][index])
         )
-        if not twins.size:
+        if not matches.size:
             continue
         compared = _away_from_unsure_edges(box, mask.shape, sample)
-        differing = min(np.count_nonzero((actual["masks"][t] != mask) & compared) for t in twins)
+        differing = min(np.count_nonzero((actual["masks"][t] != mask) & compared) for t in matches)
         if differing > _DIFFERING_PIXELS + _DIFFERING_SHARE * np.count_nonzero(mask):
             return (
                 f"the mask of detection {index + 1}, of {np.count_nonzero(mask)} pixels, "

@@ -42,15 +42,15 @@ _COCO_LIMIT = 100
 _USUAL_THRESHOLD = 0.05
 
 #: The estimate scores boxes from the first up, against guesses from the second up.
-_SCORED_FROM, _GUESSED_FROM = 0.05, 0.025
-_MOST_GUESSES = 1000
+_SCORE_THRESHOLD, _PSEUDO_LABEL_THRESHOLD = 0.05, 0.025
+_MAX_PSEUDO_LABELS = 1000
 #: The odds that a box is real are its score's odds to this power.
 _SHARPNESS = 3
 _ONE_WEAK_BOX = 0.25
 #: Candidates that overlap a box this much have a say in where it lies.
-_VOTERS_OVERLAP, _MOST_VOTERS = 0.75, 2000
+_VOTER_IOU, _MAX_VOTERS = 0.75, 2000
 
-_SAME_OBJECT = 0.7
+_MATCH_IOU = 0.7
 #: A keypoint's mean shift as a share of its box's longer side, and a mask's 1 - IoU.
 _LIMITS = {"keypoints": 0.05, MASKS: 0.25}
 
@@ -193,29 +193,31 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
         return Objects(boxes, labels, crowds=np.array([t["iscrowd"] for t in truths], bool))
 
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Any:
-        decoded, found, chances = self._guesses(outputs, feeds)
+        decoded, found, probabilities = self._pseudo_labels(outputs, feeds)
         boxes = found["boxes"] if self._model.decoding.rotation else _voted(found, decoded)
-        return Objects(self._placed(boxes, sample), found["labels"], chances)
+        return Objects(self._placed(boxes, sample), found["labels"], probabilities)
 
-    def _guesses(self, outputs: Tensors, feeds: Tensors) -> tuple[Tensors, Tensors, Array]:
+    def _pseudo_labels(self, outputs: Tensors, feeds: Tensors) -> tuple[Tensors, Tensors, Array]:
         """The candidates, the detections down to a low score, and the chance that each is real."""
         decoded = self._decode(outputs, feeds)
-        changes = {"score_threshold": _GUESSED_FROM, "max_detections": _MOST_GUESSES}
+        changes = {"score_threshold": _PSEUDO_LABEL_THRESHOLD, "max_detections": _MAX_PSEUDO_LABELS}
         rule = self._model.selection.model_copy(update=changes)
         found = self._select(decoded, outputs, feeds, rule)
-        return decoded, found, chances_of(found["scores"])
+        return decoded, found, probabilities_of(found["scores"])
 
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Any:
         rule = self._model.selection
-        if sample is None and rule.score_threshold < _SCORED_FROM:  # only an estimate will follow
-            rule = rule.model_copy(update={"score_threshold": _SCORED_FROM})
+        if (
+            sample is None and rule.score_threshold < _SCORE_THRESHOLD
+        ):  # only an estimate will follow
+            rule = rule.model_copy(update={"score_threshold": _SCORE_THRESHOLD})
         found = self._select(self._decode(outputs, feeds), outputs, feeds, rule)
         boxes = self._placed(found["boxes"], sample)
         return Detections(boxes=boxes, scores=found["scores"], labels=found["labels"])
 
     def tally(self, truth: Any, result: Any) -> tuple[Tally, bool]:
-        soft = truth.chances is not None
-        found = replace(result, masks=None).above(_SCORED_FROM if soft else -np.inf)
+        soft = truth.probabilities is not None
+        found = replace(result, masks=None).above(_SCORE_THRESHOLD if soft else -np.inf)
         return average_precision.tally(
             truth, found, self._limits, detection_limit(self._model)
         ), soft
@@ -227,7 +229,7 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
         """The squared change of each score, and of each box's sides as far as it is an object."""
         rows = self._model.decoding.rows
         if rows and ROW_SCORES not in rows.steady:
-            return partial(_change_in_any_order, rows.steady, outputs)
+            return partial(_unordered_change, rows.steady, outputs)
         before = self._decode(outputs, feeds)
         boxes, scores = before["boxes"][0], before["scores"][0]
         rotated = self._model.decoding.rotation
@@ -265,14 +267,14 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
         return self._adapter.in_original({"boxes": boxes}, sample)["boxes"] if sample else boxes
 
 
-def chances_of(scores: Array) -> Array:
+def probabilities_of(scores: Array) -> Array:
     odds = scores.astype(np.float64).clip(0, 1)
     return np.asarray(odds**_SHARPNESS / (odds**_SHARPNESS + (1 - odds) ** _SHARPNESS))
 
 
 def unmatched_share(expected: Tensors, actual: Tensors, threshold: float) -> float:
     """The share of the scores, above the threshold, that the other side has no box for."""
-    floor = max(threshold, _SCORED_FROM)
+    floor = max(threshold, _SCORE_THRESHOLD)
     first, second = ((side["scores"] - floor).clip(0) ** 2 for side in (expected, actual))
     alike = iou_matrix(expected["boxes"], actual["boxes"])
     alike *= expected["labels"][:, None] == actual["labels"]
@@ -285,7 +287,7 @@ def unmatched_share(expected: Tensors, actual: Tensors, threshold: float) -> flo
     return float((total - found) / (total + _ONE_WEAK_BOX))
 
 
-def _change_in_any_order(steady: Sequence[str], before: Tensors, after: Tensors) -> float:
+def _unordered_change(steady: Sequence[str], before: Tensors, after: Tensors) -> float:
     """For rows that do not line up: the change of what comes before them, and of sorted scores."""
     ours, theirs = (np.sort(side[ROW_SCORES][0], 0) for side in (before, after))
     return relative_change(before, steady)(after) + float(((ours - theirs) ** 2).sum())
@@ -294,11 +296,11 @@ def _change_in_any_order(steady: Sequence[str], before: Tensors, after: Tensors)
 def _voted(found: Tensors, decoded: Tensors) -> Array:
     """The mean of the candidates around each box. Which of them wins in NMS is mostly chance."""
     best = decoded["scores"][0].max(1)
-    voters = np.argsort(-best)[: min(np.count_nonzero(best > _GUESSED_FROM), _MOST_VOTERS)]
+    voters = np.argsort(-best)[: min(np.count_nonzero(best > _PSEUDO_LABEL_THRESHOLD), _MAX_VOTERS)]
     boxes, scores = decoded["boxes"][0, voters], decoded["scores"][0, voters]
-    say = (iou_matrix(found["boxes"], boxes) > _VOTERS_OVERLAP) * scores[:, found["labels"]].T ** 2
-    total = say.sum(1, keepdims=True)
-    return np.where(total > 0, say @ boxes / np.maximum(total, 1e-30), found["boxes"])
+    votes = (iou_matrix(found["boxes"], boxes) > _VOTER_IOU) * scores[:, found["labels"]].T ** 2
+    total = votes.sum(1, keepdims=True)
+    return np.where(total > 0, votes @ boxes / np.maximum(total, 1e-30), found["boxes"])
 
 
 def compare_extras(expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
@@ -309,7 +311,7 @@ def compare_extras(expected: Tensors, actual: Tensors) -> dict[str, tuple[float,
         ours, theirs = len(expected[name]), len(actual[name])
         alike = iou_matrix(expected["boxes"][:ours], actual["boxes"][:theirs])
         alike *= expected["labels"][:ours, None] == actual["labels"][:theirs]
-        rows = np.flatnonzero(alike.max(1, initial=0) >= _SAME_OBJECT)
+        rows = np.flatnonzero(alike.max(1, initial=0) >= _MATCH_IOU)
         if not rows.size:
             found[name] = np.nan, _LIMITS[name], 0.0
             continue

@@ -86,10 +86,10 @@ def select(
 def voted(rows: Array, labels: Array, boxes: Array, scores: Array, rule: Voting) -> Array:
     """Where those rows' boxes move. ``scores`` are 0 for the pairs that have no vote."""
     iou = box_iou(boxes[rows, None], boxes, 0)
-    say = np.exp(-((1 - iou) ** 2) / rule.variance) * (iou > rule.least_overlap)
-    say *= scores[:, labels].T
-    total = say.sum(1, keepdims=True)
-    moved = say @ boxes / np.where(total > 0, total, 1)
+    votes = np.exp(-((1 - iou) ** 2) / rule.variance) * (iou > rule.least_overlap)
+    votes *= scores[:, labels].T
+    total = votes.sum(1, keepdims=True)
+    moved = votes @ boxes / np.where(total > 0, total, 1)
     return np.asarray(np.where(total > 0, moved, boxes[rows]), np.float32)
 
 

@@ -128,9 +128,9 @@ def voted_boxes(
     by_class = scores.op("Relu").op("Transpose", perm=[0, 2, 1])
     own = by_class.op("GatherND", stack_columns(editor, image_numbers(editor, labels), labels))
     near = ((iou - 1) * (iou - 1) / -rule.variance).op("Exp")
-    say = ops.where(iou > rule.least_overlap, near * own, 0)
-    total = Symbol(editor, editor.along("ReduceSum", say.value, [2], keepdims=1))
-    return ops.where(total > 0, say.op("MatMul", boxes.value) / total.op("Max", _TINY), picked)
+    votes = ops.where(iou > rule.least_overlap, near * own, 0)
+    total = Symbol(editor, editor.along("ReduceSum", votes.value, [2], keepdims=1))
+    return ops.where(total > 0, votes.op("MatMul", boxes.value) / total.op("Max", _TINY), picked)
 
 
 def image_numbers(editor: GraphEditor, like: ir.Value) -> ir.Value:

@@ -12,7 +12,7 @@ from graphport_vision._detection.description import Detector
 from graphport_vision._plan import plan_images, with_padding
 
 # The plain form's time and memory grow with the square of its candidates.
-_USUAL_PLAIN, _MOST_PLAIN = 2000, 10_000
+_USUAL_PLAIN, _MAX_PLAIN = 2000, 10_000
 # The operator then takes a list of pairs. From this many on, mmcv too stops crossing classes.
 _USUAL_ACROSS_CLASSES = 10_000
 _NEEDS = {"standard": "NonMaxSuppression", "plain": "Loop"}
@@ -49,7 +49,7 @@ def plan(
     if detector.selection.max_per_class:
         own["max_per_class"] = detector.selection.max_per_class
     if detector.decoding.settled:
-        _require_as_settled(detector.selection, given, nms)
+        _require_builtin_nms(detector.selection, given, nms)
     elif final:
         given |= _graph_nms(detector, nms, capabilities)
         own |= {"nms": given["form"], "max_candidates": given["max_candidates"]}
@@ -61,9 +61,9 @@ def plan(
         given["max_candidates"] = nms.max_candidates
     own |= {"pad_to_stride": detector.pad_to_stride, "select_first": detector.selection.first}
     shortcuts = request.read(ShortcutOptions).model_dump(exclude_unset=True)
-    obstacle = _against_selecting_first(detector, final, capabilities)
+    obstacle = _select_first_obstacle(detector, final, capabilities)
     if obstacle and shortcuts.get("select_first"):
-        raise RequestError(f"--select-first cannot be had: {obstacle}.", "Leave it out.")
+        raise RequestError(f"--select-first is not available: {obstacle}.", "Leave it out.")
     given["first"] = shortcuts.get("select_first", detector.selection.first)
     if obstacle and given["first"]:
         note(f"The source's --select-first is left out: {obstacle}.")
@@ -89,7 +89,7 @@ def _require_class_limit(detector: Detector) -> None:
         )
 
 
-def _require_as_settled(built: Selection, given: Mapping[str, Any], nms: NmsOptions) -> None:
+def _require_builtin_nms(built: Selection, given: Mapping[str, Any], nms: NmsOptions) -> None:
     why = "This network does its own NMS, before its last steps"
     if nms.max_candidates not in (None, built.max_candidates) or nms.nms not in (None, built.form):
         raise RequestError(
@@ -110,7 +110,7 @@ def _with_mask_size(detector: Detector, asked: MaskOptions, final: bool) -> Dete
         why = "the graph stops before NMS"
         if final:
             why = "each mask spans its own box" if rule else "this model has no masks"
-        raise RequestError(f"--full-size-masks cannot be had: {why}.", "Leave it out.")
+        raise RequestError(f"--full-size-masks is not available: {why}.", "Leave it out.")
     if rule is None:
         return detector
     full = asked.full_size_masks if asked.model_fields_set else rule.full_size and final
@@ -119,7 +119,7 @@ def _with_mask_size(detector: Detector, asked: MaskOptions, final: bool) -> Dete
     return detector.model_copy(update={"decoding": decoding})
 
 
-def _against_selecting_first(
+def _select_first_obstacle(
     detector: Detector, final: bool, capabilities: Capabilities
 ) -> str | None:
     rules = detector.selection.admission
@@ -163,7 +163,7 @@ def _graph_nms(detector: Detector, asked: NmsOptions, capabilities: Capabilities
             f"The backend has no {_NEEDS[form]} operator, which --nms {form} needs.",
             f"Use --nms {forms[0]}, or leave it out.",
         )
-    most = min(top_k or _MOST_PLAIN, _MOST_PLAIN) if form == "plain" else top_k
+    most = min(top_k or _MAX_PLAIN, _MAX_PLAIN) if form == "plain" else top_k
     if most and (asked.max_candidates or 0) > most:
         raise RequestError(
             f"Here the {form} NMS takes {most} candidates at most, not {asked.max_candidates}.",

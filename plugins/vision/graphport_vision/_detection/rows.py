@@ -20,8 +20,8 @@ from graphport_vision._detection.boxes import is_rotated
 from graphport_vision._detection.compare import (
     Candidates,
     compare_detections,
-    gaps_in_limits,
-    score_limit,
+    error_ratios,
+    score_tolerance,
 )
 from graphport_vision._detection.description import Detections, DetectorTrace, Proposals, Rows
 from graphport_vision._detection.masks import boxes_around
@@ -30,7 +30,7 @@ from graphport_vision._names import CHOSEN, DECODED, MASKS, ROW_BOXES, ROW_PROPO
 
 _CHOICES, _PAIRS = "proposals", "candidates"
 
-_MOST_PAIRS = 3000
+_MAX_PAIRS = 3000
 # As a share of the scores' peak. Two scores that are each within tolerance can close this lead.
 _TIE = 2e-4
 #: In the input's pixels.
@@ -39,7 +39,7 @@ _AT_A_STEP = 0.01
 _UPRIGHT = 1e-7
 # Where rows interact and the source is not at hand, a tipped choice moves all of them a little.
 # This share must then lie within this many times the usual limits.
-_MOST, _MOVED = 0.9, 20
+_MIN_NEAR_SHARE, _MOVED = 0.9, 20
 
 
 class RowsAdapter(DetectionAdapter):
@@ -57,7 +57,7 @@ class RowsAdapter(DetectionAdapter):
         masks = self.model.decoding.masks
         self._boxless = masks if masks and masks.gives_boxes else None
         #: The case that the source has run last, with its replays by their choices.
-        self._live: tuple[Tensors, DetectorTrace, dict[bytes, Observation]] | None = None
+        self._last_trace: tuple[Tensors, DetectorTrace, dict[bytes, Observation]] | None = None
 
     @property
     def taps(self) -> Sequence[str]:
@@ -66,7 +66,7 @@ class RowsAdapter(DetectionAdapter):
     def expect(self, reference: Any, case: Case) -> Observation:
         trace = self.trace(reference, case)
         if not case.as_actual:
-            self._live = (case.sample, trace, {}) if trace.replay else None
+            self._last_trace = (case.sample, trace, {}) if trace.replay else None
         rows = {"boxes": trace.maps.get(ROW_BOXES), "scores": trace.maps.get(ROW_SCORES)}
         decoded = {name: each for name, each in rows.items() if each is not None}
         seen = self._with_candidates(self._expected(trace, case.sample), decoded, case)
@@ -141,9 +141,9 @@ class RowsAdapter(DetectionAdapter):
 
     def _replayed(self, step: str, expected: Tensors, actual: Tensors, sample: Tensors) -> Tensors:
         """The source's side, had it made the model's choices. Another step checks those."""
-        if not self._live or self._live[0] is not sample or CHOSEN not in actual:
+        if not self._last_trace or self._last_trace[0] is not sample or CHOSEN not in actual:
             return expected
-        _, trace, replays = self._live
+        _, trace, replays = self._last_trace
         if np.array_equal(expected[CHOSEN], actual[CHOSEN]):
             return expected
         assert trace.replay
@@ -159,7 +159,7 @@ class RowsAdapter(DetectionAdapter):
         if rule is None or CHOSEN not in actual:
             return own
         sides = ((expected, actual), (actual, expected))
-        differing = [~(pair_gaps(*each, rule) <= leeway_of(sample)) for each in sides]
+        differing = [~(pair_error_ratios(*each, rule) <= leeway_of(sample)) for each in sides]
         boxes, scores, labels = (
             np.concatenate([expected[name][differing[0]], actual[name][differing[1]]])
             for name in ("pair_boxes", "pair_scores", "pair_labels")
@@ -230,7 +230,7 @@ def _best_pairs(maps: Tensors, rows: Rows, leeway: float) -> dict[str, Array]:
     assert rows.proposals
     chosen, scores = maps[CHOSEN][0].astype(np.int64), maps[ROW_SCORES][0]
     places, labels = np.nonzero(scores > 0)
-    best = np.argsort(-scores[places, labels], kind="stable")[:_MOST_PAIRS]
+    best = np.argsort(-scores[places, labels], kind="stable")[:_MAX_PAIRS]
     places, labels = places[best], labels[best]
     ranks = maps[ROW_PROPOSALS][0, places] if rows.pairs else places
     return {
@@ -240,31 +240,31 @@ def _best_pairs(maps: Tensors, rows: Rows, leeway: float) -> dict[str, Array]:
         "pair_labels": labels.astype(np.int32),
         "pair_scores": scores[places, labels],
         "pair_boxes": maps[ROW_BOXES][0, places],
-        "unsteady": chosen[_at_a_step(maps, rows.proposals, _AT_A_STEP * leeway)],
+        "unsteady": chosen[_near_pooling_step(maps, rows.proposals, _AT_A_STEP * leeway)],
     }
 
 
-def _at_a_step(maps: Tensors, rule: Proposals, reach: float) -> Array:
+def _near_pooling_step(maps: Tensors, rule: Proposals, reach: float) -> Array:
     near = np.zeros(maps[CHOSEN].shape[1], bool)
     for regions in (maps[name][0] for name in rule.regions if name in maps):
         rotated = is_rotated(regions)
         sides = regions[:, 2:4] if rotated else (regions[:, 2:] - regions[:, :2]).clip(0)
         if rotated:
-            near |= _about_to_turn(regions, reach)
+            near |= _near_angle_wrap(regions, reach)
         elif step := rule.side_step:
             near |= (np.abs(sides - (sides / step).round() * step) <= reach).any(1)
         near |= (np.abs(np.sqrt(sides.prod(1))[:, None] - rule.size_steps) <= reach).any(1)
     return near
 
 
-def _about_to_turn(regions: Array, reach: float) -> Array:
+def _near_angle_wrap(regions: Array, reach: float) -> Array:
     """What is pooled turns where the other side becomes the longer, and where the angle wraps."""
     width, height, lean = regions[:, 2], regions[:, 3], np.abs(np.cos(regions[:, 4]))
     nearly_upright = (lean > _UPRIGHT) & (lean * width <= reach)
     return np.asarray((np.abs(width - height) <= reach) | nearly_upright)
 
 
-def pair_gaps(ours: Tensors, theirs: Tensors, rule: Proposals) -> Array:
+def pair_error_ratios(ours: Tensors, theirs: Tensors, rule: Proposals) -> Array:
     """How far each of our pairs is from its twin, in times the limits. NaN if it has none."""
 
     def keys(side: Tensors) -> list[tuple[int, ...]]:
@@ -272,11 +272,11 @@ def pair_gaps(ours: Tensors, theirs: Tensors, rule: Proposals) -> Array:
         return list(zip(*(side[name].tolist() for name in names), strict=True))
 
     place_of = {key: place for place, key in enumerate(keys(theirs))}
-    twins = np.array([place_of.get(key, -1) for key in keys(ours)], np.intp)
-    gaps, shared = np.full(len(twins), np.nan), twins >= 0
-    gaps[shared] = gaps_in_limits(
+    matches = np.array([place_of.get(key, -1) for key in keys(ours)], np.intp)
+    gaps, shared = np.full(len(matches), np.nan), matches >= 0
+    gaps[shared] = error_ratios(
         *(ours[name][shared] for name in ("pair_boxes", "pair_scores")),
-        *(theirs[name][twins[shared]] for name in ("pair_boxes", "pair_scores")),
+        *(theirs[name][matches[shared]] for name in ("pair_boxes", "pair_scores")),
     )
     return gaps
 
@@ -284,18 +284,18 @@ def pair_gaps(ours: Tensors, theirs: Tensors, rule: Proposals) -> Array:
 def compare_pairs(
     expected: Tensors, actual: Tensors, rule: Proposals, leeway: float
 ) -> tuple[int, str | None]:
-    gaps = pair_gaps(expected, actual, rule) / leeway
+    gaps = pair_error_ratios(expected, actual, rule) / leeway
     if rule.interact and not np.array_equal(expected[CHOSEN], actual[CHOSEN]):
         shared = gaps[~np.isnan(gaps)]
         near = int(np.count_nonzero(shared <= _MOVED))
-        if near < _MOST * len(shared):
+        if near < _MIN_NEAR_SHARE * len(shared):
             return near, f"only {near} of {len(shared)} candidates are near to the source's"
         return near, None
     for ours, theirs, who in ((expected, actual, "source"), (actual, expected, "model")):
         anchors, scores = ours["pair_anchors"], ours["pair_scores"]
-        gaps = pair_gaps(ours, theirs, rule) / leeway
+        gaps = pair_error_ratios(ours, theirs, rule) / leeway
         lowest = theirs["pair_scores"].min(initial=1) if len(theirs["pair_scores"]) else 0
-        cut_off = np.isnan(gaps) & (scores <= lowest + score_limit(leeway))
+        cut_off = np.isnan(gaps) & (scores <= lowest + score_tolerance(leeway))
         excused = cut_off | ~np.isin(anchors, theirs[CHOSEN]) | np.isin(anchors, actual["unsteady"])
         for place in np.flatnonzero(~(gaps <= 1) & ~excused)[:1]:
             box = ", ".join(f"{value:.1f}" for value in ours["pair_boxes"][place])

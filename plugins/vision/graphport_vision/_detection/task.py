@@ -113,7 +113,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
     def expect(self, reference: Any, case: Case) -> Observation:
         trace = self.trace(reference, case)
         seen = self._expected(trace, case.sample)
-        return self._steady(self._with_candidates(seen, seen.tensors["decode"], case))
+        return self._without_abrupt(self._with_candidates(seen, seen.tensors["decode"], case))
 
     def _with_candidates(self, seen: Observation, decoded: Tensors, case: Case) -> Observation:
         """The actual side of a comparison shows its candidates, which explain the ties."""
@@ -135,7 +135,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
         tensors = {"preprocess": {INPUT: trace.input}, "network": maps, "decode": decoded}
         return Observation(tensors, results)
 
-    def _steady(self, seen: Observation) -> Observation:
+    def _without_abrupt(self, seen: Observation) -> Observation:
         """Without the tensors that a tie can change by much."""
         if not self.model.decoding.abrupt:
             return seen
@@ -167,7 +167,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
                 found = _arrays(self._detections(found, sample), sample)
                 blank = np.array(not final or self._spare_rows_are_blank(given))
                 results[step] = {**found, **candidates, "spare_rows_are_blank": blank}
-        return self._steady(Observation(tensors, results))
+        return self._without_abrupt(Observation(tensors, results))
 
     def compare(
         self, step: str, expected: Tensors, actual: Tensors, sample: Tensors

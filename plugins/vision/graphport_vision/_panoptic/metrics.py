@@ -107,15 +107,15 @@ def tally(truth: Truth, mask: Array, labels: Array, classes: int) -> Array:
     missed = ~matched.any(1) & ~truth.crowds & (true_areas > 0)
     stray = ~matched.any(0) & (unknown <= areas / 2) & (areas > 0)
     rows, _ = np.nonzero(matched)
-    lonely = np.concatenate([truth.labels[missed], labels[stray]])
-    parts = ((truth.labels[rows], ious[matched]), (truth.labels[rows], None), (lonely, None))
+    unmatched = np.concatenate([truth.labels[missed], labels[stray]])
+    parts = ((truth.labels[rows], ious[matched]), (truth.labels[rows], None), (unmatched, None))
     return np.stack([np.bincount(each, weights, classes) for each, weights in parts])
 
 
 def figures(total: Array) -> dict[str, float]:
     """In points, from 0 to 100, over the classes that occur."""
-    ious, matches, lonely = total[:, total[1:].sum(0) > 0]
-    wanted = matches + lonely / 2
+    ious, matches, unmatched = total[:, total[1:].sum(0) > 0]
+    wanted = matches + unmatched / 2
     parts = {"PQ": ious / wanted, "SQ": ious / np.maximum(matches, 1e-9), "RQ": matches / wanted}
     return {name: 100 * float(each.mean()) if each.size else np.nan for name, each in parts.items()}
 

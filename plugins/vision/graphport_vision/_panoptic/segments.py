@@ -34,9 +34,9 @@ DIFFERING_SHARE, _DIFFERING_PIXELS = 2e-4, 2
 def merge_queries(
     outputs: Tensors, sample: Tensors, model: QuerySegmenter, names: tuple[str, ...]
 ) -> tuple[Segments, bool]:
-    chances = HostOps().softmax(outputs[QUERY_LOGITS][0])
-    scores, labels = chances.max(1), chances.argmax(1)
-    objects = labels < chances.shape[1] - 1
+    probabilities = HostOps().softmax(outputs[QUERY_LOGITS][0])
+    scores, labels = probabilities.max(1), probabilities.argmax(1)
+    objects = labels < probabilities.shape[1] - 1
     tied = bool((objects & (np.abs(scores - model.score_threshold) <= _TIED_SCORES)).any())
     queries = np.flatnonzero(objects & (scores > model.score_threshold))
     own_areas = []

@@ -27,7 +27,7 @@ from graphport_vision._adapter import TIE, MapsAdapter, Predict
 from graphport_vision._description import Array, MapsTrace, leeway_of
 from graphport_vision._detection import NmsOptions, SelectionOptions
 from graphport_vision._detection import plan as detection
-from graphport_vision._detection.compare import gaps_in_limits
+from graphport_vision._detection.compare import error_ratios
 from graphport_vision._detection.description import DetectorTrace
 from graphport_vision._detection.rows import RowsAdapter
 from graphport_vision._panoptic.description import (
@@ -109,7 +109,7 @@ class QueryAdapter(_SegmentsMixin, MapsAdapter[QuerySegmenter]):
         super().__init__(description, labels, request)
         self.maps = (MASK_FEATURES,) if self.model.choices else _OUTPUTS
         #: The case that the source has run last, with its replays by their choices.
-        self._live: tuple[Tensors, MapsTrace, dict[int, MapsTrace]] | None = None
+        self._last_trace: tuple[Tensors, MapsTrace, dict[int, MapsTrace]] | None = None
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Segments:
         return merge_queries(outputs, sample, self.model, self.labels)[0]
@@ -123,7 +123,7 @@ class QueryAdapter(_SegmentsMixin, MapsAdapter[QuerySegmenter]):
             trace: MapsTrace = reference(
                 case.item, self.canvas(case.sample), self.model.score_threshold
             )
-            self._live = (case.sample, trace, {})
+            self._last_trace = (case.sample, trace, {})
             return trace
         return super().trace(reference, case)
 
@@ -154,7 +154,7 @@ class QueryAdapter(_SegmentsMixin, MapsAdapter[QuerySegmenter]):
         self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
     ) -> tuple[int, str | None]:
         exact = not self.model.choices or expected.get("choices", -1) == actual.get("choices")
-        live = self._live if self._live and self._live[0] is sample else None
+        live = self._last_trace if self._last_trace and self._last_trace[0] is sample else None
         if not exact and live and live[1].replay and "choices" in actual:
             blocked = {name: actual[name] for name in self.model.attention}
             if (key := int(actual["choices"])) not in live[2]:
@@ -224,7 +224,7 @@ class StackAdapter(_SegmentsMixin, RowsAdapter):
             return count, fault
         scale = np.tile(sample["scale"], 2)
         sides = [each for s in (expected, actual) for each in (s["boxes"] * scale, s["scores"])]
-        in_one_order = (gaps_in_limits(*sides) <= 1).all()
+        in_one_order = (error_ratios(*sides) <= 1).all()
         return compare_segments(expected, actual) if in_one_order else (count, None)
 
     def _expected(self, trace: DetectorTrace, sample: Tensors) -> Observation:

@@ -22,7 +22,7 @@ _EPSILON = float(np.finfo(np.float32).eps)
 
 # As a share of the maps' peak. Two values that are each within tolerance can close this lead.
 _TIE = 2e-4
-_PIXEL_GAP, _SCORE_FLOOR = 0.05, 1e-6
+_PIXEL_TOLERANCE, _SCORE_FLOOR = 0.05, 1e-6
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class HostPeaks(HostOps):
         return np.asarray(np.log(array))
 
 
-def room_for_ties(maps: Tensors, codec: Codec, leeway: float) -> dict[str, Array]:
+def tie_tolerances(maps: Tensors, codec: Codec, leeway: float) -> dict[str, Array]:
     """How far rounding can move each keypoint [1, K, 2], in the input's pixels, and its score.
 
     Maps that agree within the tolerance can still differ in which cell is highest, in which
@@ -212,7 +212,7 @@ def compare_keypoints(
         return 0, f"the keypoints have shape {list(given.shape)}, not {list(wanted.shape)}"
     room = expected.get("room", np.zeros(wanted.shape))
     gaps = np.abs(given - wanted) * scale
-    near = (gaps <= room + _PIXEL_GAP).all(-1)
+    near = (gaps <= room + _PIXEL_TOLERANCE).all(-1)
     scores = expected[KEYPOINT_SCORES]
     score_room = expected.get("score_room", _TIE * np.abs(scores).max()) + _SCORE_FLOOR
     right = near & (np.abs(actual[KEYPOINT_SCORES] - scores) <= score_room)
@@ -224,4 +224,4 @@ def compare_keypoints(
             for side in (actual, expected)
         )
         return 0, f"keypoint {names[index]} is at {ours}, and in the source at {theirs}"
-    return int((gaps <= _PIXEL_GAP).all(-1).sum()), None
+    return int((gaps <= _PIXEL_TOLERANCE).all(-1).sum()), None

@@ -114,7 +114,11 @@ class Poses:
         return len(self.scores)
 
     def above(self, score: float) -> Poses:
-        """The poses whose boxes have that score or more."""
+        """The poses whose boxes have that score or more.
+
+        Args:
+            score: The lowest that is kept.
+        """
         keep = self.scores >= score
         kept: dict[str, Any] = {name: array[keep] for name, array in self.arrays().items()}
         return replace(self, **kept)

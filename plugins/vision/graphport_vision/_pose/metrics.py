@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from graphport_vision._pose.task import OneStageAdapter, TopDownAdapter
 
 #: COCO scores this many of an image's poses.
-MOST_POSES = 20
+MAX_POSES = 20
 #: Where annotations give no area, mmpose takes this share of the box.
 AREA_SHARE = 0.53
 
@@ -44,7 +44,7 @@ _LIMITS = np.linspace(0.5, 0.95, 10)
 _USUAL_SIGMA = 0.06
 #: The true keypoints' spread, in times OKS's own. It gives a mean OKS of 0.87.
 _SCATTER = 0.38
-_SURE_FROM = 0.3
+_CONFIDENT_SCORE = 0.3
 
 
 class Person(Entry):
@@ -155,7 +155,7 @@ def score_poses(
     images = [{"id": number} for number in range(count)]
     dataset: Any = {"images": images, "categories": [{"id": 1}], "annotations": truths}
     return {
-        **coco_figures(dataset, found, "keypoints", MOST_POSES, kpt_oks_sigmas=sigmas.tolist()),
+        **coco_figures(dataset, found, "keypoints", MAX_POSES, kpt_oks_sigmas=sigmas.tolist()),
         "images": count,
         "objects": sum(truth["num_keypoints"] > 0 for truth in truths),
     }
@@ -181,7 +181,7 @@ class _People:
     weights: Array
     areas: Array
     #: The chance that each is real. None for labels.
-    chances: Array | None = None
+    probabilities: Array | None = None
     #: [N, 4], of labels. A pose near one without keypoints is neither right nor wrong.
     boxes: Array | None = None
 
@@ -194,10 +194,10 @@ def _labelled(people: Sequence[Person], count: int) -> _People:
     return _People(points[..., :2], weights, areas, boxes=boxes.reshape(-1, 4))
 
 
-def _guessed(poses: Poses, chances: Array) -> _People:
+def _pseudo_labels(poses: Poses, probabilities: Array) -> _People:
     areas = AREA_SHARE * (poses.boxes[:, 2:] - poses.boxes[:, :2]).prod(1)
-    weights = (poses.keypoint_scores / _SURE_FROM).clip(0.01, 1) ** 2
-    return _People(poses.keypoints, weights, areas, chances)
+    weights = (poses.keypoint_scores / _CONFIDENT_SCORE).clip(0.01, 1) ** 2
+    return _People(poses.keypoints, weights, areas, probabilities)
 
 
 class _Similarity:
@@ -252,7 +252,7 @@ class TopDownMeter(ImageMeter["TopDownAdapter"]):
         return _labelled([person], self._count)
 
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> _People:
-        return _guessed(self.read(outputs, feeds, sample), np.ones(1))
+        return _pseudo_labels(self.read(outputs, feeds, sample), np.ones(1))
 
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Poses:
         if sample:
@@ -263,7 +263,7 @@ class TopDownMeter(ImageMeter["TopDownAdapter"]):
         return Poses(box, np.ones(1), found[KEYPOINTS], found[KEYPOINT_SCORES])
 
     def tally(self, truth: _People, result: Poses) -> float:
-        if truth.chances is None:
+        if truth.probabilities is None:
             return float((self._similarity.matrix(result.keypoints, truth) >= _LIMITS).mean())
         return float(self._similarity.expected_hits(result.keypoints, truth, [0]).mean())
 
@@ -274,7 +274,9 @@ class TopDownMeter(ImageMeter["TopDownAdapter"]):
         """One less OKS, with the keypoints' own extent for the person's size."""
         points = expected[KEYPOINTS]
         box = np.concatenate([points.min(1), points.max(1) + 1], 1)
-        truth = _guessed(Poses(box, np.ones(1), points, expected[KEYPOINT_SCORES]), np.ones(1))
+        truth = _pseudo_labels(
+            Poses(box, np.ones(1), points, expected[KEYPOINT_SCORES]), np.ones(1)
+        )
         alike = self._similarity.matrix(actual[KEYPOINTS], truth)
         return float((1 - alike).mean() * truth.weights.mean())
 
@@ -294,26 +296,30 @@ class OneStageMeter(DetectionMeter):
         return _labelled(people, len(self._adapter.labels))
 
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> _People:
-        _, found, chances = self._guesses(outputs, feeds)
-        return _guessed(self._poses(found, sample), chances)
+        _, found, probabilities = self._pseudo_labels(outputs, feeds)
+        return _pseudo_labels(self._poses(found, sample), probabilities)
 
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Poses:
         found = self._select(self._decode(outputs, feeds), outputs, feeds, self._model.selection)
         return self._poses(found, sample)
 
     def tally(self, truth: _People, result: Poses) -> tuple[Tally, bool]:
-        points, scores = (each[:MOST_POSES] for each in (result.keypoints, result.scores))
+        points, scores = (each[:MAX_POSES] for each in (result.keypoints, result.scores))
         alike, shape = self._similarity.matrix(points, truth), (len(points), len(_LIMITS))
         hits, counted = np.zeros(shape), np.ones(shape, bool)
-        weights = np.asarray(truth.weights.any(1) if truth.chances is None else truth.chances)
-        if truth.chances is not None:
+        weights = np.asarray(
+            truth.weights.any(1) if truth.probabilities is None else truth.probabilities
+        )
+        if truth.probabilities is not None:
             rows, columns = greedy_pairs(alike, weights)
             expected = self._similarity.expected_hits(points[rows], truth, columns)
             hits[rows] = weights[columns, None] * expected
         elif alike.size:
             hits, counted = match(alike, ~weights, _LIMITS)
         labels, objects = np.zeros(len(points), np.intp), np.zeros(len(weights), np.intp)
-        return Tally(scores, labels, hits, counted, objects, weights), truth.chances is not None
+        return Tally(
+            scores, labels, hits, counted, objects, weights
+        ), truth.probabilities is not None
 
     def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
         return {}

@@ -30,7 +30,7 @@ from graphport_vision import _snippets as snippets
 from graphport_vision._adapter import ImageAdapter, Predict
 from graphport_vision._description import Array, leeway_of
 from graphport_vision._detection import plan as detection
-from graphport_vision._detection.compare import SCORE_GAP, gaps_in_limits
+from graphport_vision._detection.compare import SCORE_TOLERANCE, error_ratios
 from graphport_vision._detection.description import Detections
 from graphport_vision._detection.rows import RowsAdapter
 from graphport_vision._drawing import Pen, colour_of
@@ -39,7 +39,7 @@ from graphport_vision._images import read_image
 from graphport_vision._names import INPUT
 from graphport_vision._plan import plan_images
 from graphport_vision._pose import BoxOptions, DetectorOptions, people
-from graphport_vision._pose.decode import HostPeaks, compare_keypoints, decode, room_for_ties
+from graphport_vision._pose.decode import HostPeaks, compare_keypoints, decode, tie_tolerances
 from graphport_vision._pose.description import (
     KEYPOINT_SCORES,
     KEYPOINTS,
@@ -60,12 +60,12 @@ _CHECKED_BOXES = (
     (0.55, -0.1, 1.07, 0.6),
 )
 #: mmpose ranks a pose by its box's score times the mean of its keypoints' scores above this.
-_RANKED_FROM = 0.2
+_MIN_RANKED_SCORE = 0.2
 
 # A keypoint may differ by this many input pixels, plus this share of its box's size.
-_PIXEL_GAP, _SIZE_SHARE = 0.05, 1e-3
+_PIXEL_TOLERANCE, _SIZE_SHARE = 0.05, 1e-3
 
-_DRAWN_FROM = 0.3
+_MIN_DRAWN_SCORE = 0.3
 
 
 def plan_top_down(
@@ -165,14 +165,14 @@ class TopDownAdapter(ImageAdapter[TopDownPose]):
             tensor, maps, found = trace.input, trace.maps, trace.poses.arrays()
         return Observation(
             {"preprocess": {INPUT: tensor}, "network": maps},
-            {"results": found | room_for_ties(maps, self.model.codec, leeway_of(case.sample))},
+            {"results": found | tie_tolerances(maps, self.model.codec, leeway_of(case.sample))},
         )
 
     def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
         tensors, found = self.observe_input(probed, sample), self._keypoints(outputs, sample)
         if holder := outputs if self.model.outputs == "raw" else probed:
             tensors["network"] = {name: holder[name] for name in self.model.codec.maps}
-            found |= room_for_ties(holder, self.model.codec, leeway_of(sample))
+            found |= tie_tolerances(holder, self.model.codec, leeway_of(sample))
         return Observation(tensors, {"results": found})
 
     def compare(
@@ -234,7 +234,7 @@ class TopDownAdapter(ImageAdapter[TopDownPose]):
 
 def ranked(poses: Poses) -> Poses:
     """With the scores by which mmpose's metric ranks a top-down model's poses."""
-    sure = poses.keypoint_scores > _RANKED_FROM
+    sure = poses.keypoint_scores > _MIN_RANKED_SCORE
     means = (poses.keypoint_scores * sure).sum(1) / np.maximum(sure.sum(1), 1)
     return replace(poses, scores=poses.scores * means)
 
@@ -290,13 +290,13 @@ class OneStageAdapter(RowsAdapter):
     def _stray_keypoint(self, expected: Tensors, actual: Tensors, scale: float) -> str | None:
         """Clipping can make boxes alike, so any of a pose's twins may have its keypoints."""
         for row, (box, score) in enumerate(zip(expected["boxes"], expected["scores"], strict=True)):
-            gaps = gaps_in_limits(actual["boxes"] * scale, actual["scores"], box * scale, score)
-            points, twins = expected[KEYPOINTS][row], np.flatnonzero(gaps <= 1)
+            gaps = error_ratios(actual["boxes"] * scale, actual["scores"], box * scale, score)
+            points, matches = expected[KEYPOINTS][row], np.flatnonzero(gaps <= 1)
             size = max(np.ptp(points, axis=0).max(), (box[2:] - box[:2]).max()) * scale
-            moved = np.abs(actual[KEYPOINTS][twins] - points).max(2) * scale
-            changed = np.abs(actual[KEYPOINT_SCORES][twins] - expected[KEYPOINT_SCORES][row])
-            right = (moved <= _PIXEL_GAP + _SIZE_SHARE * size) & (changed <= SCORE_GAP)
-            if twins.size and not right.all(1).any():
+            moved = np.abs(actual[KEYPOINTS][matches] - points).max(2) * scale
+            changed = np.abs(actual[KEYPOINT_SCORES][matches] - expected[KEYPOINT_SCORES][row])
+            right = (moved <= _PIXEL_TOLERANCE + _SIZE_SHARE * size) & (changed <= SCORE_TOLERANCE)
+            if matches.size and not right.all(1).any():
                 name = self.labels[int(right[0].argmin())]
                 return f"keypoint {name} of pose {row + 1} differs from the source's"
         return None
@@ -311,7 +311,7 @@ def draw_poses(picture: Image.Image, poses: Poses, skeleton: Skeleton) -> None:
         pen.draw.rectangle((x1, y1, x2, y2), outline=colour, width=pen.width)
         pen.caption(x1, y1 - pen.line_height, f"{poses.scores[index]:.2f}", colour)
         points = poses.keypoints[index]
-        sure = (poses.keypoint_scores[index] >= _DRAWN_FROM) & (np.abs(points) < far).all(1)
+        sure = (poses.keypoint_scores[index] >= _MIN_DRAWN_SCORE) & (np.abs(points) < far).all(1)
         for link in map(list, skeleton.links):
             if sure[link].all():
                 pen.draw.line(points[link].ravel().tolist(), fill=colour, width=pen.width + 1)

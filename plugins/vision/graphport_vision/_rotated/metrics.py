@@ -25,7 +25,7 @@ from graphport_vision._files import find_images, name_key
 if TYPE_CHECKING:
     from graphport_vision._rotated.task import RotatedAdapter
 
-RECALLS, _OVERLAP = 11, 0.5
+RECALLS, _IOU_THRESHOLD = 11, 0.5
 _HEADERS = ("imagesource:", "gsd:")
 
 
@@ -90,7 +90,7 @@ def tally(objects: Objects, found: Detections) -> Tally:
     hits, counted = np.zeros((len(found), 1), bool), np.ones((len(found), 1), bool)
     alike = iou_matrix(found.boxes, objects.boxes) * (found.labels[:, None] == objects.labels)
     free = ~objects.crowds
-    for row in np.flatnonzero(alike.max(1, initial=0) >= _OVERLAP):
+    for row in np.flatnonzero(alike.max(1, initial=0) >= _IOU_THRESHOLD):
         best = alike[row].argmax()
         hits[row], counted[row], free[best] = free[best], not objects.crowds[best], False
     return Tally(found.scores, found.labels, hits, counted, objects.labels, ~objects.crowds)
@@ -121,7 +121,7 @@ class RotatedMeter(DetectionMeter):
         return self._truths[item]
 
     def tally(self, truth: Objects, result: Any) -> tuple[Tally, bool]:
-        if truth.chances is None:
+        if truth.probabilities is None:
             return tally(truth, result), False
         return super().tally(truth, result)
 

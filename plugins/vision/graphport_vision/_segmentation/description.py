@@ -100,6 +100,11 @@ class Segmentation:
         return {label: int(counts[label]) for label in order if counts[label]}
 
     def name(self, label: int) -> str:
+        """The name of a class.
+
+        Args:
+            label: A value of the mask.
+        """
         return self.class_names[label] if label < len(self.class_names) else str(label)
 
     def to_json(self) -> dict[str, Any]:

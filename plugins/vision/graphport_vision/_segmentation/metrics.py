@@ -103,7 +103,7 @@ def _read_labels(path: Path) -> Array:
 class _PseudoLabels:
     #: The classes that the FP32 model sees in the image, and their chances [classes, pixels].
     labels: Array
-    chances: Array
+    probabilities: Array
 
 
 class SegmentationMeter(ImageMeter["SegmentationAdapter"]):
@@ -145,9 +145,9 @@ class SegmentationMeter(ImageMeter["SegmentationAdapter"]):
             return np.stack([confusion.diagonal(), confusion.sum(1), confusion.sum(0)])
         given = _on_grid(result.mask)
         counts = np.zeros((3, self._classes))
-        chances = truth.chances.astype(np.float64)
-        counts[0, truth.labels] = (chances * (given == truth.labels[:, None])).sum(1)
-        counts[1, truth.labels] = chances.sum(1)
+        probabilities = truth.probabilities.astype(np.float64)
+        counts[0, truth.labels] = (probabilities * (given == truth.labels[:, None])).sum(1)
+        counts[1, truth.labels] = probabilities.sum(1)
         counts[2] = np.bincount(given, minlength=self._classes)
         return counts * result.mask.size / given.size
 
@@ -164,14 +164,14 @@ class SegmentationMeter(ImageMeter["SegmentationAdapter"]):
         return score
 
     def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
-        def chances(given: Tensors) -> Array:
+        def probabilities(given: Tensors) -> Array:
             logits = np.stack([_on_grid(plane) for plane in given[LOGITS][0]], 1)
             return (
                 HostOps().softmax(logits) if self._model.cut is None else HostOps().sigmoid(logits)
             )
 
-        before = chances(outputs)
-        return lambda others: float(((chances(others) - before) ** 2).sum())
+        before = probabilities(outputs)
+        return lambda others: float(((probabilities(others) - before) ** 2).sum())
 
     def distance(self, expected: Tensors, actual: Tensors) -> float:
         wanted, given = expected[MASK], actual[MASK]

@@ -126,6 +126,11 @@ class TextRegions:
         return len(self.scores)
 
     def above(self, score: float) -> TextRegions:
+        """The regions from that score up.
+
+        Args:
+            score: The lowest that is kept.
+        """
         keep = self.scores >= score
         return TextRegions(tuple(compress(self.polygons, keep)), self.scores[keep])
 

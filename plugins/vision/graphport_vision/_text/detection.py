@@ -31,7 +31,7 @@ from graphport_vision._text.description import (
 )
 from graphport_vision._text.polygons import disk_regions, grown_regions, outlines, regions_of
 
-_PIXEL_GAP, _SCORE_GAP = 0.05, 1e-3
+_PIXEL_TOLERANCE, _SCORE_TOLERANCE = 0.05, 1e-3
 
 
 class TextDetectionAdapter(MapsAdapter[TextDetector]):
@@ -57,7 +57,7 @@ class TextDetectionAdapter(MapsAdapter[TextDetector]):
 
         def survives(change: Array | float) -> Array:
             others = self.interpret({TEXT_MAP: values + change}, sample)
-            return _have_twins(result, others, sample)
+            return _matched(result, others, sample)
 
         return {
             "points": np.concatenate([np.zeros((0, 2), np.float32), *result.polygons]),
@@ -71,7 +71,7 @@ class TextDetectionAdapter(MapsAdapter[TextDetector]):
     ) -> tuple[int, str | None]:
         for ours, theirs, who in ((actual, expected, "model"), (expected, actual, "source")):
             regions = regions_of(ours)
-            paired = _have_twins(regions, regions_of(theirs), sample)
+            paired = _matched(regions, regions_of(theirs), sample)
             for index in np.flatnonzero(~paired & ~ours["tied"]):
                 return 0, f"the {who} alone finds text with score {regions.lines()[index]}"
         return int(paired.sum()), None
@@ -95,13 +95,15 @@ def draw_regions(picture: Image.Image, regions: TextRegions) -> None:
         pen.outline(polygon, f"{score:.2f}", colour_of(0))
 
 
-def _have_twins(ours: TextRegions, theirs: TextRegions, sample: Tensors) -> Array:
-    def has_twin(polygon: Array, score: float) -> bool:
-        near = np.flatnonzero(np.abs(theirs.scores - score) <= _SCORE_GAP * leeway_of(sample))
+def _matched(ours: TextRegions, theirs: TextRegions, sample: Tensors) -> Array:
+    def has_match(polygon: Array, score: float) -> bool:
+        near = np.flatnonzero(np.abs(theirs.scores - score) <= _SCORE_TOLERANCE * leeway_of(sample))
         alike = (each for i in near if (each := theirs.polygons[i]).shape == polygon.shape)
-        return any((np.abs(each - polygon) * sample["scale"]).max() <= _PIXEL_GAP for each in alike)
+        return any(
+            (np.abs(each - polygon) * sample["scale"]).max() <= _PIXEL_TOLERANCE for each in alike
+        )
 
-    return np.array(list(map(has_twin, ours.polygons, ours.scores)), bool)
+    return np.array(list(map(has_match, ours.polygons, ours.scores)), bool)
 
 
 def plan_instances(

@@ -23,10 +23,10 @@ from graphport_vision._text.polygons import areas, regions_of, shared_areas
 
 #: mmocr reports the best H-mean among these lowest scores.
 _THRESHOLDS = np.arange(3, 9) / 10
-_OVERLAP = 0.5
+_IOU_THRESHOLD = 0.5
 
 #: A region that the FP32 model is less sure of may come or go.
-_SURE_FROM = 0.5
+_CONFIDENT_SCORE = 0.5
 
 
 class Instance(Entry):
@@ -65,8 +65,8 @@ def region_tally(truths: Sequence[Instance], found: TextRegions) -> Array:
     polygons = [np.reshape(each.polygon or (), (-1, 2)) for each in truths]
     ignored = np.array([each.ignore for each in truths], bool)
     shared, sizes = shared_areas(polygons, found.polygons), areas(found.polygons)
-    counted = ~(shared[ignored] > _OVERLAP * sizes).any(0)
-    close = (shared > _OVERLAP * (areas(polygons)[:, None] + sizes - shared))[~ignored]
+    counted = ~(shared[ignored] > _IOU_THRESHOLD * sizes).any(0)
+    close = (shared > _IOU_THRESHOLD * (areas(polygons)[:, None] + sizes - shared))[~ignored]
     rows = []
     for threshold in _THRESHOLDS:
         taken = counted & (found.scores >= threshold)
@@ -133,7 +133,7 @@ class RegionMeter(_TextMeter):
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Any:
         found = self.read(outputs, feeds, sample)
         return [
-            Instance(polygon=polygon.ravel().tolist(), ignore=score < _SURE_FROM)
+            Instance(polygon=polygon.ravel().tolist(), ignore=score < _CONFIDENT_SCORE)
             for polygon, score in zip(found.polygons, found.scores.tolist(), strict=True)
         ]
 

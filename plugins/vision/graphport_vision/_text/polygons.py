@@ -19,17 +19,17 @@ _FINE = 64
 #: A point walks across the centre in steps of this share of its radius.
 _STEP = 0.03
 # A radius of 0 would never arrive.
-_STEPS_AT_A_TIME, _MOST_TIMES = 128, 1000
+_STEPS_AT_A_TIME, _MAX_ITERATIONS = 128, 1000
 
 
-def outlines(chances: Array, rule: Outlining) -> list[tuple[float, Array]]:
+def outlines(probabilities: Array, rule: Outlining) -> list[tuple[float, Array]]:
     """Each piece's score, and its polygon in the map's pixels."""
-    inside = (chances > rule.threshold).astype(np.uint8)
+    inside = (probabilities > rule.threshold).astype(np.uint8)
     contours, _ = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     found = []
     for contour in contours[: rule.most_contours]:
         core = cv2.approxPolyDP(contour, rule.tolerance * cv2.arcLength(contour, True), True)[:, 0]
-        if len(core) < 4 or (score := _mean_inside(chances, core)) < rule.least_score:
+        if len(core) < 4 or (score := _mean_inside(probabilities, core)) < rule.least_score:
             continue
         polygon = _grown(core, rule.growth)
         if len(polygon) and rule.shape == "quad":
@@ -40,11 +40,13 @@ def outlines(chances: Array, rule: Outlining) -> list[tuple[float, Array]]:
     return found
 
 
-def _mean_inside(chances: Array, polygon: Array) -> float:
+def _mean_inside(probabilities: Array, polygon: Array) -> float:
     left, top, width, height = cv2.boundingRect(polygon)
     mask = np.zeros((height, width), np.uint8)
     cv2.fillPoly(mask, [polygon - (left, top)], (1,))
-    return float(chances[top : top + height, left : left + width][mask > 0].mean(dtype=np.float64))
+    return float(
+        probabilities[top : top + height, left : left + width][mask > 0].mean(dtype=np.float64)
+    )
 
 
 def _grown(polygon: Array, growth: float) -> Array:
@@ -82,8 +84,8 @@ def shared_areas(first: Sequence[Array], second: Sequence[Array]) -> Array:
 
 def grown_regions(maps: Array, rule: Growing) -> list[tuple[float, Array]]:
     """Each region's score, and its polygon in the input's pixels."""
-    chances, cores = HostOps().sigmoid(maps[[0, rule.kernel]])
-    text = chances > rule.text_threshold
+    probabilities, cores = HostOps().sigmoid(maps[[0, rule.kernel]])
+    text = probabilities > rule.text_threshold
     kernels = (text & (cores > rule.kernel_threshold)).astype(np.uint8)
     seeds = cv2.connectedComponents(kernels, connectivity=4)[1]
     seeds = seeds * (np.bincount(seeds.ravel())[seeds] >= rule.least_kernel_area)
@@ -96,7 +98,7 @@ def grown_regions(maps: Array, rule: Growing) -> list[tuple[float, Array]]:
     for points in np.split(pixels, np.bincount(labels.ravel())[1:].cumsum()):
         if not len(points):
             continue
-        score = float(chances[points[:, 1], points[:, 0]].mean(dtype=np.float64))
+        score = float(probabilities[points[:, 1], points[:, 0]].mean(dtype=np.float64))
         demands = (len(points) >= rule.least_area, score > rule.least_score)
         if (any if rule.either else all)(demands) and len(polygon := _around(points, rule)) >= 4:
             found.append((score, polygon * np.float32(rule.stride)))
@@ -176,7 +178,7 @@ def _walk(start: Array, step: Array, part: Array) -> Array:
     inside = np.pad(part, 1).astype(bool)
     inside[:, 1] = False  # as in mmocr, no point steps into the first column
     taken, walking = np.zeros(len(start)), np.arange(len(start))
-    for _ in range(_MOST_TIMES):
+    for _ in range(_MAX_ITERATIONS):
         counts = taken[walking, None] + np.arange(1, _STEPS_AT_A_TIME + 1)
         places = start[walking, None] + counts[..., None] * step[walking, None]
         y, x = (places.astype(int).clip(-1, part.shape) + 1).transpose(2, 0, 1)

@@ -18,7 +18,7 @@ from graphport_vision._preprocess import make_sample
 from graphport_vision._text import metrics
 from graphport_vision._text.description import CHARACTER_SCORES, Text, TextRecogniser
 
-_SCORE_GAP = 1e-3
+_SCORE_TOLERANCE = 1e-3
 _PADDED_LINE = """\
 h, w = {0}, round(np.clip(np.ceil({0} / h * w), {2}, {1}) / {3}) * {3}
 pixels = np.zeros(({0}, {1}, 3), np.float32)
@@ -60,7 +60,7 @@ class RecognitionAdapter(MapsAdapter[TextRecogniser]):
     ) -> tuple[int, str | None]:
         wanted, given = ("".join(map(chr, side["text"])) for side in (expected, actual))
         if wanted == given and np.allclose(
-            expected["scores"], actual["scores"], 0, _SCORE_GAP * leeway_of(sample)
+            expected["scores"], actual["scores"], 0, _SCORE_TOLERANCE * leeway_of(sample)
         ):
             return len(wanted), None
         if expected["tied"]:
