@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -25,6 +28,32 @@ def test_it_needs_no_vision_plugin(plain, site, tmp_path, out, monkeypatch):
     assert cli_json(plain, "-o", out, "--size", "8x16", "--images", tmp_path / "x.npy")["verified"]
     (found,) = cli_json("run", out, tmp_path / "x.npy")
     np.testing.assert_allclose(found["outputs"]["y"], 4 * x.max((2, 3)))
+
+
+HOST = """
+import sys, threading, graphport
+
+def import_torch_meanwhile(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxsim.") and not threads:
+        threads.append(threading.Thread(target=lambda: print(__import__("torch").__name__)))
+        threads[0].start()
+        threads[0].join()
+
+threads = []
+if sys.argv[3] == "busy":
+    sys.addaudithook(import_torch_meanwhile)
+graphport.convert(*sys.argv[1:3])
+print("torch" in sys.modules, __import__("torch").__name__)
+"""
+
+
+@pytest.mark.parametrize(
+    ("host", "printed"), [("busy", "torch True torch"), ("idle", "False torch")]
+)
+def test_simplifying_loads_no_torch_and_hides_none_from_the_host(host, printed, site, plain, out):
+    (site / "torch.py").touch()
+    words = [sys.executable, "-c", HOST, plain, out, host]
+    assert subprocess.check_output(words, text=True).split() == printed.split()
 
 
 def test_its_axes_can_be_narrowed_and_its_opset_raised(plain, out):

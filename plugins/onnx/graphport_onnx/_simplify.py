@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -22,19 +24,29 @@ _CHOOSING = {"NonMaxSuppression", "NonZero", "TopK"}
 _GROSS = 0.01
 
 
+class _TorchBlocker:
+    """An import hook that refuses torch to the thread that made it, and to no other."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        if name == "torch" and threading.get_ident() == self._thread:
+            raise ModuleNotFoundError("torch is not needed to simplify", name=name)
+
+
 def import_onnxsim() -> Any:
     import_runtime()  # onnxsim would start it with telemetry on
     # Its bridge to PPQ imports torch if it can, which takes seconds and is of no use here.
-    modules: dict[str, Any] = sys.modules
-    hidden = "torch" not in modules and "onnxsim" not in modules
-    if hidden:
-        modules["torch"] = None
+    # The list is replaced and not edited, since another thread may be going through it.
+    blocker = _TorchBlocker()
+    sys.meta_path = [blocker, *sys.meta_path]
     try:
-        import onnxsim
+        with suppress(ImportError):  # a release that needs torch gets it below
+            import_module("onnxsim")
     finally:
-        if hidden:
-            del modules["torch"]
-    return onnxsim
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not blocker]
+    return import_module("onnxsim")
 
 
 @contextmanager
