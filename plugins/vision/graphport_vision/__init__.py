@@ -1,31 +1,35 @@
-"""What a loader needs to describe a vision model, and the results that predictors return."""
+"""What plugins need to describe a vision model or a task, and the results of predictors."""
 
-from graphport_vision._classification.description import Classifier, ClassifierTrace
-from graphport_vision._classification.result import Classes
+from graphport_onnx import Admission, Selection, Voting, describe_tensors
+from graphport_onnx.inputs import InputOptions, SizeOptions
+from graphport_vision._classification.description import Classes, Classifier, ClassifierTrace
+from graphport_vision._description import (
+    Canvas,
+    ImageModel,
+    MapsModel,
+    MapsTrace,
+    Preprocess,
+    SizeRule,
+    Varying,
+)
+from graphport_vision._detection import SelectionOptions, TextsOption
 from graphport_vision._detection.description import (
-    Admission,
     Decoding,
+    Detections,
     Detector,
     DetectorTrace,
     Level,
     MaskDecoding,
+    Masks,
     Prompts,
     Proposals,
     Rotation,
     Rows,
-    Selection,
-    SoftNms,
-    Voting,
 )
-from graphport_vision._detection.options import SelectionOptions
-from graphport_vision._detection.result import Detections, Masks
-from graphport_vision._image_model import Canvas, MapsTrace, Preprocess, SizeRule, Varying
 from graphport_vision._names import DECODED_BOXES, DECODED_SCORES
-from graphport_vision._prompts.options import TextsOption
+from graphport_vision._records import image_task
 from graphport_vision._rotated.result import RotatedDetections
-from graphport_vision._segmentation.description import Segmenter, SegmenterTrace
-from graphport_vision._segmentation.result import Segmentation
-from graphport_vision._tensors.description import DetectionOutputs, describe_tensors, image_axes
+from graphport_vision._segmentation.description import Segmentation, Segmenter, SegmenterTrace
 
 __all__ = [
     "DECODED_BOXES",
@@ -36,11 +40,13 @@ __all__ = [
     "Classifier",
     "ClassifierTrace",
     "Decoding",
-    "DetectionOutputs",
     "Detections",
     "Detector",
     "DetectorTrace",
+    "ImageModel",
+    "InputOptions",
     "Level",
+    "MapsModel",
     "MapsTrace",
     "MaskDecoding",
     "Masks",
@@ -55,11 +61,11 @@ __all__ = [
     "SegmenterTrace",
     "Selection",
     "SelectionOptions",
+    "SizeOptions",
     "SizeRule",
-    "SoftNms",
     "TextsOption",
     "Varying",
     "Voting",
     "describe_tensors",
-    "image_axes",
+    "image_task",
 ]

@@ -1,16 +1,16 @@
-"""A detector as data, and what its source must show for verification."""
+"""A detector as data, what its source shows for verification, and its result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from graphport.plugin import Tensors
-from graphport_vision._detection.result import Detections
-from graphport_vision._image_model import Array, Data, ImageModel
+from graphport.plugin import Tensors, TensorSpec
+from graphport_onnx import Data, Selection
+from graphport_vision._description import Array, ImageModel, Labelled
 from graphport_vision._names import (
     CHOSEN,
     KEPT,
@@ -215,6 +215,7 @@ class Decoding(Data):
 
     @property
     def settled(self) -> bool:
+        """Whether the network has NMS built in."""
         return bool(self.rows and self.rows.kept)
 
     @property
@@ -227,75 +228,6 @@ class Decoding(Data):
         )
         names = tuple(name for group in groups for name in group if name)
         return (*names, PROTOTYPES) if self.masks else names
-
-
-class Admission(Data):
-    """Which candidates reach NMS, beside the score threshold. The rules apply in this order."""
-
-    #: The factor must be at least this.
-    factor_threshold: float | None = None
-    best_class_only: bool = False
-    #: The score must be the highest of its class in a square of this many cells.
-    peak_window: PositiveInt = 1
-    #: The score threshold and the limit go by the class score, before the factor multiplies it.
-    before_factor: bool = False
-    #: Only this many of the best pairs of box and class, in all or on each level.
-    limit: PositiveInt | None = None
-    limit_per_level: bool = False
-    #: The limit counts boxes, each by its best class, and not pairs.
-    limit_boxes: bool = False
-    drop_empty_boxes: bool = False
-    #: The last class is a padding prompt, and is no candidate. This rule comes before the others.
-    drop_last_class: bool = False
-
-
-class SoftNms(Data):
-    """A detection lowers the scores of the boxes that it overlaps, where NMS would drop them."""
-
-    #: linear: by 1 - IoU, from the IoU threshold up. gaussian: by exp(-IoU squared / sigma).
-    method: Literal["linear", "gaussian"]
-    sigma: float = Field(0.5, gt=0)
-    #: A box whose score falls below this is dropped.
-    least_score: float = Field(0, ge=0, le=1)
-
-
-class Voting(Data):
-    """A detection's box becomes the mean of the admitted boxes of its class that overlap it.
-
-    Each weighs its score times exp(-(1 - IoU) squared / variance).
-    """
-
-    variance: float = Field(gt=0)
-    least_overlap: float = Field(ge=0, le=1)
-
-
-class Selection(Data):
-    """Thresholds, and greedy NMS for each class in the input's pixels."""
-
-    score_threshold: float
-    #: Whether a score equal to the threshold is kept.
-    score_inclusive: bool = False
-    admission: Admission | None = None
-    #: At 1 nothing is suppressed.
-    iou_threshold: float = Field(ge=0, le=1)
-    #: A box suppresses those of other classes too.
-    across_classes: bool = False
-    soft: SoftNms | None = None
-    voting: Voting | None = None
-    #: Added to widths and heights in overlaps: 1 where corners count as whole pixels.
-    extent_offset: Literal[0, 1] = 0
-    max_detections: PositiveInt
-    #: Of each class, only this many of NMS's best go on. The source need not know this limit.
-    max_per_class: PositiveInt | None = None
-    #: How a graph does NMS: with the standard operator, or with plain ones of static shapes.
-    form: Literal["standard", "plain"] = "standard"
-    #: Only this many of the best admitted pairs of box and class enter NMS. It is a limit of the
-    #: graph's, which the source need not know: it only ever cuts the end off the detections.
-    max_candidates: PositiveInt | None = None
-    #: The graph decodes only the cells at which a class score passes the threshold.
-    first: bool = False
-    #: Boxes are finally clipped to the original image. Only the host knows it, and does this.
-    clip_to_image: bool = False
 
 
 class Prompts(Data):
@@ -320,6 +252,16 @@ class Detector(ImageModel):
     With ``prompts`` it also gets ``features`` [texts, width], and has ``encode(texts)``.
     """
 
+    module_outputs: ClassVar[tuple[TensorSpec, ...]] = (
+        TensorSpec(
+            name=ROW_BOXES,
+            dtype="float32",
+            shape=("B", "N", 4),
+            meaning="boxes as x1, y1, x2, y2 in the input's pixels",
+        ),
+        TensorSpec(name=ROW_SCORES, dtype="float32", shape=("B", "N", "classes"), meaning="scores"),
+    )
+
     decoding: Decoding
     selection: Selection
     prompts: Prompts | None = None
@@ -328,9 +270,20 @@ class Detector(ImageModel):
     #: The figure that counts: AP at an overlap of 0.5, or COCO's mean over ten overlaps.
     metric: Literal["AP", "AP50"] = "AP"
 
+    @classmethod
+    def for_module(cls, classes: int) -> tuple[dict[str, Any], int]:
+        nms = Selection(
+            score_threshold=0.05, iou_threshold=0.5, max_detections=100, clip_to_image=True
+        )
+        return {"decoding": Decoding(rows=Rows(), classes=classes), "selection": nms}, classes
+
     @staticmethod
     def within(description: Mapping[str, Any]) -> Detector:
-        """The detector in the description of a task that builds on one."""
+        """The detector in the description of a task that builds on one.
+
+        Args:
+            description: That task's, as a plan or a manifest has it.
+        """
         return Detector.model_validate({name: description[name] for name in Detector.model_fields})
 
 
@@ -350,3 +303,86 @@ class DetectorTrace:
     replay: Callable[[Array], DetectorTrace] | None = None
     #: For rows, as ``Observation.nudged``: ``maps`` again. A PyTorch source does not need it.
     nudged: Tensors | None = None
+
+
+class Masks:
+    """A boolean array [height, width] for each detection. ``numpy.asarray`` gives them all.
+
+    Each is made when it is read, since hundreds at a photo's size would fill the memory.
+    """
+
+    def __init__(self, makers: Sequence[Callable[[], Array]]) -> None:
+        self._makers = makers
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+    def __getitem__(self, index: int) -> Array:
+        return self._makers[index]()
+
+    def __iter__(self) -> Iterator[Array]:
+        return (make() for make in self._makers)
+
+    def _where(self, keep: Array) -> Masks:
+        return Masks([make for make, kept in zip(self._makers, keep, strict=True) if kept])
+
+
+def _run_lengths(mask: Array) -> dict[str, Any]:
+    """COCO's compressed form."""
+    from faster_coco_eval.core.mask import encode
+
+    counts = encode(mask.astype("uint8", order="F"))["counts"]
+    return {"size": list(mask.shape), "counts": counts.decode()}
+
+
+@dataclass(frozen=True, eq=False)
+class Detections(Labelled):
+    """What was found in one image, best first, in that image's pixels."""
+
+    #: [N, 4]: x1, y1, x2, y2.
+    boxes: Array
+    scores: Array
+    labels: Array
+    #: [N, P, 2], where the model has them.
+    keypoints: Array | None = None
+    masks: Masks | None = None
+    #: The name of each class, by label.
+    class_names: tuple[str, ...] = ()
+    #: [N, P], where the model has them.
+    keypoint_scores: Array | None = None
+
+    def above(self, score: float) -> Detections:
+        """The detections from that score up.
+
+        Args:
+            score: The lowest that is kept.
+        """
+        return self._where(self.scores >= score)
+
+    def _where(self, keep: Array) -> Detections:
+        names = ("boxes", "scores", "labels", "keypoints", "keypoint_scores")
+        arrays = {name: vars(self)[name][keep] for name in names if vars(self)[name] is not None}
+        return replace(self, masks=self.masks and self.masks._where(keep), **arrays)
+
+    def to_json(self) -> dict[str, Any]:
+        columns = {
+            "box": self.boxes.tolist(),
+            "score": self.scores.tolist(),
+            "label": self.labels.tolist(),
+            "name": self.names,
+        }
+        if self.keypoints is not None:
+            columns["keypoints"] = self.keypoints.tolist()
+        if self.masks is not None:
+            columns["mask"] = list(map(_run_lengths, self.masks))
+        return {
+            "detections": [
+                dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+            ]
+        }
+
+    def lines(self) -> list[str]:
+        return [
+            f"{score:.3f}  {name}  [{', '.join(f'{side:.1f}' for side in box)}]"
+            for score, name, box in zip(self.scores, self.names, self.boxes, strict=True)
+        ] or ["nothing found"]

@@ -8,37 +8,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
-from graphport.plugin import (
-    Case,
-    NetworkReference,
-    Observation,
-    Plan,
-    Request,
-    Tensors,
-    note,
-)
+from graphport.plugin import Case, NetworkReference, Observation, Plan, Request, Tensors, note
+from graphport_onnx import Selection
+from graphport_vision._adapter import ImageAdapter, Predict
+from graphport_vision._description import Array, leeway_of
 from graphport_vision._detection import masks
 from graphport_vision._detection.compare import Candidates, compare_detections
-from graphport_vision._detection.crowd import crowd
 from graphport_vision._detection.decode import decode, decoded_shapes
-from graphport_vision._detection.description import Detector, DetectorTrace, Selection
-from graphport_vision._detection.result import Detections, Masks
-from graphport_vision._detection.select import (
-    admitted,
-    cut_score,
-    detections,
-    strict_threshold,
-    voted,
-)
+from graphport_vision._detection.description import Detections, Detector, DetectorTrace, Masks
+from graphport_vision._detection.metrics import score_detector
+from graphport_vision._detection.nms import admitted, cut_score, detections, strict_threshold, voted
 from graphport_vision._drawing import Pen, colour_of
+from graphport_vision._files import shipped_photos
 from graphport_vision._host_ops import HostOps
-from graphport_vision._image_model import Array, leeway_of
-from graphport_vision._image_sizes import SIZES_SNIPPET, image_sizes
-from graphport_vision._image_task import ImageAdapter
-from graphport_vision._images import Predict
+from graphport_vision._images import read_image
 from graphport_vision._names import (
     CLASS_LIMIT,
     DECODED,
@@ -53,6 +40,16 @@ from graphport_vision._preprocess import to_original
 _PROBED_DETECTIONS = 50
 _EVERY_DETECTION = 2**31 - 1
 
+_HEIGHT, _WIDTH = 480, 640
+#: From the back to the front: a photo, its part (x1, y1, x2, y2) as shares of its sides, the top
+#: and the height of the row, and how far a copy lies from the one before as a share of its width.
+_ROWS = (
+    ("astronaut", (0.3, 0.05, 0.6, 0.45), 0, 56, 0.8),
+    ("astronaut", (0.3, 0.05, 0.6, 0.45), 44, 96, 0.7),
+    ("astronaut", (0.05, 0.0, 0.75, 1.0), 125, 260, 0.6),
+    ("coffee", (0.15, 0.0, 0.85, 1.0), 370, 110, 0.75),
+)
+
 
 class DetectionAdapter(ImageAdapter[Detector]):
     described: type[Detector] = Detector
@@ -60,7 +57,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
     def __init__(
         self, description: Mapping[str, Any], labels: Sequence[str], request: Request
     ) -> None:
-        super().__init__(self.described.model_validate(description), labels, request)
+        super().__init__(description, labels, request)
         selection = self.model.selection
         # With no threshold any model finds something, so the "selection" check can always fail.
         limit = min(_PROBED_DETECTIONS, selection.max_detections)
@@ -75,9 +72,6 @@ class DetectionAdapter(ImageAdapter[Detector]):
         kept = (name for name in self._decoded if name not in ("factors", MASK_COEFFICIENTS))
         made = decoding.rows.kept if decoding.rows else (MASKS,) * bool(decoding.masks)
         self._per_detection = (*kept, *made)
-
-    def feed(self, sample: Tensors) -> Tensors:
-        return {**super().feed(sample), **(image_sizes(sample) if self.model.image_sizes else {})}
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Any:
         return self._detections(self._found(outputs, self.model.selection, sample), sample)
@@ -119,7 +113,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
     def expect(self, reference: Any, case: Case) -> Observation:
         trace = self.trace(reference, case)
         seen = self._expected(trace, case.sample)
-        return self._steady(self._with_candidates(seen, seen.tensors["decode"], case))
+        return self._without_abrupt(self._with_candidates(seen, seen.tensors["decode"], case))
 
     def _with_candidates(self, seen: Observation, decoded: Tensors, case: Case) -> Observation:
         """The actual side of a comparison shows its candidates, which explain the ties."""
@@ -141,7 +135,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
         tensors = {"preprocess": {INPUT: trace.input}, "network": maps, "decode": decoded}
         return Observation(tensors, results)
 
-    def _steady(self, seen: Observation) -> Observation:
+    def _without_abrupt(self, seen: Observation) -> Observation:
         """Without the tensors that a tie can change by much."""
         if not self.model.decoding.abrupt:
             return seen
@@ -173,7 +167,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
                 found = _arrays(self._detections(found, sample), sample)
                 blank = np.array(not final or self._spare_rows_are_blank(given))
                 results[step] = {**found, **candidates, "spare_rows_are_blank": blank}
-        return self._steady(Observation(tensors, results))
+        return self._without_abrupt(Observation(tensors, results))
 
     def compare(
         self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
@@ -201,9 +195,6 @@ class DetectionAdapter(ImageAdapter[Detector]):
             fields[MASKS] = Masks([*(each.copy for each in best), *empty])
         return Detections(**fields, class_names=self.labels)
 
-    def snippet(self) -> str | None:
-        return f"{super().snippet()}{SIZES_SNIPPET * self.model.image_sizes}"
-
     def draw(self, picture: Image.Image, result: Any) -> None:
         for mask, label in zip(result.masks or (), result.labels.tolist(), strict=False):
             masks.tint(picture, mask, colour_of(label))
@@ -220,8 +211,6 @@ class DetectionAdapter(ImageAdapter[Detector]):
             pen.caption(x1, y1 - pen.line_height, f"{name}{result.scores[index]:.2f}", colour)
 
     def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:
-        from graphport_vision._detection.metrics import score_detector
-
         return score_detector(predict, self.model, self.labels, images, annotations)
 
     def _candidates(
@@ -317,3 +306,21 @@ def _arrays(found: Detections, sample: Tensors) -> dict[str, Array]:
     if found.masks is not None:
         arrays[MASKS] = masks.best_masks(found.masks, sample)
     return arrays
+
+
+def crowd() -> Array:
+    """A picture of many overlapping objects, since the shipped photos give NMS little to do."""
+    photos = {photo.stem: read_image(photo) for photo in shipped_photos()}
+    picture = np.zeros((_HEIGHT, _WIDTH, 3), np.uint8)
+    for name, part, top, height, step in _ROWS:
+        x1, y1, x2, y2 = (np.array(part) * (photos[name].shape[1::-1] * 2)).astype(int)
+        left = number = 0
+        while left < _WIDTH:
+            # Equal copies would have equal scores, and ties hide faults.
+            rows = height - 3 * (number % 5)
+            size = rows * (x2 - x1) // (y2 - y1), rows
+            copy = cv2.resize(photos[name][y1:y2, x1:x2], size, interpolation=cv2.INTER_AREA)
+            place = picture[top : top + rows, left : left + size[0]]
+            place[:] = copy[:, :: -1 if number % 2 else 1][: place.shape[0], : place.shape[1]]
+            left, number = left + int(step * size[0]), number + 1
+    return picture

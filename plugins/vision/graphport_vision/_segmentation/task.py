@@ -9,27 +9,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from graphport.plugin import (
-    Capabilities,
-    Case,
-    Extent,
-    Model,
-    NetworkReference,
-    Observation,
-    Plan,
-    Request,
-    Tensors,
-)
+from graphport.plugin import Case, NetworkReference, Observation, Tensors
+from graphport_vision._adapter import ImageAdapter, Predict
+from graphport_vision._description import Array, leeway_of
 from graphport_vision._drawing import Pen, colour_of
-from graphport_vision._image_model import Array, leeway_of
-from graphport_vision._image_plan import plan_images
-from graphport_vision._image_task import ImageAdapter
-from graphport_vision._images import Predict
 from graphport_vision._names import INPUT, LOGITS, MASK, SCORES
 from graphport_vision._segmentation import masks, refinement
-from graphport_vision._segmentation.description import COARSE, Segmenter
+from graphport_vision._segmentation.description import COARSE, Segmentation, Segmenter
 from graphport_vision._segmentation.metrics import label_pairs, score_segmenter
-from graphport_vision._segmentation.result import Segmentation
 
 _DRAWN_CLASSES = 10
 # As a share of the scores' peak. Two scores that are each within tolerance can close this lead.
@@ -37,15 +24,8 @@ _TIE = 2e-4
 _Steps = dict[str, dict[str, Array]]
 
 
-def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
-    return plan_images(Segmenter.model_validate(model.description), request, batch, capabilities)
-
-
 class SegmentationAdapter(ImageAdapter[Segmenter]):
-    def __init__(
-        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
-    ) -> None:
-        super().__init__(Segmenter.model_validate(description), labels, request)
+    described = Segmenter
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Segmentation:
         if self.model.outputs == "final":
@@ -122,7 +102,7 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
             pen.caption(0, row * pen.line_height, line, colour_of(label))
 
     def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
-        return [image for image, _ in label_pairs(folder, annotations)]
+        return list(label_pairs(folder, annotations))
 
     def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:
         first_label = int(self.model.reduce_zero_label)

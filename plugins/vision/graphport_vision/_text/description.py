@@ -1,14 +1,16 @@
-"""Text models as data. A reference makes a ``MapsTrace`` of a BGR image and a ``Canvas``."""
+"""Text models as data, and their results. A reference gives a ``MapsTrace``."""
 
 from __future__ import annotations
 
-from typing import Literal
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from graphport_vision._detection.description import Detector
-from graphport_vision._image_model import Data, ImageModel
-from graphport_vision._options import Form
+from graphport_onnx import Data
+from graphport_vision._description import Array, MapsModel
+from graphport_vision._detection.description import Detections, Detector
 
 TEXT_MAP, CHARACTER_SCORES = "text_map", "character_scores"
 
@@ -67,18 +69,19 @@ class Disks(Data):
     merging: NonNegativeFloat
 
 
-class TextDetector(ImageModel):
+class TextDetector(MapsModel):
     """A model whose task is "text-detection".
 
     Its output is "text_map": chances [B, H, W] for an ``Outlining``, and else [B, maps, h, w].
     """
 
-    outputs: Form = "raw"
     outlining: Outlining | Growing | Disks
 
 
 class TextInstances(Detector):
     """A model whose task is "text-instance-detection": each contour of each mask is a polygon."""
+
+    module_outputs = ()
 
     shape: Literal["quad", "polygon"]
 
@@ -93,13 +96,12 @@ class LineWidth(Data):
     padded: bool = False
 
 
-class TextRecogniser(ImageModel):
+class TextRecogniser(MapsModel):
     """A model whose task is "text-recognition".
 
     Its output is "character_scores" [B, steps, characters], and the best at each step is taken.
     """
 
-    outputs: Form = "raw"
     characters: tuple[str, ...]
     #: CTC: a character that the step before has too is dropped.
     merges_repeats: bool = False
@@ -110,3 +112,61 @@ class TextRecogniser(ImageModel):
     line_width: LineWidth | None = None
     #: The network has the second input "image_sizes".
     image_sizes: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class TextRegions:
+    """Where one image has text, best first, in that image's pixels."""
+
+    #: Each is [points, 2]: x, y.
+    polygons: tuple[Array, ...]
+    scores: Array
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def above(self, score: float) -> TextRegions:
+        """The regions from that score up.
+
+        Args:
+            score: The lowest that is kept.
+        """
+        keep = self.scores >= score
+        return TextRegions(tuple(compress(self.polygons, keep)), self.scores[keep])
+
+    def to_json(self) -> dict[str, Any]:
+        rows = zip(self.polygons, self.scores.tolist(), strict=True)
+        return {"regions": [{"polygon": each.tolist(), "score": score} for each, score in rows]}
+
+    def lines(self) -> list[str]:
+        return [
+            f"{score:.3f}  {len(each)} points in "
+            f"[{', '.join(f'{side:.1f}' for side in (*each.min(0), *each.max(0)))}]"
+            for each, score in zip(self.polygons, self.scores, strict=True)
+        ] or ["nothing found"]
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    """What one image says."""
+
+    text: str
+    #: Of each character. A token for an unknown one counts as one.
+    scores: Array
+
+    @property
+    def score(self) -> float:
+        """The mean of the scores; 0 for no text."""
+        return float(self.scores.mean()) if len(self.scores) else 0.0
+
+    def to_json(self) -> dict[str, Any]:
+        return {"text": self.text, "score": self.score, "scores": self.scores.tolist()}
+
+    def lines(self) -> list[str]:
+        return [f"{self.score:.3f}  {self.text}" if self.text else "nothing found"]
+
+
+@dataclass(frozen=True, eq=False)
+class InstanceRegions(TextRegions):
+    #: The boxes whose masks were outlined. The accuracy budget scores these.
+    instances: Detections

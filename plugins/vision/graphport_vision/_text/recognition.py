@@ -5,25 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from graphport.plugin import Capabilities, Extent, Model, Plan, Request, Tensors
+from graphport.plugin import Tensors
 from graphport_vision import _snippets as snippets
+from graphport_vision._adapter import TIE, MapsAdapter, Predict
+from graphport_vision._description import Array, leeway_of
 from graphport_vision._drawing import Pen, colour_of
-from graphport_vision._image_model import Array, leeway_of
-from graphport_vision._image_plan import plan_images
-from graphport_vision._image_sizes import SIZES_SNIPPET, image_sizes, with_image_sizes
-from graphport_vision._images import Predict
-from graphport_vision._map_task import TIE, MapsAdapter, require_raw
 from graphport_vision._preprocess import make_sample
 from graphport_vision._text import metrics
-from graphport_vision._text.description import CHARACTER_SCORES, TextRecogniser
-from graphport_vision._text.result import Text
+from graphport_vision._text.description import CHARACTER_SCORES, Text, TextRecogniser
 
-_SCORE_GAP = 1e-3
+_SCORE_TOLERANCE = 1e-3
 _PADDED_LINE = """\
 h, w = {0}, round(np.clip(np.ceil({0} / h * w), {2}, {1}) / {3}) * {3}
 pixels = np.zeros(({0}, {1}, 3), np.float32)
@@ -31,23 +26,9 @@ pixels[:, :w] = cv2.resize(image, (w, h))
 """
 
 
-def plan(model: Model, request: Request, batch: Extent | None, capabilities: Capabilities) -> Plan:
-    require_raw(request, "the text is put together")
-    recogniser = TextRecogniser.model_validate(model.description)
-    planned = plan_images(recogniser, request, batch, capabilities)
-    return with_image_sizes(planned) if recogniser.image_sizes else planned
-
-
 class RecognitionAdapter(MapsAdapter[TextRecogniser]):
     maps = (CHARACTER_SCORES,)
-
-    def __init__(
-        self, description: Mapping[str, Any], labels: Sequence[str], request: Request
-    ) -> None:
-        super().__init__(TextRecogniser.model_validate(description), labels, request)
-
-    def feed(self, sample: Tensors) -> Tensors:
-        return {**super().feed(sample), **(image_sizes(sample) if self.model.image_sizes else {})}
+    described = TextRecogniser
 
     def snippet(self) -> str | None:
         line = self.model.line_width
@@ -55,8 +36,7 @@ class RecognitionAdapter(MapsAdapter[TextRecogniser]):
             return super().snippet()
         height, width = self.model.preprocess.size
         steps = _PADDED_LINE.format(height, width, line.least, line.multiple)
-        sizes = SIZES_SNIPPET * self.model.image_sizes
-        return snippets.READ + steps + snippets.as_input(self.model) + sizes
+        return snippets.READ + steps + snippets.as_input(self.model)
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Text:
         model, scores = self.model, outputs[CHARACTER_SCORES][0]
@@ -80,7 +60,7 @@ class RecognitionAdapter(MapsAdapter[TextRecogniser]):
     ) -> tuple[int, str | None]:
         wanted, given = ("".join(map(chr, side["text"])) for side in (expected, actual))
         if wanted == given and np.allclose(
-            expected["scores"], actual["scores"], 0, _SCORE_GAP * leeway_of(sample)
+            expected["scores"], actual["scores"], 0, _SCORE_TOLERANCE * leeway_of(sample)
         ):
             return len(wanted), None
         if expected["tied"]:
