@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,7 @@ def convert(
             contract = registry.get(Contract, contract)
         cache = Cache(given, request)
 
-    with collect_notes() as notes, recording(cache.inputs):
+    with collect_notes() as notes, recording(cache.inputs), ExitStack() as cleanup:
         classes = registry.options("convert")
         depend_on_options(request, classes)
         depends_on(Path(given.text))
@@ -71,7 +72,7 @@ def convert(
                 }
                 cache.keep(key, data, {f"{_INSIDE}/{name}": bundle.file(name) for name in names})
 
-        return make(registry, given, request, contract, destination, cache, notes, keep)
+        return make(registry, given, request, contract, destination, cache, notes, keep, cleanup)
 
 
 def _from_the_cache(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -67,6 +68,7 @@ def settle(
     source: Source,
     request: Request,
     contract: Contract | None,
+    cleanup: ExitStack,
     *,
     capabilities: Capabilities | None = None,
 ) -> Job:
@@ -78,6 +80,7 @@ def settle(
         for name in options.backend:  # before the wait for a framework
             registry.get(Backend, name)
     with stage("load", loader.name):
+        cleanup.enter_context(loader.context())
         model = loader.load(source, request)
     with stage("request"):
         stated = request.read(SourceOptions)

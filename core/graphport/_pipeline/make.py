@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from graphport._bundle.bundle import Bundle
@@ -45,9 +46,10 @@ def make(
     cache: Cache,
     notes: Sequence[str],
     keep: Callable[[Bundle, Sequence[Path]], None],
+    cleanup: ExitStack,
 ) -> Bundle:
     """``keep`` is shown the finished bundle, and the source's files, before it is published."""
-    job = settle(registry, source, request, contract)
+    job = settle(registry, source, request, contract, cleanup)
     with stage("request"):
         destination.refuse_overwriting(job.conversion.model.files)
         for path in job.conversion.model.files or [None]:

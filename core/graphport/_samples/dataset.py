@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,11 +52,11 @@ def write_dataset(
     The keywords are the flags of the ``dataset`` command, such as ``format``, ``images``,
     ``size`` and ``count``.
     """
-    with collect_notes():  # each is then told once
-        return _write(Source.of(source), user_path(output), options)
+    with collect_notes(), ExitStack() as cleanup:  # each note is then told once
+        return _write(Source.of(source), user_path(output), options, cleanup)
 
 
-def _write(source: Source, path: Path, options: dict[str, Any]) -> Dataset:
+def _write(source: Source, path: Path, options: dict[str, Any], cleanup: ExitStack) -> Dataset:
     with stage("request"):
         registry = Registry()
         request = make_request(registry, "dataset", options)
@@ -64,7 +65,7 @@ def _write(source: Source, path: Path, options: dict[str, Any]) -> Dataset:
         _refuse_replacing(path, layout)
     given = {name: value for name, value in request.given.items() if name != "format"}
     wanted = Capabilities(dynamic_shapes=not layout.one_shape)
-    job = settle(registry, source, Request(given), None, capabilities=wanted)
+    job = settle(registry, source, Request(given), None, cleanup, capabilities=wanted)
     conversion, target = job.conversion, path.resolve()
     with stage("request"):
         stored = request.read(SampleOptions).calibration

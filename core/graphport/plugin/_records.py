@@ -58,6 +58,9 @@ class Loader(Record):
     claim: Callable[[Source], Claim]
     #: Reads the source that it has claimed.
     load: Callable[[Source, Request], Model]
+    #: Entered before ``load``, and left when the model is no longer used, also after a failure.
+    #: It puts back what loading and running the model change in the process.
+    context: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
 class OpsetTooLowError(RequestError):
