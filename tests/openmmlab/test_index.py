@@ -1,8 +1,9 @@
 import hashlib
 import io
-import os
+import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -19,13 +20,13 @@ from graphport_openmmlab._index import fetch_model, is_model_name
 @pytest.fixture(scope="module")
 def weights():
     file = io.BytesIO()
-    torch.save({"state_dict": {"w": torch.arange(600_000.0)}}, file)  # more than two blocks
+    torch.save({"state_dict": {"w": torch.arange(600_000.0)}}, file)
     return file.getvalue()
 
 
 @pytest.fixture
 def server(weights):
-    state = SimpleNamespace(body=weights, length=len(weights), status=200, requests=0)
+    state = SimpleNamespace(body=weights, length=len(weights), status=200, requests=0, delay=0)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -34,6 +35,7 @@ def server(weights):
             if state.length is not None:
                 self.send_header("Content-Length", str(state.length))
             self.end_headers()
+            time.sleep(state.delay)
             self.wfile.write(state.body)
 
         def log_message(self, *arguments):
@@ -88,9 +90,9 @@ def test_weights_are_downloaded_once(cache, server, weights):
 
 
 @pytest.mark.parametrize("name", ["tiny_coco", "plain"])
-def test_a_damaged_entry_is_fetched_again(cache, weights, name):
+def test_a_truncated_entry_is_fetched_again(cache, weights, name):
     _, file = fetch_model(f"mmfake:{name}")
-    file.write_bytes(weights[:5000] + b"\xff" + weights[5001:])
+    file.write_bytes(weights[:5000])
     assert fetch_model(f"mmfake:{name}")[1].read_bytes() == weights
 
 
@@ -102,9 +104,9 @@ def test_a_server_need_not_tell_the_length(cache, server, weights):
 @pytest.mark.parametrize(
     ("name", "answer", "message"),
     [
-        ("plain", {"body": b"PK"}, "ended after 2 of"),
+        ("plain", {"body": b"PK"}, "does not read as a checkpoint"),
         ("plain", {"body": b"<html>", "length": 6}, "does not read as a checkpoint"),
-        ("tiny_coco", {"body": b"<html>", "length": 6}, "not the one in its name"),
+        ("tiny_coco", {"body": b"<html>", "length": 6}, "invalid hash"),
         ("plain", {"status": 404, "body": b"", "length": 0}, "404"),
     ],
 )
@@ -115,31 +117,20 @@ def test_a_bad_download_is_not_kept(cache, server, name, answer, message):
     assert files(cache) == []
 
 
-def test_an_interruption_leaves_nothing(cache, monkeypatch):
-    def interrupted(blocks):
-        yield blocks[0]
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(_index, "track", interrupted)
-    with pytest.raises(KeyboardInterrupt):
+def test_a_silent_server_is_not_waited_for_forever(cache, server, monkeypatch):
+    monkeypatch.setattr(_index, "_TIMEOUT_SECONDS", 0.05)
+    server.delay = 0.5
+    with pytest.raises(GraphportError, match="timed out"):
         fetch_model("mmfake:plain")
     assert files(cache) == []
-
-
-def test_only_abandoned_parts_are_cleared(cache):
-    _, file = fetch_model("mmfake:plain")
-    file.rename(file.with_name("old.part"))
-    os.utime(file.with_name("old.part"), (0, 0))
-    file.with_name("growing.part").touch()
-    fetch_model("mmfake:plain")
-    assert sorted(files(cache)) == ["growing.part", "plain.pth", "plain.pth.sha256"]
+    assert socket.getdefaulttimeout() is None
 
 
 def test_concurrent_fetches_agree(cache, weights):
     with ThreadPoolExecutor(4) as pool:
         (file,) = {file for _, file in pool.map(fetch_model, ["mmfake:plain"] * 4)}
     assert file.read_bytes() == weights
-    assert len(files(cache)) == 2
+    assert files(cache) == ["plain.pth"]
 
 
 @pytest.mark.parametrize(

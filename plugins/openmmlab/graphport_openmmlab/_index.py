@@ -6,30 +6,20 @@ import difflib
 import hashlib
 import os
 import re
-import sys
-import tempfile
-import time
+import socket
 from collections.abc import Iterator
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from urllib.parse import urlsplit
 
-from graphport.plugin import (
-    GraphportError,
-    RequestError,
-    UnavailableError,
-    brief,
-    install_line,
-    track,
-)
+from platformdirs import user_cache_path
+
+from graphport.plugin import GraphportError, RequestError, UnavailableError, brief, install_line
 from graphport_openmmlab._stack import CODEBASES
 from graphport_torch import read_checkpoint
 
-_BLOCK = 1 << 20
 _TIMEOUT_SECONDS = 60
-_ABANDONED_SECONDS = 24 * 3600
 _BY_HAND = "get the file yourself, and convert it with --config."
 
 
@@ -103,90 +93,42 @@ def _look_up(entries: list[dict[str, Any]], codebase: str, name: str) -> dict[st
     )
 
 
-def _cache_folder() -> Path:
-    if chosen := os.environ.get("GRAPHPORT_CACHE"):
-        return Path(chosen).expanduser()
-    variable, usual = {
-        "win32": ("LOCALAPPDATA", "AppData/Local"),
-        "darwin": ("XDG_CACHE_HOME", "Library/Caches"),
-    }.get(sys.platform, ("XDG_CACHE_HOME", ".cache"))
-    return Path(os.environ.get(variable) or Path.home() / usual, "graphport")
-
-
 def _cached(url: str) -> Path:
-    folder = _cache_folder() / "weights" / hashlib.sha256(url.encode()).hexdigest()[:16]
+    root = Path(os.environ.get("GRAPHPORT_CACHE") or user_cache_path("graphport")).expanduser()
+    folder = root / "weights" / hashlib.sha256(url.encode()).hexdigest()[:16]
     name = re.sub(r"[^\w.+-]", "_", urlsplit(url).path.rpartition("/")[2]).lstrip(".")
     weights = folder / (name or "weights.pth")
-    # Not every name holds a hash, so the cache keeps its own.
-    record = folder / f"{weights.name}.sha256"
-    with suppress(OSError):
-        if record.read_bytes() == _sha256(weights).encode():
-            return weights
-    folder.mkdir(parents=True, exist_ok=True)
-    for part in folder.glob("*.part"):  # left by a killed process, unless it is still growing
-        with suppress(OSError):
-            if time.time() - part.stat().st_mtime > _ABANDONED_SECONDS:
-                part.unlink()
-    handle, scratch = tempfile.mkstemp(".part", dir=folder)
-    part = Path(scratch)
-    try:
-        with os.fdopen(handle, "wb") as file:
-            _download(url, file)
-        digest = _checked_digest(part, url)
-        record.write_bytes(digest.encode())
-        try:
-            part.replace(weights)
-        except PermissionError:  # Windows: another process was faster, and has its file open
-            if _sha256(weights) != digest:
-                raise
-    finally:
-        part.unlink(missing_ok=True)
+    if not _is_readable(weights):
+        folder.mkdir(parents=True, exist_ok=True)
+        _download(url, weights)
+        if not _is_readable(weights):
+            weights.unlink(missing_ok=True)
+            raise GraphportError(
+                f"The download of {url} does not read as a checkpoint.",
+                f"It was cut short, or a proxy has answered. Try again, or {_BY_HAND}",
+            )
     return weights
 
 
-def _download(url: str, file: IO[bytes]) -> None:
-    from http.client import HTTPException
-    from urllib.request import urlopen
-
+def _is_readable(weights: Path) -> bool:
     try:
-        with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            length = response.length
-            for _ in track(range(0, length or 0, _BLOCK)):
-                file.write(response.read(_BLOCK))
-            while block := response.read(_BLOCK):  # a server need not tell the length
-                file.write(block)
-    except (OSError, HTTPException) as error:
+        read_checkpoint(weights)
+    except RequestError:
+        return False
+    return True
+
+
+def _download(url: str, target: Path) -> None:
+    from torch.hub import download_url_to_file
+
+    digest = re.search(r"-([0-9a-f]{8})\.pth$", url)  # most names hold the start of their SHA-256
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(timeout or _TIMEOUT_SECONDS)  # the function takes none
+    try:
+        download_url_to_file(url, str(target), digest[1] if digest else None, progress=False)
+    except Exception as error:
         raise GraphportError(
             f"Could not download {url}. {brief(error)}", f"Check the network, or {_BY_HAND}"
         ) from error
-    if length is not None and file.tell() != length:
-        raise GraphportError(
-            f"The download of {url} ended after {file.tell()} of {length} bytes.",
-            f"Try again, or {_BY_HAND}",
-        )
-
-
-def _checked_digest(path: Path, url: str) -> str:
-    digest = _sha256(path)
-    promised = re.search(r"-([0-9a-f]{8})\.pth$", url)
-    if promised and not digest.startswith(promised[1]):
-        raise GraphportError(
-            f"The download of {url} has the SHA-256 {digest[:8]}..., not the one in its name.",
-            f"Try again, or {_BY_HAND}",
-        )
-    try:
-        read_checkpoint(path)
-    except RequestError as error:
-        raise GraphportError(
-            f"The download of {url} does not read as a checkpoint.",
-            f"A proxy may have answered in its place. Check the network, or {_BY_HAND}",
-        ) from error
-    return digest
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(_BLOCK):
-            digest.update(block)
-    return digest.hexdigest()
+    finally:
+        socket.setdefaulttimeout(timeout)
