@@ -34,6 +34,7 @@ from graphport_openmmlab._old_keys import with_current_keys
 from graphport_openmmlab._options import ResizeOptions, ValidationOptions
 from graphport_openmmlab._parts import Built, Parts
 from graphport_openmmlab._stack import import_codebase
+from graphport_openmmlab._stack.workarounds import keypoints_as_data
 from graphport_openmmlab._swaps import exportable
 from graphport_openmmlab._validation import validation_sets
 from graphport_torch import Checkpoint, limited_network, load_weights, read_checkpoint
@@ -181,7 +182,8 @@ def _build(config: Mapping[str, Any], codebase: str, origin: str, options: Confi
     from mmengine.registry import MODELS, DefaultScope
 
     try:
-        with DefaultScope.overwrite_default_scope(codebase), warnings.catch_warnings():
+        scope = DefaultScope.overwrite_default_scope(codebase)
+        with scope, keypoints_as_data(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of losses and initialisation, which go unused
             return revert_sync_batchnorm(MODELS.build(ConfigDict(settings))).eval()
     except (GraphportError, ImportError):

@@ -30,6 +30,7 @@ def graphport_loaders() -> Iterator[Loader]:
         options=(ConfigOptions, ResizeOptions, ValidationOptions),
         claim=_claim,
         load=deferred("graphport_openmmlab._loader:load"),
+        context=deferred("graphport_openmmlab._stack.isolation:isolated"),
     )
 
 

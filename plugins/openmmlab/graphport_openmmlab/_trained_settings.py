@@ -10,8 +10,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mmengine.registry import MODELS, TASK_UTILS
-
 from graphport_openmmlab._labels import stated_names
 from graphport_openmmlab._pipeline.steps import kind_of, pipeline_of
 
@@ -57,6 +55,8 @@ class _Defaults:
 
     def _class_of(self, part: Mapping[str, Any]) -> Any:
         """Only a plain name is looked up: the registry would import a dotted one."""
+        from mmengine.registry import MODELS, TASK_UTILS
+
         if self._codebase is None:
             return None
         scope = str(part.get("type")).rpartition(".")[0] or part.get("_scope_") or self._codebase

@@ -67,6 +67,7 @@ def graphport_loaders() -> Iterator[Loader]:
         options=(ConfigOptions, ClientOptions),
         claim=_claim_checkpoint,
         load=deferred("graphport_scrfd._loader:load"),
+        context=deferred("graphport_torch:preserved_state"),
     )
     yield Loader(
         name="scrfd-onnx",

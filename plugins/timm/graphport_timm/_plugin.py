@@ -21,6 +21,7 @@ def graphport_loaders() -> Iterator[Loader]:
         "or a folder with config.json",
         claim=_claim,
         load=deferred("graphport_timm._loader:load"),
+        context=deferred("graphport_torch:preserved_state"),
     )
 
 

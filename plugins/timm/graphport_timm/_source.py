@@ -11,6 +11,7 @@ from pathlib import Path
 from graphport.plugin import RequestError, Source, UnavailableError, brief, read_json
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
+_NO_TELEMETRY = "HF_HUB_DISABLE_TELEMETRY"
 _PREFIXED = re.compile(r"(timm|hf[-_]hub):(.+)")
 _ON_THE_HUB = re.compile(r"timm/[\w.-]+")
 # A bare name must look like one with its tag, so that a mistyped file name is not sought online.
@@ -70,17 +71,22 @@ def _in_folder(folder: Path) -> Callable[[str], Path | None]:
 
 
 def _on_hub(text: str) -> Callable[[str], Path | None]:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read when the library is imported
     from huggingface_hub import constants, errors, hf_hub_download
 
-    constants.HF_HUB_DISABLE_TELEMETRY = True  # in case it has been imported already
+    from graphport_torch import patched
+
     prefixed = _PREFIXED.fullmatch(text)
     name = prefixed[2] if prefixed else text
     repository, _, revision = (name if "/" in name else _repository_of(name)).partition("@")
 
     def download(file: str) -> Path | None:
         try:
-            return Path(hf_hub_download(repository, file, revision=revision or None))
+            # The hub's client reads the constant, and its compiled downloader the variable.
+            with (
+                patched(vars(constants), {_NO_TELEMETRY: True}),
+                patched(os.environ, {_NO_TELEMETRY: "1"}),
+            ):
+                return Path(hf_hub_download(repository, file, revision=revision or None))
         except errors.LocalEntryNotFoundError as error:
             raise UnavailableError(
                 f"{repository} could not be fetched from the Hugging Face hub, "

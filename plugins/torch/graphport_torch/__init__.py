@@ -2,7 +2,7 @@
 
 from graphport_torch._building import limited_network
 from graphport_torch._checkpoint import Checkpoint, is_checkpoint, read_checkpoint
-from graphport_torch._inference import reference_mode
+from graphport_torch._state import patched, preserved_state, reference_mode
 from graphport_torch._weights import load_weights
 
 __all__ = [
@@ -10,6 +10,8 @@ __all__ = [
     "is_checkpoint",
     "limited_network",
     "load_weights",
+    "patched",
+    "preserved_state",
     "read_checkpoint",
     "reference_mode",
 ]

@@ -9,11 +9,11 @@ import inspect
 import io
 import logging
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
-from unittest.mock import patch
 
 import onnx
 import torch
@@ -32,6 +32,7 @@ from graphport.plugin import (
 from graphport_torch._module.branches import check_branches, trace
 from graphport_torch._module.flat import Flat
 from graphport_torch._module.tape import recording
+from graphport_torch._state import patched
 
 _HIGHEST_TORCHSCRIPT_OPSET = 20
 _COMPARISONS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Not", "And", "Or")
@@ -154,7 +155,7 @@ def _trace(
             "Try --exporter dynamo, or fixed shapes.",
         ) from error
     graph = onnx.load_from_string(file.getvalue())
-    _count_truths_as_integers(graph.graph)
+    _cast_bool_inputs(graph.graph)
     return graph
 
 
@@ -166,19 +167,24 @@ def _floor_division(opset: int) -> Iterator[None]:
     def divide(graph: Any, left: Any, right: Any) -> Any:
         return symbolic_opset10.div(graph, left, right, "floor")
 
-    with ExitStack() as stack:
+    # A function that the caller has registered is found only in torch's private registry.
+    registry = sys.modules[utils.register_custom_op_symbolic.__module__].registration.registry
+    with ExitStack() as restore:
         for operator in ("aten::floor_divide", "aten::floordiv"):
+            functions = registry.get_function_group(operator)._functions
+            if functions.overridden(opset):
+                restore.callback(functions.override, opset, functions[opset])
             utils.register_custom_op_symbolic(operator, divide, opset)
-            stack.callback(utils.unregister_custom_op_symbolic, operator, opset)
+            restore.callback(utils.unregister_custom_op_symbolic, operator, opset)
         yield
 
 
-def _count_truths_as_integers(graph: onnx.GraphProto) -> None:
+def _cast_bool_inputs(graph: onnx.GraphProto) -> None:
     """torch sums and ranks a comparison's booleans. Its exporter leaves out ONNX's cast."""
     types = {"CumSum": onnx.TensorProto.INT64, "ArgMax": onnx.TensorProto.INT32}
-    truths = {node.output[0] for node in graph.node if node.op_type in _COMPARISONS}
+    booleans = {node.output[0] for node in graph.node if node.op_type in _COMPARISONS}
     for place, node in reversed(list(enumerate(graph.node))):
-        if node.op_type in types and node.input[0] in truths:
+        if node.op_type in types and node.input[0] in booleans:
             name = f"{node.output[0]}_counted"
             cast = onnx.helper.make_node("Cast", node.input[:1], [name], to=types[node.op_type])
             node.input[0] = name
@@ -235,7 +241,8 @@ def _quiet() -> Iterator[None]:
     logger.setLevel(logging.ERROR)
     try:
         # On a failure torch prints the whole graph, with a switch that it turns on by itself.
-        with warnings.catch_warnings(), patch("torch._C._jit_onnx_log", create=True):
+        silenced = patched(vars(torch._C), {"_jit_onnx_log": lambda *arguments: None})
+        with warnings.catch_warnings(), silenced:
             warnings.simplefilter("ignore")
             yield
     finally:

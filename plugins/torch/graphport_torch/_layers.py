@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from graphport.plugin import Conversion, Layer, Tensors
-from graphport_torch._inference import reference_mode
 from graphport_torch._module.flat import Flat
 from graphport_torch._nested import tensors_in
+from graphport_torch._state import reference_mode
 
 
 def layers(conversion: Conversion, feeds: Tensors) -> list[Layer]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from graphport.plugin import Claim, Exporter, Library, Loader, Source, deferred, hookimpl
 from graphport_torch._module.options import ModuleOptions
+from graphport_torch._state import preserved_state
 
 GRAPHPORT_API = 1
 
@@ -21,6 +22,7 @@ def graphport_loaders() -> Iterator[Loader]:
         options=(ModuleOptions,),
         claim=_claim,
         load=deferred("graphport_torch._module.loader:load"),
+        context=preserved_state,
     )
 
 

@@ -26,6 +26,7 @@ def graphport_loaders() -> Iterator[Loader]:
         options=(ConfigOptions, YoloWorldOptions),
         claim=_claim,
         load=deferred("graphport_yolo_world._loader:load"),
+        context=deferred("graphport_torch:preserved_state"),
     )
 
 

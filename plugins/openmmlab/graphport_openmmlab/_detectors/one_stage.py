@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmdet.models import CenterNetHead, SSDHead
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -43,10 +42,14 @@ class _Network(nn.Module):
 
 
 def describe(built: Built) -> Parts:
+    from mmdet.models import CenterNetHead, SSDHead
+
     model = built.model
     describe_head = describer_of(type(model.bbox_head))
     settings.require_settings(model.bbox_head.test_cfg)
     unmask(model.bbox_head)
+    if isinstance(model.bbox_head, SSDHead) and not hasattr(model.bbox_head, "loss_cls"):
+        model.bbox_head.loss_cls = None  # mmdet 3.3.0 reads it to predict, and never sets it
     rule = built.pipeline.preprocess
     if (rule.placement == "center-up") != isinstance(model.bbox_head, CenterNetHead):
         raise RequestError(
@@ -118,6 +121,8 @@ def _trace(
 @reference_mode()
 def _predict(model: Any, outputs: Any, meta: dict[str, Any], rule: Selection) -> Detections:
     """The rest of the model's own ``predict``, with the request's thresholds."""
+    from mmdet.models import CenterNetHead
+
     head = copy.copy(model.bbox_head)
     asked = head.test_cfg = settings.asked_settings(head.test_cfg, rule)
     if asked.get("nms_pre", 1) <= 0 or not (rule.admission and rule.admission.limit):

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from mmengine.structures import InstanceData
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -58,6 +57,8 @@ class _Network(TwoStage):
 def _trace(
     built: Built, segmenter: StackedSegmenter, image: NDArray[np.uint8], canvas: Canvas
 ) -> StackedTrace:
+    from mmengine.structures import InstanceData
+
     model, (tensor, (sample,)) = built.model, built.pipeline.prepare(image, canvas)
     stages = Stages(model, segmenter, tensor, sample.metainfo)
     maps = stages.maps | {_STUFF: model.semantic_head(stages.features)["seg_preds"].numpy()}

@@ -10,6 +10,7 @@ from typing import Any
 from graphport.plugin import RequestError, brief, note
 from graphport_openmmlab._parts import Built
 from graphport_openmmlab._pipeline.steps import kind_of, test_dataset
+from graphport_openmmlab._stack.workarounds import keypoints_as_data
 from graphport_vision.pose import Skeleton
 
 
@@ -70,7 +71,7 @@ def _candidates(built: Built) -> Iterator[Any]:
     # Only a plain name is looked up: the registry would import a dotted one.
     usual = getattr(DATASETS.module_dict.get(kind_of(inner)), "METAINFO", None)
     for metainfo in filter(None, (outer.get("metainfo"), inner.get("metainfo"), usual)):
-        with warnings.catch_warnings():
+        with keypoints_as_data(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that it takes the file from its own package
             parsed = parse_pose_metainfo(metainfo)
         yield parsed

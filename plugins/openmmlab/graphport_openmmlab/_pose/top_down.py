@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from graphport_openmmlab._parts import Built, Parts, require_known
 from graphport_openmmlab._pose.keypoints import keypoints_of
 from graphport_openmmlab._pose.pipeline import PosePipeline
 from graphport_openmmlab._pose.swaps import SWAPS
-from graphport_torch import reference_mode
+from graphport_torch import patched, reference_mode
 from graphport_vision import SizeRule
 from graphport_vision.pose import Codec, Poses, PoseTrace, TopDownPose, Warp
 
@@ -166,10 +165,16 @@ def _predict(
     inputs, samples = pipeline.prepare(
         image, bbox=box[None], bbox_score=np.ones(1, np.float32), flip_indices=mirrored
     )
-    # ``predict`` keeps to itself the maps that it decodes.
-    with reference_mode(), patch.object(model.head, "decode", wraps=model.head.decode) as decode:
+    decoded, decode = [], model.head.decode
+
+    def record(maps: Any) -> Any:
+        """``predict`` does not return the maps that it decodes."""
+        decoded.append(maps)
+        return decode(maps)
+
+    with reference_mode(), patched(vars(model.head), {"decode": record}):
         (result,) = model(inputs, samples, mode="predict")
-    (given,) = decode.call_args.args
+    given = decoded[-1]
     tensors = given if isinstance(given, tuple) else (given,)
     maps = {
         name: each.numpy()[:, kept or slice(None)]

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from contextlib import nullcontext
+from functools import partial
 from importlib import import_module
 from importlib.metadata import distributions
 from importlib.util import find_spec
 from types import ModuleType
 
 from graphport.plugin import Library, UnavailableError, brief, install_line, pip_line
-from graphport_openmmlab._stack.absent import hidden
+from graphport_openmmlab._stack.workarounds import (
+    importable,
+    versions_accepted,
+    without_side_effects,
+)
 
 #: Each of these is also the name of the extra that installs it.
 _WITH_EXTRA = ("mmdet", "mmyolo", "mmpretrain", "mmseg")
-#: These go on top of the extra mmdet, without their requirements. Each has a module here, whose
-#: ``register`` does what more it takes to import it.
+#: These go on top of the extra mmdet, without their requirements.
 _ON_TOP = {"mmpose": "1.3.2", "mmocr": "1.0.1", "mmagic": "1.2.0", "mmrotate": "1.0.0rc1"}
 CODEBASES = (*_WITH_EXTRA, *_ON_TOP)
 
-_DISTRIBUTIONS = {
+#: The distributions that provide each library.
+LIBRARIES = {
     "mmcv": ("mmcv", "mmcv-lite", "mmcv-full", "onedl-mmcv"),
     "mmengine": ("mmengine", "onedl-mmengine"),
     "mmdet": ("mmdet", "onedl-mmdetection"),
@@ -37,12 +39,19 @@ _DISTRIBUTIONS = {
 }
 # Earlier major versions are another generation, which was not built on mmengine.
 _FIRST_MAJOR = {"mmcv": 2, "mmdet": 3, "mmseg": 1, "mmpose": 1, "mmocr": 1, "mmrotate": 1}
-#: The codebases assert upper limits on these two, though they work with later versions.
-_ACCEPTED = {"mmcv": "2.0.1", "mmdet": "3.1.0"}
+_ON_MMDET = ("mmyolo", "mmpose", "mmocr", "mmrotate")
+#: Of mmagic, only these are imported.
+_UPSCALERS = (
+    "datasets.transforms.formatting",
+    "datasets.transforms.loading",
+    "models.data_preprocessors",
+    "models.losses.pixelwise_loss",
+    *(f"models.editors.{name}" for name in ("edsr", "esrgan", "rdn", "real_esrgan", "srcnn")),
+)
 
 
 def libraries() -> Iterator[Library]:
-    for name, providers in _DISTRIBUTIONS.items():
+    for name, providers in LIBRARIES.items():
         is_codebase = name in CODEBASES
         extra = name if name in _WITH_EXTRA else CODEBASES[0]
         yield Library(
@@ -55,24 +64,37 @@ def libraries() -> Iterator[Library]:
         )
 
 
-@cache
 def import_codebase(name: str) -> ModuleType:
-    """The codebase's package, with its models and transforms registered."""
+    """The codebase's package, with its models and transforms registered.
+
+    The imports stay in the process, unless they are made inside ``isolation.isolated``.
+    """
     if find_spec(name) is None:
         raise UnavailableError(f"{name} is not installed.", _how_to_install(name))
-    # mmdet imports albumentations where it finds it, which would ask the network for updates.
-    os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
-    with warnings.catch_warnings():
-        # They are about the libraries' own use of torch, which no user can act on.
-        warnings.simplefilter("ignore")
-        for library in ("torch", "cv2", "mmengine"):
+    parts = _UPSCALERS if name == "mmagic" else ("datasets", "models")
+    wanted = [f"{name}.{part}" for part in parts if f"{name}.{part}" not in sys.modules]
+    with without_side_effects():
+        for library in ("torch", "cv2", "mmengine", "mmcv"):
             _import(library, name)
-        mmcv = _import("mmcv", name)
         if "mmcv._ext" not in sys.modules and find_spec("mmcv._ext") is None:
             sys.modules["mmcv._ext"] = _import(f"{__name__}.operators", name).extension()
         _import("mmcv.ops", name)
-        with _version_accepted(mmcv):
-            return _register(name)
+        if name in _ON_MMDET:
+            import_codebase("mmdet")
+        package = _import_package(name, name)
+        if wanted:
+            if find_spec("mmpretrain") and find_spec("transformers"):  # mmdet imports it too
+                _import_package("mmpretrain", name)
+                _import("mmpretrain.utils.dependency", name)
+            with importable(name):
+                for module in wanted:
+                    _import(module, name)
+    return package
+
+
+def _import_package(name: str, extra: str) -> ModuleType:
+    with nullcontext() if name in sys.modules else versions_accepted():
+        return _import(name, extra)
 
 
 def _install_line(name: str) -> str:
@@ -86,32 +108,10 @@ def _how_to_install(name: str) -> str:
     if find_spec("mmcv") and not any(distributions(name="mmcv-lite")):
         # The extra would put mmcv-lite over the user's own build.
         return (
-            f"Install {_DISTRIBUTIONS[name][0]} beside your mmcv. "
+            f"Install {LIBRARIES[name][0]} beside your mmcv. "
             f"Or, in a new environment, run: {_install_line(name)}"
         )
     return f"Run: {_install_line(name)}"
-
-
-def _register(name: str) -> ModuleType:
-    if find_spec("mmpretrain") and find_spec("transformers"):
-        # Its multimodal models do not import with transformers 5, and mmdet imports it too.
-        vars(_import("mmpretrain.utils.dependency", name))["WITH_MULTIMODAL"] = False
-    if name == "mmyolo" or name in _ON_TOP.keys() - {"mmagic"}:
-        mmdet = import_codebase("mmdet")
-        if name in ("mmocr", "mmrotate"):
-            with _version_accepted(mmdet):
-                _import(name, name)
-    if name in _ON_TOP:
-        import_module(f"{__name__}.{name}").register(partial(_import, extra=name))
-        return _import(name, name)
-    package = _import(name, name)
-    with hidden("mmpose", "mmrotate"):  # mmyolo would import them, which takes more than that
-        _import(f"{name}.datasets", name)
-        models = _import(f"{name}.models", name)
-    if name == "mmdet":
-        # In mmdet 3.3.0 this head's prediction reads a loss that it does not have.
-        models.SSDHead.loss_cls = property(lambda head: head._modules.get("loss_cls"))
-    return package
 
 
 def _import(module: str, extra: str) -> ModuleType:
@@ -139,13 +139,3 @@ def _remedy(module: str, extra: str, error: Exception) -> str:
     if module == "mmcv.ops":
         return f"If mmcv was compiled for another torch, uninstall it and run: {install}"
     return f"Repair {module.partition('.')[0]}, or uninstall it and run: {install}"
-
-
-@contextmanager
-def _version_accepted(library: ModuleType) -> Iterator[None]:
-    real = library.__version__
-    vars(library)["__version__"] = _ACCEPTED[library.__name__]
-    try:
-        yield
-    finally:
-        vars(library)["__version__"] = real

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from graphport.plugin import RequestError, brief, note
-from graphport_torch._inference import reference_mode
 from graphport_torch._module.copying import Untouched, copied
 from graphport_torch._nested import Place, leaves, refilled, tensors_in
+from graphport_torch._state import reference_mode
 
 
 class Flat(nn.Module):

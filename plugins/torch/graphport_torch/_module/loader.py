@@ -17,10 +17,10 @@ from graphport.plugin import (
     Tensors,
     TensorSpec,
 )
-from graphport_torch._inference import reference_mode
 from graphport_torch._module import tasks
 from graphport_torch._module.flat import FlatModule
 from graphport_torch._module.options import ModuleOptions
+from graphport_torch._state import reference_mode
 from graphport_vision import describe_tensors, image_axes
 
 _FOR_TENSORS = ("input_names", "output_names", "dynamic_axes")
