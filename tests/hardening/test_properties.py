@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from graphport._registry import Registry
 from graphport.plugin import Request, RequestError
 from graphport.plugin._options import flag
-from graphport_mmconfig import parse_config
 from graphport_mmconfig._overrides import apply_override
+from graphport_mmconfig._reader import parse_config
 from graphport_vision import Preprocess
 from graphport_vision._options import Size
 from graphport_vision._preprocess import make_sample, normalise, to_original

@@ -19,7 +19,7 @@ bundle = graphport.convert(torch.nn.Conv2d(3, 4, 3), "out", example_inputs=torch
 assert bundle.verified
 """
 CONFIG = """
-from graphport_mmconfig import parse_config
+from graphport_mmconfig._reader import parse_config
 assert parse_config("a = dict(b=2 * 3)", name="text") == {"a": {"b": 6}}
 """
 DESCRIPTION = """

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphport.plugin import RequestError
-from graphport_mmconfig import parse_config
+from graphport_mmconfig._reader import parse_config
 
 
 def executed(text):

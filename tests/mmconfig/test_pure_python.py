@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from graphport.plugin import RequestError
-from graphport_mmconfig import parse_config, read_config, with_registered_names
+from graphport_mmconfig import read_config, with_registered_names
+from graphport_mmconfig._reader import parse_config
 
 BASE = """
 from torch.nn import SyncBatchNorm

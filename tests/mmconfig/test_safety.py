@@ -3,7 +3,8 @@
 import pytest
 
 from graphport.plugin import RequestError, UnavailableError
-from graphport_mmconfig import parse_config, read_config
+from graphport_mmconfig import read_config
+from graphport_mmconfig._reader import parse_config
 
 WRITERS = [
     "open('ran', 'w').close()",

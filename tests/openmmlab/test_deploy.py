@@ -9,7 +9,7 @@ import pytest
 
 import graphport
 from graphport import RequestError, VerificationError
-from graphport_mmconfig import parse_config
+from graphport_mmconfig._reader import parse_config
 from graphport_openmmlab._deploy import contracts
 from support import PHOTOS, SHARED, needs_shared
 from support.deploy import INPUT_AXES, LOAD, deploy, deploy_config, seeded, write_config

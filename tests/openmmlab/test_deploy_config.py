@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from graphport import RequestError, UnavailableError
-from graphport_mmconfig import parse_config
+from graphport_mmconfig._reader import parse_config
 from graphport_openmmlab._deploy.config import parse
 from graphport_openmmlab._deploy.request import Translation, backend_options
-from graphport_openmmlab._deploy.sdk_steps import transforms
+from graphport_openmmlab._deploy.sdk import transforms
 from support import PHOTOS, SHARED, needs_shared
 from support.deploy import INPUT_AXES, deploy_config, partition, vacc_config
 

@@ -15,7 +15,7 @@ import torch
 import graphport
 from graphport import RequestError, UnavailableError
 from graphport.plugin import Command, find_record
-from graphport_openmmlab._validation import validation_sets
+from graphport_openmmlab._datasets import validation_sets
 from graphport_vision._samples.listing import validation_images
 from support import reduced, vamc
 from support.deploy import (

@@ -12,8 +12,9 @@ import torch
 from PIL import Image
 
 import graphport
-from graphport_mmconfig import parse_config
-from graphport_openmmlab import describer_of, register_head
+from graphport_mmconfig._reader import parse_config
+from graphport_openmmlab import register_head
+from graphport_openmmlab._detectors.registry import describer_of
 from graphport_torch import read_checkpoint
 from support import PHOTOS
 from support.openmmlab import seeded_checkpoint, stock_config

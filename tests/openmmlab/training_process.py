@@ -28,7 +28,7 @@ def convert(checkpoint, **options):
     try:
         assert graphport.convert(checkpoint, "out", **options).verified
     finally:
-        assert changes(before) == []
+        assert not (changed := changes(before)), changed
 
 
 def fail_after_custom_imports(checkpoint):

@@ -8,7 +8,7 @@ import torch
 from pycocotools import mask as coco_mask
 
 import graphport
-from graphport_yolo_world._network.deployed import _Windows
+from graphport_yolo_world._deployed import _Windows
 from support import PHOTOS, recipe, yolo_world
 from support.running import cli_json, declared, operators, run_onnx, statuses
 

@@ -26,7 +26,7 @@ from graphport_dask._options import DaskOptions
 
 #: The resource that a worker with a GPU declares.
 _GPU = "GPU"
-_SECONDS_TO_CONNECT, _SECONDS_BETWEEN_LOOKS = 15, 1
+_CONNECT_SECONDS, _POLL_SECONDS = 15, 1
 
 
 def run(jobs: Sequence[Job], workers: int, request: Request) -> Iterator[tuple[Job, object]]:
@@ -44,7 +44,7 @@ def run(jobs: Sequence[Job], workers: int, request: Request) -> Iterator[tuple[J
         served = dict.fromkeys((False, True), time.monotonic())
         while pending:
             with suppress(TimeoutError, asyncio.TimeoutError):
-                wait(list(pending), _SECONDS_BETWEEN_LOOKS, return_when="FIRST_COMPLETED")
+                wait(list(pending), _POLL_SECONDS, return_when="FIRST_COMPLETED")
             for future in [each for each in pending if each.done()]:
                 yield pending.pop(future), _result(future)
             served |= dict.fromkeys(_kinds_served(client), time.monotonic())
@@ -85,7 +85,7 @@ def _local(stack: ExitStack, workers: int) -> Any:
 
 def _connect(cluster: Any) -> Any:
     try:
-        return Client(cluster, timeout=_SECONDS_TO_CONNECT)
+        return Client(cluster, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise UnavailableError(
             f"No Dask scheduler answers at {cluster}. {brief(error)}",

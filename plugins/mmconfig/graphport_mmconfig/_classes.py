@@ -65,10 +65,12 @@ def is_class_at(key: object, dotted: str) -> bool:
 
 
 def with_registered_names(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The config as the text style has it: ``"RTMDet"`` for ``"mmdet.models.RTMDet"``.
+    """Copy a config with the registries' names: ``"RTMDet"`` for ``"mmdet.models.RTMDet"``.
 
-    A config with no ``default_scope`` gets that of its model's class. Classes that the registries
-    do not know keep their dotted names.
+    Classes that the registries do not know keep their dotted names.
+
+    Args:
+        config: Its values. If it has no ``default_scope``, the copy gets that of its model's class.
     """
     scope = config.get("default_scope") or _codebase_of(config.get("model"))
     renamed: dict[str, Any] = _renamed(config, None, scope)

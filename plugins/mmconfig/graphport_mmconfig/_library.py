@@ -1,26 +1,136 @@
-"""The functions, methods and constants that a config may use. Nothing else can be reached."""
+"""The operators, functions, methods and constants that a config may use.
+
+The cost of each is checked before it runs. Nothing else can be reached, not even through a format
+string.
+"""
 
 from __future__ import annotations
 
 import ast
 import copy
 import math
+import operator
 import os.path
-from collections.abc import Callable
+import re
+import string
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphport_mmconfig._formatting import Formatter
 from graphport_mmconfig._inheritance import Inherited
 from graphport_mmconfig._limits import (
     CHARACTERS_PER_STEP,
     MAX_LENGTH,
     Budget,
+    require_bits,
     require_length,
     require_width,
 )
-from graphport_mmconfig._operators import calculate
 from graphport_mmconfig._refusal import NotDataError
+
+_PERCENT_FIELD = re.compile(r"%(?:\([^()]*\))?([-+ #0-9.*]*)(.?)", re.DOTALL)
+
+
+class Formatter(string.Formatter):
+    """Serves ``str.format``, f-strings and ``%``."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+
+    def get_field(self, field_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if "." in field_name:
+            raise NotDataError("an attribute in a format field")
+        self._budget.spend(len(field_name))
+        return super().get_field(field_name, args, kwargs)
+
+    def convert_field(self, value: object, conversion: str | None) -> Any:
+        self._budget.weigh(value)
+        return super().convert_field(value, conversion)
+
+    def format_field(self, value: object, format_spec: str) -> str:
+        self._budget.spend(len(format_spec))
+        _widest(format_spec)
+        return self._budget.admit(format(value, format_spec))
+
+    def percent(self, template: str, values: object) -> str:
+        self._budget.admit(template)
+        weight = self._budget.weigh(values)
+        for field in _PERCENT_FIELD.finditer(template):
+            # Both would hide a width from the check below.
+            if "*" in field[1] or field[2] == "(":
+                raise NotDataError("a % field with * or with nested brackets")
+            self._budget.spend(weight + len(field[1]) + _widest(field[1]) // CHARACTERS_PER_STEP)
+        return template % values
+
+
+def _widest(spec: str) -> int:
+    """The largest number in a format spec, which must be within the limit."""
+    width = max(map(int, re.findall(r"\d+", spec)), default=0)
+    require_width(width)
+    return width
+
+
+_Binary = Callable[[Any, Any], Any]
+
+UNARY: dict[type[ast.unaryop], Callable[[Any], Any]] = {
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
+    ast.Invert: operator.invert,
+    ast.Not: operator.not_,
+}
+
+#: Each operator, and its form in an augmented assignment.
+_BINARY: dict[type[ast.operator], tuple[_Binary, _Binary]] = {
+    ast.Add: (operator.add, operator.iadd),
+    ast.Sub: (operator.sub, operator.isub),
+    ast.Mult: (operator.mul, operator.imul),
+    ast.MatMult: (operator.matmul, operator.imatmul),
+    ast.Div: (operator.truediv, operator.itruediv),
+    ast.FloorDiv: (operator.floordiv, operator.ifloordiv),
+    ast.Mod: (operator.mod, operator.imod),
+    ast.Pow: (operator.pow, operator.ipow),
+    ast.LShift: (operator.lshift, operator.ilshift),
+    ast.RShift: (operator.rshift, operator.irshift),
+    ast.BitAnd: (operator.and_, operator.iand),
+    ast.BitOr: (operator.or_, operator.ior),
+    ast.BitXor: (operator.xor, operator.ixor),
+}
+
+_COMPARISONS: dict[type[ast.cmpop], _Binary] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda item, holder: item in holder,
+    ast.NotIn: lambda item, holder: item not in holder,
+}
+
+
+def calculate(
+    budget: Budget, op: ast.operator, left: Any, right: Any, *, in_place: bool = False
+) -> Any:
+    if isinstance(op, ast.Mod) and isinstance(left, str):
+        return budget.admit(Formatter(budget).percent(left, right))
+    if isinstance(left, dict | set):
+        budget.weigh((left, right))
+    elif isinstance(op, ast.Mult):
+        for sequence, times in ((left, right), (right, left)):
+            if isinstance(sequence, str | list | tuple) and isinstance(times, int):
+                require_length(len(sequence) * times)
+    elif isinstance(left, int) and isinstance(right, int):
+        grows = isinstance(op, ast.LShift) or (isinstance(op, ast.Pow) and abs(left) > 1)
+        require_bits(right if grows else 0)
+    return budget.admit(_BINARY[type(op)][in_place](left, right))
+
+
+def compare(budget: Budget, op: ast.cmpop, left: object, right: object) -> bool:
+    by_hash = isinstance(op, ast.In | ast.NotIn) and isinstance(right, dict | set)
+    budget.weigh(left if by_hash else (left, right))
+    return bool(_COMPARISONS[type(op)](left, right))
 
 
 @dataclass(frozen=True)

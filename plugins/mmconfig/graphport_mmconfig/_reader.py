@@ -1,26 +1,30 @@
-"""Reads a config together with its bases."""
+"""Finds and reads a config together with its bases."""
 
 from __future__ import annotations
 
 import ast
 import json
+import os.path
+import tokenize
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from graphport.plugin import UnavailableError, note
-from graphport_mmconfig._files import is_file, is_json, normalised, package_folder, read_source
+from graphport.plugin import RequestError, UnavailableError, depends_on, note, read_text
 from graphport_mmconfig._inheritance import BASE, mark_scope, merge_key, rebuild
 from graphport_mmconfig._library import Symbol
-from graphport_mmconfig._limits import MAX_FILES, Budget, require
+from graphport_mmconfig._limits import MAX_FILES, Budget, require, require_size
 from graphport_mmconfig._refusal import RefusalError, at_line, reported_for
 from graphport_mmconfig._running import run
-from graphport_mmconfig._syntax import Script, parse_script
-from graphport_mmconfig._templates import (
+from graphport_mmconfig._syntax import (
+    Script,
     fill_references,
     fill_text,
     follow_reference,
+    parse_script,
     quote_references,
 )
 
@@ -31,10 +35,13 @@ MissingBase = Callable[[str], Mapping[str, Any] | None]
 def read_config(
     path: Path | str, *, trust: bool = False, missing_base: MissingBase | None = None
 ) -> Config:
-    """The values of a Python or JSON config file, merged with those of its bases.
+    """Read the values of a config, merged with those of its bases.
 
-    With ``trust``, a file that cannot be read as data is executed. ``missing_base`` is given each
-    base that does not exist, as the config writes it, and returns its resolved values or None.
+    Args:
+        path: A Python or JSON file.
+        trust: Execute a file that cannot be read as data.
+        missing_base: Gets each base that does not exist, as the config writes it. It returns that
+            base's resolved values, or None.
     """
     return _settings(_Reader(trust, missing_base).read_file(Path(path)))
 
@@ -79,18 +86,18 @@ class _Reader:
 
     def read_file(self, path: Path) -> Config:
         with reported_for(str(path)):
-            text = read_source(path)
+            text = _read_source(path)
             if not self._unfinished and not text.strip():  # a base may be empty
                 raise RefusalError("the file is empty", "Check that this is the right file.")
             self._unfinished.append(path.resolve())
-            config = self.read_text(text, _Source(str(path), normalised(path)))
+            config = self.read_text(text, _Source(str(path), _normalised(path)))
             self._unfinished.pop()
             return config
 
     def read_text(self, text: str, source: _Source) -> Config:
         text = fill_text(text, source.name, source.path, trust=self._trust)
         self._budget.pay_to_parse(text)
-        if source.path and is_json(source.path):
+        if source.path and _is_json(source.path):
             own = _parse_json(text)
             return self._merge(self._inherit(own.pop(BASE, []), source), own, {}, source)
         script = parse_script(text)
@@ -186,7 +193,7 @@ class _Reader:
                 f"the base {written} is on another machine",
                 "Copy it here, or pass --trust-config if you trust the config.",
             )
-        path = folder and normalised(folder / relative)
+        path = folder and _normalised(folder / relative)
         if path and is_file(path):
             if path.resolve() in self._unfinished:
                 raise RefusalError(f"inheriting from {written} leads in a circle")
@@ -210,7 +217,7 @@ class _Reader:
 
 def _folder_with(package: str, relative: str, start: Path) -> Path | None:
     """The installed package or, where that lacks the file, a source tree around the config."""
-    installed = package_folder(package)
+    installed = _package_folder(package)
     around = [folder / package for folder in (start, *start.parents) if package.isidentifier()]
     candidates = filter(None, [installed, *around])
     return next((each for each in candidates if is_file(each / relative)), installed)
@@ -226,3 +233,47 @@ def _parse_json(text: str) -> Config:
     if not isinstance(values, dict):
         raise RefusalError("the top level is not a JSON object")
     return values
+
+
+def _is_json(path: Path) -> bool:
+    return path.name.lower().endswith((".json", ".json.txt"))
+
+
+def is_file(path: Path) -> bool:
+    """Unlike ``Path.is_file``, this is also false for a name that the system rejects."""
+    depends_on(path)
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def _normalised(path: Path) -> Path:
+    """The absolute path, with links kept: bases are relative to the name that was used."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def _package_folder(package: str) -> Path | None:
+    """Where a top-level package is installed. It is not imported."""
+    try:
+        spec = find_spec(package) if package.isidentifier() else None
+    except ValueError:  # a loaded module that has no spec, such as __main__
+        return None
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    return Path(folders[0]) if folders else None
+
+
+def _read_source(path: Path) -> str:
+    if not is_file(path):
+        raise RefusalError("there is no file of this name", "Give the path of a config file.")
+    if path.suffix.lower() not in (".py", ".json", ".txt"):
+        raise RefusalError(
+            "only Python (.py) and JSON (.json) configs are read",
+            "Check that this is the config, and save it in one of those forms.",
+        )
+    require_size(path.stat().st_size)
+    try:
+        return read_text(path)
+    except RequestError:
+        # Python lets a `# coding:` line name another encoding.
+        with suppress(OSError, SyntaxError, LookupError, ValueError), tokenize.open(path) as file:
+            if not file.encoding.startswith("utf"):
+                return file.read()
+        raise

@@ -14,10 +14,10 @@ from graphport.plugin import UnavailableError, brief, depends_on, note
 from graphport_mmconfig._classes import is_type_key, looks_like_class
 from graphport_mmconfig._imports import Uses, bound_name
 from graphport_mmconfig._inheritance import Inherited, rebuild
+from graphport_mmconfig._interpreter import interpret
 from graphport_mmconfig._library import Symbol
 from graphport_mmconfig._limits import Budget
 from graphport_mmconfig._refusal import NotDataError, as_refusal, place
-from graphport_mmconfig._statements import interpret
 
 _MODULE = "config"
 

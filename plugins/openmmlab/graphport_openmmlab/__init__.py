@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from graphport_openmmlab._detectors.registry import HeadParts, describer_of, register_head
+    from graphport_openmmlab._detectors.registry import HeadParts, register_head
 
-__all__ = ["HeadParts", "describer_of", "register_head"]
+__all__ = ["HeadParts", "register_head"]
 
 
 def __getattr__(name: str) -> Any:

@@ -89,7 +89,7 @@ def import_custom(
 ) -> None:
     """``custom_imports`` and the modules of the model's own classes.
 
-    They are sought in the current folder and beside the config too.
+    They are looked for in the current folder and beside the config too.
     """
     settings = config.get("custom_imports") or {}
     wanted = (settings.get("imports") if isinstance(settings, dict) else settings) or []

@@ -28,15 +28,14 @@ from graphport_mmconfig import (
     with_registered_names,
 )
 from graphport_openmmlab import _config
+from graphport_openmmlab._datasets import class_names, validation_sets
 from graphport_openmmlab._index import fetch_model, is_model_name
-from graphport_openmmlab._labels import class_names
 from graphport_openmmlab._old_keys import with_current_keys
 from graphport_openmmlab._options import ResizeOptions, ValidationOptions
 from graphport_openmmlab._parts import Built, Parts
 from graphport_openmmlab._stack import import_codebase
 from graphport_openmmlab._stack.workarounds import keypoints_as_data
 from graphport_openmmlab._swaps import exportable
-from graphport_openmmlab._validation import validation_sets
 from graphport_torch import Checkpoint, limited_network, load_weights, read_checkpoint
 
 _DESCRIBE: dict[str, Callable[[Built], Parts]] = {

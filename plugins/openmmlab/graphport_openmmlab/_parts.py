@@ -40,6 +40,8 @@ class Built:
 
 @dataclass(frozen=True)
 class Parts:
+    """What the loader needs to know of one kind of model, in order to make a ``Model``."""
+
     task: str
     #: From the input to the raw outputs. The loader makes an exportable copy of it.
     network: nn.Module
@@ -48,9 +50,9 @@ class Parts:
     description: Mapping[str, Any]
     reference: Any
     class_count: int
-    #: None: the names of the classes are sought in the checkpoint and the config.
+    #: None: the names of the classes are looked up in the checkpoint and the config.
     labels: tuple[str, ...] | None = None
-    #: Stand-ins for modules that only this kind of model has, by "module.Class".
+    #: Exportable replacements for modules that only this kind of model has, by "module.Class".
     swaps: Mapping[str, Callable[[Any], nn.Module]] = field(default_factory=dict)
     #: Starts of the checkpoint's keys that prediction never reads.
     unread: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from graphport_openmmlab._labels import stated_names
+from graphport_openmmlab._datasets import stated_names
 from graphport_openmmlab._pipeline.steps import kind_of, pipeline_of
 
 #: Arguments of any part of a model.
@@ -95,8 +95,10 @@ def _layer(value: Any) -> str:
         return ", ".join(map(_layer, value))
     if not isinstance(value, Mapping):
         return str(value)
-    idle = ("type", "_scope_", "inplace", "requires_grad", "momentum")
-    settings = {k: v for k, v in sorted(value.items()) if k not in idle and (k, v) != ("eps", 1e-5)}
+    ignored = ("type", "_scope_", "inplace", "requires_grad", "momentum")
+    settings = {
+        k: v for k, v in sorted(value.items()) if k not in ignored and (k, v) != ("eps", 1e-5)
+    }
     kind = _SYNONYMS.get(kind_of(value), kind_of(value))
     return f"{kind} {settings}" if settings else kind
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from graphport.graphs import input_specs
 from graphport.plugin import Artifact, GraphportError, Request, RequestError, note
-from graphport_openvino._bf16 import with_bf16_layers
-from graphport_openvino._device import Device
+from graphport_openvino._device import Device, import_openvino, reason
 from graphport_openvino._files import Built, paths
-from graphport_openvino._library import import_openvino, reason
 from graphport_openvino._options import FileOptions
 
 
@@ -29,7 +29,7 @@ def write_ir(artifact: Artifact, request: Request) -> dict[str, Any]:
         outputs=tuple(value.name for value in graph.graph.output),
     )
     if artifact.precision == "bf16":
-        graph = with_bf16_layers(graph)
+        graph = _with_bf16_layers(graph)
     if artifact.precision == "fp16" and "fp16" not in device.native:
         note(f"{device} has no native FP16, so OpenVINO computes in FP32 on the FP16 weights.")
     model = _translate(device, graph)
@@ -80,3 +80,53 @@ def _state_shapes(model: Any, built: Built, texts: Sequence[str]) -> None:
             f"{asked}: the model's layers do not fit it. {reason(error)}",
             f"{fix} Most models need sides that are multiples of 32.",
         ) from error
+
+
+_BF16, _FLOAT = ir.DataType.BFLOAT16, ir.DataType.FLOAT
+
+
+def _with_bf16_layers(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """A node that reads BF16 values alone, and whose results are rounded, takes that type.
+
+    The result is for OpenVINO only: ONNX allows BF16 in few operators before opset 22.
+    """
+    model = ir.from_proto(onnx.shape_inference.infer_shapes(graph))
+    for node in [node for node in model.graph if _between_casts(node)]:
+        for place, value in enumerate(_data(node)):
+            if narrow := _widened_from(value):
+                node.replace_input_with(place, narrow)
+        for result in node.outputs:
+            result.dtype = _BF16
+    for node in model.graph:
+        if _rounds(node) and (source := node.inputs[0]) and source.dtype == _BF16:
+            for reader, place in tuple(node.outputs[0].uses()):
+                reader.replace_input_with(place, source)
+    RemoveUnusedNodesPass()(model)
+    return ir.to_proto(model)
+
+
+def _data(node: ir.Node) -> list[ir.Value | None]:
+    return list(node.inputs[:1] if node.op_type == "Resize" else node.inputs)
+
+
+def _rounds(node: ir.Node) -> bool:
+    return node.op_type == "Cast" and node.attributes["to"].value == _BF16
+
+
+def _widened_from(value: ir.Value | None) -> ir.Value | None:
+    cast = value.producer() if value else None
+    source = cast.inputs[0] if cast and cast.op_type == "Cast" else None
+    widened = value and source and (source.dtype, value.dtype) == (_BF16, _FLOAT)
+    return source if widened else None
+
+
+def _between_casts(node: ir.Node) -> bool:
+    floats = [value for value in _data(node) if value and value.dtype in (_FLOAT, None)]
+    readers = [reader for result in node.outputs for reader in result.consumers()]
+    return (
+        node.op_type != "Cast"
+        and bool(floats and readers)
+        and all(map(_widened_from, floats))
+        and all(map(_rounds, readers))
+        and not any(result.is_graph_output() for result in node.outputs)
+    )

@@ -1,8 +1,11 @@
-"""The device that was asked for: what it can do, and the settings that keep a precision."""
+"""Importing OpenVINO without its telemetry, and the device that was asked for."""
 
 from __future__ import annotations
 
 import re
+import sys
+import threading
+from functools import cache
 from typing import Any
 
 from graphport.plugin import (
@@ -11,10 +14,50 @@ from graphport.plugin import (
     Request,
     RequestError,
     UnavailableError,
+    brief,
+    install_line,
     note,
 )
-from graphport_openvino._library import core_of, import_openvino, reason
 from graphport_openvino._options import DeviceOptions
+
+_TELEMETRY = "openvino_telemetry"
+_importing = threading.Lock()
+#: Where in OpenVINO's own sources an error passed through.
+_TRACE = re.compile(r"(Exception from |Check '.*?' failed at )?\S+\.[ch]pp:\d+:", re.DOTALL)
+
+
+def import_openvino() -> Any:
+    """Import OpenVINO without its telemetry, which reports to Google Analytics.
+
+    Where that package cannot be imported, OpenVINO takes a stub that does nothing. So the package
+    is hidden meanwhile, which leaves the user's settings and environment alone.
+    """
+    with _importing:
+        modules: dict[str, Any] = sys.modules
+        before = {name: modules[name] for name in [_TELEMETRY] if name in modules}
+        modules[_TELEMETRY] = None
+        try:
+            import openvino
+        except (ImportError, OSError) as error:
+            raise UnavailableError(
+                f"OpenVINO cannot be imported. {brief(error)}", install_line("openvino")
+            ) from error
+        finally:
+            del modules[_TELEMETRY]
+            modules.update(before)
+    return openvino
+
+
+@cache
+def core_of(openvino: Any) -> Any:
+    core = openvino.Core()
+    core.set_property({"ENABLE_MMAP": False})  # or a file that is replaced ends the process
+    return core
+
+
+def reason(error: BaseException) -> str:
+    return brief(RuntimeError(_TRACE.sub("", str(error)))).removeprefix("RuntimeError: ")
+
 
 _ON_THE_CPU = "give --openvino-device CPU"
 
@@ -31,6 +74,8 @@ def availability(request: Request) -> Availability:
 
 
 class Device:
+    """What a device can do, and the settings that keep a precision on it."""
+
     def __init__(self, request: Request) -> None:
         options = request.read(DeviceOptions)
         self.name = options.openvino_device or "CPU"

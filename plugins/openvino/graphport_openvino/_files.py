@@ -8,14 +8,14 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from graphport.plugin import Artifact, RequestError
-from graphport_openvino._library import core_of, import_openvino, reason
+from graphport_openvino._device import core_of, import_openvino, reason
 
 _AGAIN = "Copy the bundle again, or convert the source again."
 
 
 class Built(BaseModel):
     openvino: str
-    #: The shapes that the graph takes, with -1 for a free axis. The IR may state narrower ones.
+    #: The shapes that the graph takes, with -1 for a dynamic axis. The IR may state narrower ones.
     inputs: dict[str, tuple[int, ...]]
     outputs: tuple[str, ...]
 

@@ -48,5 +48,5 @@ def graphport_libraries() -> Iterator[Library]:
         name="openvino",
         summary="it writes and runs IR files",
         distributions=("openvino",),
-        load=deferred("graphport_openvino._library:import_openvino"),
+        load=deferred("graphport_openvino._device:import_openvino"),
     )

@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphport.plugin import Artifact, GraphportError, Request, RequestError, Tensors
-from graphport_openvino._device import Device
+from graphport_openvino._device import Device, reason
 from graphport_openvino._files import paths, read_ir
-from graphport_openvino._library import reason
 from graphport_openvino._options import DeviceOptions
 
-_USUAL_SHAPES = 12
+_DEFAULT_SHAPES = 12
 #: Each compiled model holds the weights once more.
-_USUAL_BYTES = 256 << 20
+_DEFAULT_BYTES = 256 << 20
 
 _Shapes = tuple[tuple[int, ...], ...]
 
@@ -38,10 +37,10 @@ class _Compiled:
 
 
 class IrRunner:
-    """OpenVINO is faster on fixed shapes, but compiling for one takes as long as many runs.
+    """Runs an IR. OpenVINO is faster on fixed shapes, but compiling for one takes many runs' time.
 
-    So no compiled model is ever dropped for another: once the places are taken, further shapes
-    share the one with free axes. That also keeps each shape's rounding the same from call to call.
+    So no compiled model is ever dropped for another: once there are enough, further shapes share
+    the one with dynamic axes. That also keeps each shape's rounding the same from call to call.
     """
 
     thread_safe = True
@@ -52,16 +51,16 @@ class IrRunner:
             raise lack
         self._settings = self._device.settings(artifact.precision)
         self._model, self._built = read_ir(artifact)
-        self._taken: _Shapes = tuple(self._built.inputs.values())
-        places = request.read(DeviceOptions).openvino_shapes
-        if places is None:
+        self._accepted: _Shapes = tuple(self._built.inputs.values())
+        capacity = request.read(DeviceOptions).openvino_shapes
+        if capacity is None:
             weights = paths(artifact)[1].stat().st_size
-            places = max(1, min(_USUAL_SHAPES, _USUAL_BYTES // (weights + 1)))
-        self._places = places
+            capacity = max(1, min(_DEFAULT_SHAPES, _DEFAULT_BYTES // (weights + 1)))
+        self._capacity = capacity
         self._compiled: dict[_Shapes, _Compiled] = {}
         self._compiling = threading.Lock()
-        if not places or all(-1 not in shape for shape in self._taken):
-            self._compiled[self._taken] = self._compile(self._taken)
+        if not capacity or all(-1 not in shape for shape in self._accepted):
+            self._compiled[self._accepted] = self._compile(self._accepted)
 
     def run(self, feeds: Tensors) -> Tensors:
         inputs = [feeds[name] for name in self._built.inputs]
@@ -77,12 +76,12 @@ class IrRunner:
             self._compiled, self._model = {}, None
 
     def _compiled_for(self, shapes: _Shapes) -> _Compiled:
-        self._require_taken(shapes)
+        self._require_accepted(shapes)
         with self._compiling:
             if self._model is None:
                 raise RequestError("The model has been closed.", "Load it again.")
-            if shapes not in self._compiled and len(self._compiled) >= self._places:
-                shapes = self._taken
+            if shapes not in self._compiled and len(self._compiled) >= self._capacity:
+                shapes = self._accepted
             if shapes not in self._compiled:
                 self._compiled[shapes] = self._compile(shapes)
             return self._compiled[shapes]
@@ -95,15 +94,15 @@ class IrRunner:
             raise self._unfit(shapes, error) from error
         return _Compiled(self._device.compile(model, self._settings))
 
-    def _require_taken(self, shapes: _Shapes) -> None:
+    def _require_accepted(self, shapes: _Shapes) -> None:
         """Reshaping would change a fixed axis too."""
-        for (name, taken), shape in zip(self._built.inputs.items(), shapes, strict=True):
-            pairs = zip(taken, shape, strict=False)
-            if len(taken) != len(shape) or any(fixed not in (-1, got) for fixed, got in pairs):
+        for (name, accepted), shape in zip(self._built.inputs.items(), shapes, strict=True):
+            pairs = zip(accepted, shape, strict=False)
+            if len(accepted) != len(shape) or any(fixed not in (-1, got) for fixed, got in pairs):
                 raise RequestError(
                     f"The input {name} has the shape {list(shape)}, "
-                    f"and the model takes {list(taken)}.",
-                    "Give that shape, or convert the model with free axes.",
+                    f"and the model takes {list(accepted)}.",
+                    "Give that shape, or convert the model with dynamic axes.",
                 )
 
     def _named(self, shapes: _Shapes) -> Mapping[str, list[int]]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from graphport.plugin import RequestError
+from graphport_mmconfig import ConfigSection, read_section
 
 # The limits lie far above real use, and keep a wrong config from filling the memory.
 Width = Annotated[int, Field(gt=0, le=8192)]
@@ -24,28 +25,8 @@ _BOTTLENECK_DEPTHS = {
 }  # fmt: skip
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    #: Keys that only training reads.
-    training_only: ClassVar[frozenset[str]] = frozenset({"init_cfg", "pretrained", "_delete_"})
-    #: Keys that could change the network, each with the one value that is supported.
-    untouched: ClassVar[Mapping[str, Any]] = {}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keep_what_matters(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        for key, default in cls.untouched.items():
-            if values.get(key, default) != default:
-                raise ValueError(f"{key}={values[key]!r} is not supported, only {default!r}")
-        left_out = cls.training_only | _Section.training_only | set(cls.untouched)
-        return {key: value for key, value in values.items() if key not in left_out}
-
-
-class Norm(_Section):
-    training_only = frozenset({"requires_grad", "momentum"})
+class Norm(ConfigSection):
+    ignored = ("requires_grad", "momentum")
 
     type: Literal["BN", "BN2d", "SyncBN", "GN"]
     num_groups: Width | None = None
@@ -58,30 +39,28 @@ class Norm(_Section):
         return self
 
 
-class MobileBlocks(_Section):
+class MobileBlocks(ConfigSection):
     stage_planes: tuple[Width, Width, Width, Width, Width, Width] = (8, 16, 32, 64, 128, 256)
     stage_blocks: tuple[Count, Count, Count, Count] = (2, 4, 4, 2)
 
 
-class MobileNet(_Section):
-    untouched = {"in_channels": 3, "num_stages": 4}
+class MobileNet(ConfigSection):
+    fixed: ClassVar = {"in_channels": 3, "num_stages": 4}
 
     type: Literal["MobileNetV1"]
     block_cfg: MobileBlocks | None = None
     out_indices: tuple[Literal[0, 1, 2, 3], ...] = (0, 1, 2, 3)
 
 
-class ResidualBlocks(_Section):
+class ResidualBlocks(ConfigSection):
     block: str
     stage_blocks: tuple[Count, ...]
     stage_planes: tuple[Width, ...] | None = None
 
 
-class ResNet(_Section):
-    training_only = frozenset(
-        {"norm_eval", "frozen_stages", "with_cp", "zero_init_residual", "stage_with_dcn"}
-    )
-    untouched = {
+class ResNet(ConfigSection):
+    ignored = ("norm_eval", "frozen_stages", "with_cp", "zero_init_residual", "stage_with_dcn")
+    fixed: ClassVar = {
         "in_channels": 3,
         "conv_cfg": None,
         "dcn": None,
@@ -136,9 +115,9 @@ class ResNet(_Section):
         return given or tuple(self.base_channels * 2**stage for stage in range(4))
 
 
-class Neck(_Section):
-    training_only = frozenset({"no_norm_on_lateral"})
-    untouched = {
+class Neck(ConfigSection):
+    ignored = ("no_norm_on_lateral",)
+    fixed: ClassVar = {
         "end_level": -1,
         "conv_cfg": None,
         "norm_cfg": None,
@@ -155,9 +134,9 @@ class Neck(_Section):
     relu_before_extra_convs: bool = False
 
 
-class Anchors(_Section):
-    training_only = frozenset({"base_sizes", "scale_major"})
-    untouched = {"type": "AnchorGenerator", "centers": None, "center_offset": 0}
+class Anchors(ConfigSection):
+    ignored = ("base_sizes", "scale_major")
+    fixed: ClassVar = {"type": "AnchorGenerator", "centers": None, "center_offset": 0}
 
     strides: tuple[Width, ...]
     ratios: tuple[float, ...] = Field(min_length=1)
@@ -170,11 +149,9 @@ class Anchors(_Section):
         return len(self.ratios) * (len(self.scales) if self.scales else self.scales_per_octave)
 
 
-class Head(_Section):
-    training_only = frozenset(
-        {"loss_bbox", "loss_kps", "train_cfg", "test_cfg", "reg_decoded_bbox"}
-    )
-    untouched = {"conv_cfg": None}
+class Head(ConfigSection):
+    ignored = ("loss_bbox", "loss_kps", "train_cfg", "test_cfg", "reg_decoded_bbox")
+    fixed: ClassVar = {"conv_cfg": None}
 
     type: Literal["SCRFDHead"]
     num_classes: Width
@@ -218,8 +195,8 @@ class Head(_Section):
         return self.scale_mode == 2 or (self.scale_mode > 0 and self.strides_share)
 
 
-class Architecture(_Section):
-    training_only = frozenset({"train_cfg", "test_cfg"})
+class Architecture(ConfigSection):
+    ignored = ("train_cfg", "test_cfg")
 
     type: Literal["SCRFD"]
     backbone: MobileNet | ResNet = Field(discriminator="type")
@@ -249,24 +226,4 @@ def read_architecture(config: Mapping[str, Any], origin: str) -> Architecture:
             f"{origin} is not an SCRFD config: {found}.",
             "Give this checkpoint's config with --config.",
         )
-    try:
-        return Architecture.model_validate(model)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(
-            [
-                "model",
-                *(
-                    str(part)
-                    for part in first["loc"]
-                    if str(part).islower() or isinstance(part, int)
-                ),
-            ]
-        )
-        reason = "this key is not known" if first["type"] == "extra_forbidden" else first["msg"]
-        if first["type"] == "literal_error":
-            reason += f", not {first['input']!r}"
-        raise RequestError(
-            f"{origin}, {place}: {reason.removeprefix('Value error, ')}.",
-            "Correct the config. What the scrfd loader does not know it cannot build faithfully.",
-        ) from error
+    return read_section(Architecture, model, origin, "model")

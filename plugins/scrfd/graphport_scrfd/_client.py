@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphport.plugin import Tensors
-from graphport_scrfd._normalisation import Normalisation
+from graphport_scrfd._description import Normalisation
 from graphport_vision import Detections, Selection
 
 

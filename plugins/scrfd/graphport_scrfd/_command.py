@@ -60,7 +60,7 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
     for flag, values in (("--mean", given.mean), ("--std", given.std)):
         if values and len(values) != 3:
             raise RequestError(f"{flag} takes three numbers.", "Give one for each colour.")
-    _note_idle_flags(given)
+    _note_ignored_flags(given)
 
     height, width = given.shape[0], given.shape[-1]
     dynamic = min(height, width) <= 0
@@ -88,7 +88,7 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
     shell.report(bundle)
 
 
-def _note_idle_flags(given: Any) -> None:
+def _note_ignored_flags(given: Any) -> None:
     if given.mean or given.std:
         note("--mean and --std do not change the file. It takes images as insightface feeds them.")
     if given.dataset:

@@ -21,10 +21,9 @@ from graphport.plugin import (
 )
 from graphport_mmconfig import ConfigOptions, flattened, require_agreement, select_config
 from graphport_scrfd._architecture import Head, read_architecture
-from graphport_scrfd._description import describe, usual_labels
+from graphport_scrfd._description import Normalisation, describe, read_normalisation, usual_labels
 from graphport_scrfd._infer import GIVE_CONFIG, infer_config
 from graphport_scrfd._network import Renormalised, Scrfd
-from graphport_scrfd._normalisation import Normalisation, read_normalisation
 from graphport_scrfd._options import ClientOptions
 from graphport_scrfd._reference import Reference
 from graphport_torch import Checkpoint, limited_network, load_weights, read_checkpoint

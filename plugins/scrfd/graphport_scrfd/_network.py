@@ -1,21 +1,186 @@
-"""The neck, the head, and the whole network."""
+"""SCRFD's backbones, neck and head. Children are named as the checkpoints' keys name them."""
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphport_scrfd._architecture import Architecture, Head, Neck
-from graphport_scrfd._backbones import build_backbone
-from graphport_scrfd._description import KEYPOINTS
-from graphport_scrfd._layers import conv, named, norm, norm_name
-from graphport_scrfd._normalisation import Normalisation
+from graphport.plugin import RequestError
+from graphport_scrfd._architecture import (
+    Architecture,
+    Head,
+    MobileBlocks,
+    MobileNet,
+    Neck,
+    Norm,
+    ResNet,
+)
+from graphport_scrfd._description import KEYPOINTS, Normalisation
 
 
-class PathAggregation(nn.Module):
+def conv(
+    inputs: int,
+    outputs: int,
+    kernel: int,
+    stride: int = 1,
+    *,
+    groups: int = 1,
+    dilation: int = 1,
+    bias: bool = False,
+) -> nn.Conv2d:
+    padding = kernel // 2 * dilation
+    return nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation, groups, bias)
+
+
+def norm(kind: Norm, channels: int) -> nn.Module:
+    if kind.type != "GN":
+        return nn.BatchNorm2d(channels, kind.eps)
+    assert kind.num_groups is not None
+    if channels % kind.num_groups:
+        raise RequestError(
+            f"The config splits {channels} channels into {kind.num_groups} groups.",
+            "Give this checkpoint's own config, or correct num_groups.",
+        )
+    return nn.GroupNorm(kind.num_groups, channels, kind.eps)
+
+
+def _norm_name(kind: Norm) -> str:
+    return "gn" if kind.type == "GN" else "bn"
+
+
+def _named(**children: nn.Module) -> nn.Sequential:
+    return nn.Sequential(OrderedDict(children))
+
+
+class _Backbone(nn.Module):
+    """Runs its children in the order in which they were added, and returns the chosen stages."""
+
+    def __init__(
+        self, stem: dict[str, nn.Module], stages: Sequence[nn.Module], out_indices: Sequence[int]
+    ) -> None:
+        super().__init__()
+        layers = {f"layer{index + 1}": stage for index, stage in enumerate(stages)}
+        for name, child in (stem | layers).items():
+            self.add_module(name, child)
+        self._returned = {f"layer{index + 1}" for index in out_indices}
+
+    def forward(self, features: Tensor) -> list[Tensor]:
+        maps = []
+        for name, child in self.named_children():
+            features = child(features)
+            if name in self._returned:
+                maps.append(features)
+        return maps
+
+
+def _build_backbone(config: MobileNet | ResNet) -> _Backbone:
+    return _mobilenet(config) if isinstance(config, MobileNet) else _resnet(config)
+
+
+def _mobilenet(config: MobileNet) -> _Backbone:
+    def unit(layer: nn.Conv2d) -> list[nn.Module]:
+        return [layer, nn.BatchNorm2d(layer.out_channels), nn.ReLU()]
+
+    def separable(inputs: int, outputs: int, stride: int) -> nn.Module:
+        return nn.Sequential(
+            *unit(conv(inputs, inputs, 3, stride, groups=inputs)), *unit(conv(inputs, outputs, 1))
+        )
+
+    blocks = config.block_cfg or MobileBlocks()
+    widths = blocks.stage_planes
+    stem = nn.Sequential(
+        nn.Sequential(*unit(conv(3, widths[0], 3, 2))), separable(widths[0], widths[1], 1)
+    )
+    stages = [
+        nn.Sequential(
+            separable(before, width, 2), *(separable(width, width, 1) for _ in range(count - 1))
+        )
+        for before, width, count in zip(widths[1:-1], widths[2:], blocks.stage_blocks, strict=True)
+    ]
+    return _Backbone({"stem": stem}, stages, config.out_indices)
+
+
+class _Residual(nn.Module):
+    def __init__(
+        self, config: ResNet, inputs: int, planes: int, stride: int, dilation: int
+    ) -> None:
+        super().__init__()
+        if config.bottleneck:
+            first, second = (stride, 1) if config.style == "caffe" else (1, stride)
+            convs = [
+                conv(inputs, planes, 1, first),
+                conv(planes, planes, 3, second, dilation=dilation),
+                conv(planes, 4 * planes, 1),
+            ]
+        else:
+            convs = [conv(inputs, planes, 3, stride, dilation=dilation), conv(planes, planes, 3)]
+        self.width = convs[-1].out_channels
+        self._steps = [
+            (f"conv{n}", f"{_norm_name(config.norm_cfg)}{n}") for n in range(1, len(convs) + 1)
+        ]
+        for (conv_name, bn_name), layer in zip(self._steps, convs, strict=True):
+            self.add_module(conv_name, layer)
+            self.add_module(bn_name, norm(config.norm_cfg, layer.out_channels))
+
+        shortcut: list[nn.Module] = []
+        if stride > 1 or inputs != self.width:
+            if config.type == "ResNet":
+                shortcut = [conv(inputs, self.width, 1, stride)]
+            else:
+                pool = nn.AvgPool2d(stride, stride, ceil_mode=True, count_include_pad=False)
+                shortcut = [pool if stride > 1 else nn.Identity(), conv(inputs, self.width, 1)]
+            shortcut.append(norm(config.norm_cfg, self.width))
+        self.downsample = nn.Sequential(*shortcut)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features = inputs
+        for index, (conv_name, bn_name) in enumerate(self._steps):
+            features = features.relu() if index else features
+            features = self.get_submodule(bn_name)(self.get_submodule(conv_name)(features))
+        summed: Tensor = features + self.downsample(inputs)
+        return summed.relu()
+
+
+def _resnet(config: ResNet) -> _Backbone:
+    width = config.stem_channels or config.base_channels
+    stem: dict[str, nn.Module]
+    if config.type == "ResNet":
+        first_norm = f"{_norm_name(config.norm_cfg)}1"
+        stem = {
+            "conv1": conv(3, width, 7, 2),
+            first_norm: norm(config.norm_cfg, width),
+            "relu": nn.ReLU(),
+        }
+    else:
+        convs = (
+            conv(3, width // 2, 3, 2),
+            conv(width // 2, width // 2, 3),
+            conv(width // 2, width, 3),
+        )
+        layers = (
+            part for c in convs for part in (c, norm(config.norm_cfg, c.out_channels), nn.ReLU())
+        )
+        stem = {"stem": nn.Sequential(*layers)}
+    stem["maxpool"] = nn.MaxPool2d(2, 2) if config.type == "ResNetV1e" else nn.MaxPool2d(3, 2, 1)
+
+    stages = []
+    for stage in range(config.num_stages):
+        blocks = []
+        for index in range(config.counts[stage]):
+            stride = 1 if index else config.strides[stage]
+            blocks.append(
+                _Residual(config, width, config.planes[stage], stride, config.dilations[stage])
+            )
+            width = blocks[-1].width
+        stages.append(nn.Sequential(*blocks))
+    return _Backbone(stem, stages, config.out_indices)
+
+
+class _PathAggregation(nn.Module):
     """PAFPN. It is linear: no normalisation and no activation."""
 
     def __init__(self, config: Neck) -> None:
@@ -26,7 +191,7 @@ class PathAggregation(nn.Module):
 
         def layers(inputs: Sequence[int], kernel: int, stride: int = 1) -> nn.ModuleList:
             return nn.ModuleList(
-                named(conv=conv(each, width, kernel, stride, bias=True)) for each in inputs
+                _named(conv=conv(each, width, kernel, stride, bias=True)) for each in inputs
             )
 
         self.lateral_convs = layers(widths, 1)
@@ -78,13 +243,13 @@ class _Scale(nn.Module):
 
 def _tower(config: Head, width: int, depth: int) -> nn.Module:
     def unit(layer: nn.Conv2d) -> nn.Module:
-        normalise = {norm_name(config.norm_cfg): norm(config.norm_cfg, layer.out_channels)}
-        return named(conv=layer, **normalise, relu=nn.ReLU())
+        normalise = {_norm_name(config.norm_cfg): norm(config.norm_cfg, layer.out_channels)}
+        return _named(conv=layer, **normalise, relu=nn.ReLU())
 
     def step(inputs: int) -> nn.Module:
         if not config.dw_conv:
             return unit(conv(inputs, width, 3))
-        return named(
+        return _named(
             depthwise_conv=unit(conv(inputs, inputs, 3, groups=inputs)),
             pointwise_conv=unit(conv(inputs, width, 1)),
         )
@@ -92,7 +257,7 @@ def _tower(config: Head, width: int, depth: int) -> nn.Module:
     return nn.Sequential(*(step(width if index else config.in_channels) for index in range(depth)))
 
 
-class DetectionHead(nn.Module):
+class _DetectionHead(nn.Module):
     def __init__(self, config: Head) -> None:
         super().__init__()
         strides, anchors = config.anchor_generator.strides, config.anchor_generator.per_cell
@@ -138,9 +303,9 @@ class Scrfd(nn.Module):
 
     def __init__(self, config: Architecture) -> None:
         super().__init__()
-        self.backbone = build_backbone(config.backbone)
-        self.neck = PathAggregation(config.neck)
-        self.bbox_head = DetectionHead(config.bbox_head)
+        self.backbone = _build_backbone(config.backbone)
+        self.neck = _PathAggregation(config.neck)
+        self.bbox_head = _DetectionHead(config.bbox_head)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         maps: tuple[Tensor, ...] = self.bbox_head(self.neck(self.backbone(images)))

@@ -16,9 +16,8 @@ from torch import Tensor
 
 from graphport_scrfd._architecture import Head
 from graphport_scrfd._client import prepare, select
-from graphport_scrfd._description import KEYPOINTS
+from graphport_scrfd._description import KEYPOINTS, Normalisation
 from graphport_scrfd._network import Scrfd
-from graphport_scrfd._normalisation import Normalisation
 from graphport_torch import reference_mode
 from graphport_vision import Canvas, DetectorTrace
 

@@ -22,11 +22,11 @@ from graphport_tensorrt._options import (
     MachineOptions,
     NameOptions,
     ReplayOptions,
-    typed,
+    explicit,
 )
 from graphport_tensorrt._target import Target
 
-_USUAL = Target(rtx=False, version=(11,))
+_DEFAULT_TARGET = Target(rtx=False, version=(11,))
 
 
 def engine_file(artifact: Artifact, request: Request) -> Path:
@@ -38,14 +38,14 @@ def engine_file(artifact: Artifact, request: Request) -> Path:
 
 
 def find_target(request: Request) -> Target:
-    version = typed(request).read(BuildOptions).tensorrt_version
+    version = explicit(request).read(BuildOptions).tensorrt_version
     if version and request.given.get("prepare_only"):
         return Target.parse(version)
     return find_library(request).target
 
 
 def find_gpu(request: Request) -> Gpu:
-    gpu = Gpu(typed(request).read(MachineOptions).device_id)
+    gpu = Gpu(explicit(request).read(MachineOptions).device_id)
     if gpu.index >= gpu.count:
         raise RequestError(
             f"There is no GPU {gpu.index}: this machine has {gpu.count}, counted from 0.",
@@ -70,7 +70,7 @@ def capabilities(request: Request) -> Capabilities:
                 "--prepare-only needs to know the target's TensorRT.",
                 "Give --tensorrt-version 8.6, 10.3, 11 or rtx, for example.",
             ) from error
-        return _USUAL.capabilities  # what is missing is for `availability` to say
+        return _DEFAULT_TARGET.capabilities  # what is missing is for `availability` to say
     if options.target_gpu and not target.rtx:
         raise RequestError(
             f"--target-gpu is for TensorRT-RTX. {target} builds for the GPU that it runs on.",
@@ -87,7 +87,7 @@ def capabilities(request: Request) -> Capabilities:
 
 
 def availability(request: Request) -> Availability:
-    if folder := typed(request).read(ReplayOptions).trtexec_outputs:
+    if folder := explicit(request).read(ReplayOptions).trtexec_outputs:
         return Availability(can_compile=False, detail=f"It replays the outputs in {folder}.")
     try:
         library = find_library(request)
@@ -124,7 +124,7 @@ def _built_only(cause: str, fix: str) -> Availability:
 
 
 def open_runner(artifact: Artifact, request: Request) -> Runner:
-    if folder := typed(request).read(ReplayOptions).trtexec_outputs:
+    if folder := explicit(request).read(ReplayOptions).trtexec_outputs:
         from graphport_tensorrt._replay import Replay
 
         return Replay(artifact, folder)

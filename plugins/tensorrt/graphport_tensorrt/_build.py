@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +18,16 @@ from graphport.plugin import (
     UnavailableError,
     note,
     scratch_folder,
+    track,
 )
 from graphport_tensorrt._backend import engine_file, find_gpu
 from graphport_tensorrt._cuda import Gpu
 from graphport_tensorrt._engine import trust
 from graphport_tensorrt._graph import Graph
 from graphport_tensorrt._library import Library, find_library
-from graphport_tensorrt._options import BuildOptions, EngineOptions, MachineOptions, typed
+from graphport_tensorrt._options import BuildOptions, EngineOptions, MachineOptions, explicit
 from graphport_tensorrt._profiles import Profile, make_profile, profile_json
 from graphport_tensorrt._target import Target
-from graphport_tensorrt._watch import watched
 
 
 def compile_engine(artifact: Artifact, request: Request) -> dict[str, Any]:
@@ -58,7 +60,7 @@ def compile_engine(artifact: Artifact, request: Request) -> dict[str, Any]:
     library.allow_precisions(graph.reduced, network, config)
     _configure(library, config, options)
     _add_profile(library, builder, config, profile)
-    save_timings = _use_timings(library, config, typed(request).read(BuildOptions).timing_cache)
+    save_timings = _use_timings(library, config, explicit(request).read(BuildOptions).timing_cache)
 
     def build() -> Any:
         if gpu:
@@ -66,7 +68,7 @@ def compile_engine(artifact: Artifact, request: Request) -> dict[str, Any]:
         return builder.build_serialized_network(network, config)
 
     library.forget_errors()
-    built = watched(library.trt, config, build)
+    built = _build_with_progress(library.trt, config, build)
     if built is None:
         raise GraphportError(
             f"{library.target} cannot build the engine. {library.first_error}",
@@ -83,7 +85,7 @@ def compile_engine(artifact: Artifact, request: Request) -> dict[str, Any]:
         "gpu": gpu.describe() if gpu else None,
         "profile": profile_json(profile),
         "version_compatible": bool(options.version_compatible),
-        "plugins": [path.name for path in typed(request).read(MachineOptions).tensorrt_plugin],
+        "plugins": [path.name for path in explicit(request).read(MachineOptions).tensorrt_plugin],
         "wide_outputs": graph.wide_outputs,
     }
 
@@ -186,3 +188,65 @@ def _use_timings(library: Library, config: Any, path: Path | None) -> Callable[[
             (folder / path.name).replace(path)
 
     return save
+
+
+_POLL_SECONDS = 0.1
+
+
+def _monitor(trt: Any) -> Any:
+    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.cancelled = False
+            #: Steps done and steps in all, of the open phases from the outermost in.
+            self.phases: dict[str, tuple[int, int]] = {}
+
+        def phase_start(self, name: str, parent: str | None, steps: int) -> None:
+            self.phases[name] = (0, max(steps, 1))
+
+        def step_complete(self, name: str, step: int) -> bool:
+            if name in self.phases:
+                self.phases[name] = (step + 1, self.phases[name][1])
+            return not self.cancelled
+
+        def phase_finish(self, name: str) -> None:
+            self.phases.pop(name, None)
+
+        def percent(self) -> float:
+            share = 0.0
+            for done, steps in reversed(list(self.phases.values())):
+                share = min((done + share) / steps, 1)
+            return 100 * share
+
+    return Monitor()
+
+
+def _build_with_progress(trt: Any, config: Any, build: Callable[[], Any]) -> Any:
+    """Call ``build`` and show its progress. Ctrl-C cancels it, where the release has a way to.
+
+    Python handles a signal only between its own instructions, and TensorRT swallows what its
+    callbacks raise. So the build gets a thread, and the caller's thread waits for it.
+    """
+    monitor = _monitor(trt) if hasattr(trt, "IProgressMonitor") else None
+    if monitor:
+        config.progress_monitor = monitor
+    result: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(build())
+        except BaseException as error:
+            result.set_exception(error)
+
+    thread = threading.Thread(target=work, name="tensorrt-build", daemon=True)
+    try:
+        thread.start()
+        for reached in track(range(100)) if monitor else [100]:
+            while not (result.done() or (monitor and monitor.percent() > reached + 1)):
+                wait([result], _POLL_SECONDS)
+    except BaseException:
+        if monitor and thread.is_alive():
+            monitor.cancelled = True
+            thread.join()
+        raise
+    return result.result()

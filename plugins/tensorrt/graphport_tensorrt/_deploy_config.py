@@ -59,7 +59,7 @@ def read_for_deploy(sections: Mapping[str, Any], device: str | None) -> dict[str
 def read_config(
     sections: Mapping[str, Any], device: str | None, input_names: Sequence[str] = ("input",)
 ) -> dict[str, Any]:
-    """``input_names`` serve where the config lists its shapes without names."""
+    """Turn the config into options. ``input_names`` serve where it lists unnamed shapes."""
     efficient_nms = bool(sections.get("use_efficientnms"))  # mmyolo's
     settings = _settings(sections)
     options: dict[str, Any] = {
@@ -146,10 +146,10 @@ def _bounds(name: str, entry: Any) -> Bounds:
         _refuse_unknown([f"{name}.{key}" for key in entry if key not in _SHAPE_KEYS])
     try:
         given = [entry[key] for key in _SHAPE_KEYS] if isinstance(entry, Mapping) else entry
-        low, best, high = shapes = [tuple(shape) for shape in given]
+        low, opt, high = shapes = [tuple(shape) for shape in given]
         if not all(type(length) is int and length > 0 for shape in shapes for length in shape):
             raise ValueError("a length is a whole number from 1 up")
-        return Bounds.parse(str(Bounds(name, low, best, high)))
+        return Bounds.parse(str(Bounds(name, low, opt, high)))
     except (KeyError, TypeError, ValueError) as error:
         reason = f"{error}" if isinstance(error, ValueError) else "a shape is missing"
         raise RequestError(

@@ -21,6 +21,8 @@ def _named(node: onnx.NodeProto) -> str:
 
 
 class Graph:
+    """An ONNX graph, with the checks and facts that a build needs."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = model
         self.inputs, self.outputs = input_specs(model), output_specs(model)

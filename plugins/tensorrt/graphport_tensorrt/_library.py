@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from graphport.plugin import Request, RequestError, UnavailableError, brief, install_line
-from graphport_tensorrt._options import BuildOptions, MachineOptions, typed
+from graphport_tensorrt._options import BuildOptions, MachineOptions, explicit
 from graphport_tensorrt._target import Target
 
 _LEVELS = {"error": "ERROR", "warning": "WARNING", "info": "INFO", "verbose": "VERBOSE"}
 #: Layers that set or pass on a type, or that take no precision.
-_UNPINNED = """
+_UNCONSTRAINED_LAYERS = """
     ASSERTION CAST CONDITION CONDITIONAL_INPUT CONDITIONAL_OUTPUT CONSTANT DEQUANTIZE IDENTITY
     ITERATOR LOOP_OUTPUT QUANTIZE RECURRENCE SHAPE TRIP_LIMIT
 """
@@ -31,7 +31,7 @@ def _import(name: str) -> Any:
 
 def find_library(request: Request, module: str | None = None) -> Library:
     """The one that --tensorrt-version names, else ``module``, else TensorRT before RTX."""
-    version = typed(request).read(BuildOptions).tensorrt_version
+    version = explicit(request).read(BuildOptions).tensorrt_version
     wanted = Target.parse(version) if version else None
     named = wanted.module if wanted else module
     problems = []
@@ -60,6 +60,8 @@ def find_library(request: Request, module: str | None = None) -> Library:
 
 
 class Library:
+    """An imported TensorRT module, with its logger and its plugins."""
+
     def __init__(self, module: Any) -> None:
         self.trt = module
         rtx = module.__name__ == "tensorrt_rtx"
@@ -70,17 +72,17 @@ class Library:
         self._errors: list[str] = []
         self._shown = -1
         self._plugins: dict[Path, object] = {}
-        hear = self._hear
+        on_log = self._on_log
 
         class Logger(module.ILogger):  # type: ignore[misc]
             def log(self, severity: Any, message: str) -> None:
-                hear(severity, message)
+                on_log(severity, message)
 
         self.logger = Logger()
 
     def start(self, request: Request) -> None:
         """Begin a piece of work: a fresh log, and the plugins loaded."""
-        options = typed(request).read(MachineOptions)
+        options = explicit(request).read(MachineOptions)
         level = options.tensorrt_log
         self._shown = int(getattr(self.trt.ILogger.Severity, _LEVELS[level])) if level else -1
         self.trt.init_libnvinfer_plugins(self.logger, "")
@@ -137,12 +139,12 @@ class Library:
         for layer in map(network.get_layer, range(network.num_layers)):
             outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
             floats = [index for index, each in enumerate(outputs) if each.dtype == trt.float32]
-            if floats and layer.type.name not in _UNPINNED.split():
+            if floats and layer.type.name not in _UNCONSTRAINED_LAYERS.split():
                 layer.precision = trt.float32
                 for index in floats:
                     layer.set_output_type(index, trt.float32)
 
-    def _hear(self, severity: Any, message: str) -> None:
+    def _on_log(self, severity: Any, message: str) -> None:
         if int(severity) <= int(self.trt.ILogger.Severity.ERROR) and not self._errors:
             self._errors.append(message)
         if int(severity) <= self._shown:

@@ -31,7 +31,7 @@ class Bounds:
 
     name: str
     low: Shape
-    best: Shape | None
+    opt: Shape | None
     high: Shape
 
     @classmethod
@@ -53,7 +53,7 @@ class Bounds:
         return cls(name.strip(), shapes[0], shapes[1] if match[2] else None, shapes[-1])
 
     def __str__(self) -> str:
-        shapes = filter(None, (self.low, self.best, self.high))
+        shapes = filter(None, (self.low, self.opt, self.high))
         return f"{self.name}={'..'.join(map(shape_text, shapes))}"
 
 
@@ -187,6 +187,6 @@ class ReplayOptions(Options):
     )
 
 
-def typed(request: Request) -> Request:
-    """Without what a bundle recorded, which must not name a library to load or a file to write."""
+def explicit(request: Request) -> Request:
+    """The options that the user gave. A bundle's own must not name a library or a file."""
     return Request(request.given)

@@ -36,7 +36,7 @@ def _wants_efficient_nms(conversion: Conversion) -> bool:
     """A source bundle's choice holds only for a backend that takes plugins."""
     request = conversion.request
     if "*" not in conversion.capabilities.custom_domains:
-        request = options.typed(request)
+        request = options.explicit(request)
     return bool(request.read(options.EngineOptions).efficient_nms)
 
 

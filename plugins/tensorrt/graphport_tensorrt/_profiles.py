@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from graphport.plugin import Axis, Plan, Request, RequestError, TensorSpec
 from graphport_tensorrt._options import Bounds, EngineOptions, Shape, shape_text
 
-#: For each input whose shape varies: the smallest, the best and the largest.
+#: For each input whose shape varies: its min, opt and max shape.
 Profile = dict[str, tuple[Shape, Shape, Shape]]
 
 
 @dataclass(frozen=True)
 class _Span:
     low: int
-    best: int
+    opt: int
     high: int | None
 
 
@@ -30,14 +30,14 @@ def make_profile(
         for extent in [axes[dim].extent]
     }
     for bounds in options.profile:
-        for dim, low, best, high in _by_axis(bounds, inputs, spans):
+        for dim, low, opt, high in _by_axis(bounds, inputs, spans):
             extent = axes[dim].extent
             if (extent.clamp(low), extent.clamp(high)) != (low, high):
                 raise RequestError(
                     f"The profile {bounds} goes beyond the graph, whose {dim} is {extent}.",
                     "Keep it within --size and --batch. --profile none clears a bundle's own.",
                 )
-            spans[dim] = _Span(low, best or min(max(spans[dim].best, low), high), high)
+            spans[dim] = _Span(low, opt or min(max(spans[dim].opt, low), high), high)
 
     for dim, span in spans.items():
         if span.high is None:
@@ -50,13 +50,13 @@ def make_profile(
                 "Give a value within the range of --size and --batch.",
             )
         if isinstance(place, str):
-            spans[place] = replace(span, best=length)
+            spans[place] = replace(span, opt=length)
 
     def shape(spec: TensorSpec, end: str) -> Shape:
         return spec.shape_at({dim: getattr(span, end) for dim, span in spans.items()})
 
     return {
-        spec.name: (shape(spec, "low"), shape(spec, "best"), shape(spec, "high"))
+        spec.name: (shape(spec, "low"), shape(spec, "opt"), shape(spec, "high"))
         for spec in inputs
         if any(isinstance(dim, str) for dim in spec.shape)
     }
@@ -100,7 +100,7 @@ def _by_axis(
         )
     dims = shapes[bounds.name]
     columns = list(
-        zip(dims, bounds.low, bounds.best or [None] * len(dims), bounds.high, strict=False)
+        zip(dims, bounds.low, bounds.opt or [None] * len(dims), bounds.high, strict=False)
     )
     fixed_fit = all(isinstance(dim, str) or dim == low == high for dim, low, _, high in columns)
     if len(dims) != len(bounds.low) or not fixed_fit:
@@ -109,7 +109,7 @@ def _by_axis(
             f"and {bounds.name} is [{', '.join(map(str, dims))}].",
             "Give a length for each axis, and the graph's own for those that are fixed.",
         )
-    yield from ((dim, low, best, high) for dim, low, best, high in columns if isinstance(dim, str))
+    yield from ((dim, low, opt, high) for dim, low, opt, high in columns if isinstance(dim, str))
 
 
 def _optimum(

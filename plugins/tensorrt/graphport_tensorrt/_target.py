@@ -12,7 +12,7 @@ PLUGIN_DOMAIN = "TRT"
 _OLDEST = (8, 6)
 
 #: Standard operators that no release up to 11.0 has, by NVIDIA's tables.
-_NEVER = """
+_UNSUPPORTED = """
     AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im
     Compress ConcatFromSequence ConvInteger Det DynamicQuantizeLinear ImageDecoder MatMulInteger
     MaxRoiPool MaxUnpool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss Optional
@@ -71,7 +71,10 @@ class Target:
     def lacks(self, operator: str) -> bool:
         """By the tables. An installed release is better asked itself."""
         later = (names for last, names in _LACKING_UP_TO.items() if self._release <= last)
-        return operator in " ".join([_NEVER, *(["DFT DeformConv"] if self.rtx else later)]).split()
+        return (
+            operator
+            in " ".join([_UNSUPPORTED, *(["DFT DeformConv"] if self.rtx else later)]).split()
+        )
 
     @property
     def capabilities(self) -> Capabilities:

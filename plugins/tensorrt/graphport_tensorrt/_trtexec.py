@@ -17,8 +17,8 @@ from graphport_tensorrt._options import (
     BuildOptions,
     EngineOptions,
     MachineOptions,
+    explicit,
     shape_text,
-    typed,
 )
 from graphport_tensorrt._profiles import Profile, make_profile, profile_json
 from graphport_tensorrt._replay import digest, results_name
@@ -54,7 +54,7 @@ def prepare(artifact: Artifact, request: Request) -> dict[str, Any]:
     target = find_target(request)
     graph = Graph(onnx.load(artifact.model))
     graph.check(target, target.lacks)
-    if not typed(request).read(MachineOptions).tensorrt_plugin:
+    if not explicit(request).read(MachineOptions).tensorrt_plugin:
         graph.check_plugins(target, lambda name: name.endswith("_TRT") and not target.rtx)
     for spec in graph.inputs:
         if re.search("[,']", spec.name):
@@ -88,7 +88,7 @@ def prepare(artifact: Artifact, request: Request) -> dict[str, Any]:
     script.write_text("\n".join([head, *commands]), encoding="utf-8", newline="\n")
     script.chmod(0o755)
     note(f"On the target, run {script.name} to build the engine.")
-    if plugins := [path.name for path in typed(request).read(MachineOptions).tensorrt_plugin]:
+    if plugins := [path.name for path in explicit(request).read(MachineOptions).tensorrt_plugin]:
         note(f"Put {', '.join(plugins)} beside that script, which names no folder of yours.")
     return {
         "tensorrt": target.text,
@@ -115,7 +115,7 @@ def _fits(feeds: Tensors, profile: Profile) -> bool:
 
 
 def _machine_flags(request: Request, target: Target) -> Iterator[str]:
-    options = typed(request).read(MachineOptions)
+    options = explicit(request).read(MachineOptions)
     if options.device_id:
         yield f"--device={options.device_id}"
     yield from (f"--staticPlugins=./{path.name}" for path in options.tensorrt_plugin)
@@ -148,7 +148,7 @@ def _build_flags(graph: Graph, profile: Profile, request: Request, target: Targe
                 "Name current alone, or GPUs such as sm89.",
             )
         yield f"--computeCapabilities={','.join(numbers)}" if numbers else "--useGpu"
-    if cache := typed(request).read(BuildOptions).timing_cache:
+    if cache := explicit(request).read(BuildOptions).timing_cache:
         yield f"--timingCacheFile=./{cache.name}"
 
 

@@ -32,18 +32,18 @@ def graphport_exporters() -> Iterator[Exporter]:
         name="torchscript",
         summary="PyTorch's tracing exporter: the faster one, and the only way to low opsets",
         framework="torch",
-        layers=deferred("graphport_torch._layers:layers"),
+        layers=deferred("graphport_torch._diagnosis:layers"),
         export=deferred("graphport_torch._export:export_torchscript"),
-        rounding_noise=deferred("graphport_torch._noise:RoundingNoise"),
+        rounding_noise=deferred("graphport_torch._diagnosis:RoundingNoise"),
         default=True,
     )
     yield Exporter(
         name="dynamo",
         summary="PyTorch's newer exporter, built on torch.export",
         framework="torch",
-        layers=deferred("graphport_torch._layers:layers"),
+        layers=deferred("graphport_torch._diagnosis:layers"),
         export=deferred("graphport_torch._export:export_dynamo"),
-        rounding_noise=deferred("graphport_torch._noise:RoundingNoise"),
+        rounding_noise=deferred("graphport_torch._diagnosis:RoundingNoise"),
     )
 
 

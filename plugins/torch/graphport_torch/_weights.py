@@ -1,19 +1,66 @@
-"""Loading a checkpoint into a network, strictly."""
+"""Building a network from a user's files: limits on its size, and strict loading of weights."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from graphport.plugin import RequestError
 from graphport_torch._checkpoint import Checkpoint
-from graphport_torch._checkpoint.errors import first_few
+from graphport_torch._checkpoint.formats import first_few
+
+_MOST_LAYERS, _MOST_GIB = 20_000, 4
+
+
+@contextmanager
+def limited_network(origin: str) -> Iterator[None]:
+    """Refuse a network of too many layers or weights, while a ``with`` block builds it.
+
+    Args:
+        origin: What messages call the config that describes the network.
+    """
+    from torch.nn.modules import module
+
+    thread, layers, size = threading.get_ident(), 0, 0
+    refusals: list[RequestError] = []
+
+    def count(owner: Any, name: str, part: Any) -> None:
+        nonlocal layers, size
+        if threading.get_ident() != thread or part is None:
+            return
+        layers += isinstance(part, module.Module)
+        if not isinstance(part, module.Module):
+            size += part.size().numel() * part.element_size()
+        if size > _MOST_GIB * 2**30:
+            cause = f"The weights of {origin} take over {_MOST_GIB} GiB, the limit."
+            fix = "Check its widths. A model that large does not fit in one ONNX file."
+        elif layers > _MOST_LAYERS:
+            cause = f"The network of {origin} has over {_MOST_LAYERS:,} layers, the limit."
+            fix = "Check its depth."
+        else:
+            return
+        refusals.append(RequestError(cause, fix))
+        raise refusals[-1]
+
+    try:
+        with (
+            module.register_module_module_registration_hook(count),
+            module.register_module_parameter_registration_hook(count),
+            module.register_module_buffer_registration_hook(count),
+        ):
+            yield
+    finally:
+        if refusals:  # a codebase may have wrapped it in an error of its own
+            raise refusals[0] from None
+
 
 if TYPE_CHECKING:
     import torch
 
-Shape = tuple[int, ...]
-Advise = Callable[[str, Shape, Shape], str | None]
+_Shape = tuple[int, ...]
+_Advise = Callable[[str, _Shape, _Shape], str | None]
 
 _CHECK_CONFIG = (
     "Check that the config or model name is the one that these weights were trained with."
@@ -25,12 +72,16 @@ def load_weights(
     checkpoint: Checkpoint,
     *,
     ignore: Callable[[str], bool] | None = None,
-    advise: Advise | None = None,
+    advise: _Advise | None = None,
 ) -> str:
-    """Load all of the module's weights or none, and return a sentence for the manifest.
+    """Load all of a module's weights or none, and return a sentence for the manifest.
 
-    ``ignore`` accepts keys of the checkpoint that the module may lack. For a shape that differs,
-    ``advise(key, checkpoint_shape, network_shape)`` may give the user's next step.
+    Args:
+        module: The network to load into.
+        checkpoint: Its weights.
+        ignore: Accepts the keys of the checkpoint that the module may lack.
+        advise: For a shape that differs, gets the key, the checkpoint's shape and the module's. It
+            returns the user's next step, or None.
     """
     # Filling in the module's own state dict keeps its version marks. Without them, modules take
     # the keys for those of an old release and rename them.
@@ -53,7 +104,7 @@ def _check_fit(
     checkpoint: Checkpoint,
     state: Mapping[str, torch.Tensor],
     ignored: set[str],
-    advise: Advise | None,
+    advise: _Advise | None,
 ) -> None:
     saved = checkpoint.shapes
     mismatches = [

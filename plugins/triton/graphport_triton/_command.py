@@ -9,7 +9,7 @@ from pathlib import Path
 
 from graphport import Bundle, VerificationError
 from graphport.plugin import RequestError, ScriptParser, Shell, note, scratch_folder
-from graphport_triton._config import CONFIG, LABELS, config_text, largest_batch, scored_output
+from graphport_triton._config import CONFIG, LABELS, config_text, max_batch_size, scored_output
 from graphport_triton._served import choose
 
 
@@ -36,10 +36,10 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
     asked = parser.parse_args(arguments)
     if asked.model_version < 1:
         parser.error("--model-version starts at 1")
-    bundle = _sound(Bundle(asked.bundle), unverified=asked.no_verify)
+    bundle = _require_servable(Bundle(asked.bundle), unverified=asked.no_verify)
     name = _name(asked.name, bundle)
     served = choose(bundle, asked.backend)
-    batch = largest_batch(bundle.manifest, served, asked.max_batch_size)
+    batch = max_batch_size(bundle.manifest, served, asked.max_batch_size)
     files: dict[str, Path | str] = {
         f"{asked.model_version}/{target}": source for target, source in served.files.items()
     }
@@ -47,7 +47,7 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
         files[LABELS] = "".join(" ".join(n.splitlines()) + "\n" for n in bundle.manifest.labels)
     files[CONFIG] = config_text(name, bundle.manifest, served, batch)
     folder = asked.output / name
-    _refuse_loss(folder, bundle, replace=asked.replace)
+    _refuse_overwriting(folder, bundle, replace=asked.replace)
     _write(folder, files)
     if shell.as_json:
         shell.json({"model": str(folder), "files": list(files), "max_batch_size": batch})
@@ -56,7 +56,7 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
         shell.print("Triton has not loaded it. Give that folder's parent as --model-repository.")
 
 
-def _sound(bundle: Bundle, *, unverified: bool) -> Bundle:
+def _require_servable(bundle: Bundle, *, unverified: bool) -> Bundle:
     files = bundle.check_files()
     if bundle.failed or files.status == "failed":
         problem = "it has failed verification" if bundle.failed else files.detail
@@ -85,7 +85,7 @@ def _name(given: str | None, bundle: Bundle) -> str:
     return plain
 
 
-def _refuse_loss(folder: Path, bundle: Bundle, *, replace: bool) -> None:
+def _refuse_overwriting(folder: Path, bundle: Bundle, *, replace: bool) -> None:
     own, target = bundle.path.resolve(), folder.resolve()
     if target.is_relative_to(own) or own.is_relative_to(target):
         raise RequestError(f"{folder} and the bundle overlap.", "Choose another -o or --name.")
@@ -101,16 +101,16 @@ def _refuse_loss(folder: Path, bundle: Bundle, *, replace: bool) -> None:
 def _write(folder: Path, files: Mapping[str, Path | str]) -> None:
     """A server that polls the repository never sees half a file, and sees the config last."""
     with scratch_folder(folder) as scratch:
-        aside = scratch / folder.name
+        staged = scratch / folder.name
         for file, content in files.items():
-            (aside / file).parent.mkdir(parents=True, exist_ok=True)
+            (staged / file).parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, Path):
-                shutil.copyfile(content, aside / file)
+                shutil.copyfile(content, staged / file)
             else:
-                (aside / file).write_text(content, encoding="utf-8", newline="\n")
+                (staged / file).write_text(content, encoding="utf-8", newline="\n")
         if not folder.exists():
-            aside.rename(folder)
+            staged.rename(folder)
             return
         for file in files:
             (folder / file).parent.mkdir(exist_ok=True)
-            (aside / file).replace(folder / file)
+            (staged / file).replace(folder / file)

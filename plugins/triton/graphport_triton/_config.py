@@ -9,11 +9,11 @@ from graphport.plugin import RequestError, TensorSpec, note
 from graphport_triton._served import Served
 
 CONFIG, LABELS = "config.pbtxt", "labels.txt"
-_USUAL_BATCH = 8
+_DEFAULT_BATCH = 8
 _KINDS = {"float": "FP", "bfloat": "BF", "int": "INT", "uint": "UINT", "bool": "BOOL"}
 
 
-def largest_batch(manifest: Any, served: Served, asked: int | None) -> int:
+def max_batch_size(manifest: Any, served: Served, asked: int | None) -> int:
     """Triton's ``max_batch_size``. At 0 it does not batch, and the config has the whole shapes."""
     if served.backend == "openvino":
         # It takes a smaller batch only by padding it, into a tensor that must have a fixed shape.
@@ -47,7 +47,7 @@ def largest_batch(manifest: Any, served: Served, asked: int | None) -> int:
     if not stated and asked is None:  # Triton would mix requests along that axis
         note("Nothing says that the first axis is a batch. If it is, give --max-batch-size.")
         return 0
-    return int(high or _USUAL_BATCH) if asked is None else asked
+    return int(high or _DEFAULT_BATCH) if asked is None else asked
 
 
 def scored_output(manifest: Any) -> str | None:

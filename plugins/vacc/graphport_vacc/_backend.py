@@ -17,8 +17,7 @@ from graphport.plugin import (
     note,
     run_program,
 )
-from graphport_vacc import _vdsp
-from graphport_vacc._job import CONFIG, LOG, SCRIPT, SUFFIXES, Job, write_job, write_script
+from graphport_vacc._job import CONFIG, LOG, SCRIPT, SUFFIXES, VDSP, Job, write_job, write_script
 
 _LOG_LINES_SHOWN = 8
 _NOT_RUN = "a VACC model runs only in Vastai's own runtime, on its card"
@@ -57,7 +56,7 @@ def prepare(artifact: Artifact, request: Request) -> dict[str, Any]:
 
 
 def compile_model(artifact: Artifact, request: Request) -> dict[str, Any]:
-    """In a folder of its own, so that the user's images and vamc's leftovers stay behind."""
+    """Run vamc in a scratch folder, so that the user's images and its leftovers stay behind."""
     with tempfile.TemporaryDirectory(dir=artifact.folder) as scratch:
         job = write_job(Path(scratch).resolve(), artifact, request)
         _run_vamc(job)
@@ -66,7 +65,7 @@ def compile_model(artifact: Artifact, request: Request) -> dict[str, Any]:
         made.parent.rename(target)
         for suffix in SUFFIXES:
             (target / f"{made.name}{suffix}").rename(target / f"{job.stem}{suffix}")
-        for name in (CONFIG, LOG, _vdsp.FILE):
+        for name in (CONFIG, LOG, VDSP):
             if (job.folder / name).exists():
                 (job.folder / name).replace(
                     (target if _is_shared(artifact) else artifact.folder) / name

@@ -68,8 +68,8 @@ def read_config(sections: Mapping[str, Any], device: str | None) -> dict[str, An
         "skip_conv_layers": ("vacc_skip_conv", given.skip_conv_layers),
         "calib_num": ("count", given.calib_num),
     }
-    if given.dtype != "int8" and (idle := sorted(given.model_fields_set & set(for_int8))):
-        note(f"With the dtype {given.dtype}, qconfig's {', '.join(idle)} changes nothing.")
+    if given.dtype != "int8" and (ignored := sorted(given.model_fields_set & set(for_int8))):
+        note(f"With the dtype {given.dtype}, qconfig's {', '.join(ignored)} changes nothing.")
     return {
         "precision": given.dtype,
         "size": (height, width),

@@ -6,9 +6,10 @@ are always made the same.
 
 from __future__ import annotations
 
+import json
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
@@ -26,9 +27,9 @@ from graphport.plugin import (
     Tensors,
     TensorSpec,
     find_record,
+    note,
 )
 from graphport_vacc._options import CompilerOptions, QuantizerOptions
-from graphport_vacc._vdsp import write_vdsp
 
 CONFIG, LOG, SCRIPT = "vamc.yaml", "vamc.log", "compile.sh"
 SUFFIXES = (".so", ".json", ".params")
@@ -65,7 +66,7 @@ class Job:
 def write_job(
     folder: Path, artifact: Artifact, request: Request, private: Path | None = None
 ) -> Job:
-    """The samples go into ``private``, if that is given."""
+    """Fill a folder for vamc. The calibration samples go into ``private``, if that is given."""
     options = request.read(CompilerOptions)
     graph = onnx.load(artifact.model)
     inputs = input_specs(graph)
@@ -79,7 +80,7 @@ def write_job(
     text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True)
     (folder / CONFIG).write_text(text, encoding="utf-8", newline="\n")
     if options.vacc_vdsp:
-        write_vdsp(folder, options.vacc_vdsp, graph)
+        _write_vdsp(folder, options.vacc_vdsp, graph)
     if samples:
         (home := private or folder).mkdir(exist_ok=True)
         find_record(CalibrationFormat, "vacc-npz").write(home / _SAMPLES, samples, inputs)
@@ -130,8 +131,8 @@ def _config(
     }
     if precision == "int8":
         sections["quantize"] = _quantize(request.read(QuantizerOptions))
-    elif idle := [name for name in QuantizerOptions.model_fields if name in request.given]:
-        raise _for_int8_only(f"--{idle[0].replace('_', '-')}")
+    elif ignored := [name for name in QuantizerOptions.model_fields if name in request.given]:
+        raise _for_int8_only(f"--{ignored[0].replace('_', '-')}")
     for setting in options.vacc_set:
         place, _, value = setting.partition("=")
         section, key = place.split(".")
@@ -210,3 +211,27 @@ class _Batches(Sequence[Tensors]):
             spec.name: np.concatenate(arrays) if self._size > 1 else arrays[0]
             for spec, arrays in zip(self._inputs, zip(*rows, strict=True), strict=True)
         }
+
+
+VDSP = "vdsp_param_info.json"
+_SAME_BITS = 2
+
+
+def _write_vdsp(folder: Path, parameters: Mapping[str, float], graph: onnx.ModelProto) -> None:
+    """Write mmdeploy's settings for pre-processing on the card, with the model's mean and std."""
+    parameters = dict(parameters)
+    metadata = {entry.key: entry.value for entry in graph.metadata_props}
+    rule = json.loads(metadata["graphport"])["description"].get("preprocess")
+    for kind in ("mean", "std") if rule and rule["color_order"] != "grey" else ():
+        keys = [f"{kind}{colour}" for colour in rule["color_order"].lower()]
+        # The values are the bit patterns of float16, whose neighbours differ by 1.
+        right = np.array(rule[kind], np.float16).view(np.uint16).tolist()
+        wrong = {
+            key: bits
+            for key, bits in zip(keys, right, strict=True)
+            if key in parameters and abs(parameters[key] - bits) > _SAME_BITS
+        }
+        if wrong:
+            parameters |= wrong
+            note(f"vdsp_params_info has another {kind}. {VDSP} gets the model's, {rule[kind]}.")
+    (folder / VDSP).write_text(json.dumps(parameters, indent=2) + "\n", encoding="utf-8")

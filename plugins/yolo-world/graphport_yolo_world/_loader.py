@@ -35,8 +35,8 @@ from graphport_vision import (
 from graphport_yolo_world._architecture import STRIDES, Architecture
 from graphport_yolo_world._clip import TOWER, Clip, has_tower, merges, merges_licence
 from graphport_yolo_world._config import Settings, read_settings
+from graphport_yolo_world._deployed import Deployed
 from graphport_yolo_world._network import YoloWorld
-from graphport_yolo_world._network.deployed import Deployed
 from graphport_yolo_world._options import YoloWorldOptions
 from graphport_yolo_world._reference import Reference
 from graphport_yolo_world._vocabulary import Vocabulary, choose_vocabulary

@@ -32,20 +32,20 @@ def graphport_loaders() -> Iterator[Loader]:
 
 @hookimpl
 def graphport_contracts() -> Iterator[Contract]:
-    for name, summary, module, attach, read in (
-        ("maps", "logits and distances for each stride", "dense", "maps", "maps"),
-        ("maps-nhwc", "the same with the channels last", "dense", "maps_nhwc", "maps_nhwc"),
-        ("distances", "scores, and distances in strides", "dense", "distances", "distances"),
-        ("boxes", "scores, and boxes in pixels", "dense", "boxes", "boxes"),
-        ("nms", "num_dets, boxes, scores and labels", "nms", "standard", "detections"),
-        ("tensorrt8", "the same from EfficientNMS_TRT", "nms", "efficient", "detections"),
-        ("tensorrt7", "the same from BatchedNMSDynamic_TRT", "nms", "batched", "detections"),
+    for name, summary, attach, read in (
+        ("maps", "logits and distances for each stride", "maps", "maps"),
+        ("maps-nhwc", "the same with the channels last", "maps_nhwc", "maps_nhwc"),
+        ("distances", "scores, and distances in strides", "distances", "distances"),
+        ("boxes", "scores, and boxes in pixels", "boxes", "boxes"),
+        ("nms", "num_dets, boxes, scores and labels", "standard", "detections"),
+        ("tensorrt8", "the same from EfficientNMS_TRT", "efficient", "detections"),
+        ("tensorrt7", "the same from BatchedNMSDynamic_TRT", "batched", "detections"),
     ):
         yield Contract(
             name=f"yolo-world-{name}",
             summary=summary,
-            attach=deferred(f"graphport_yolo_world._script.{module}:attach_{attach}"),
-            read=deferred(f"graphport_yolo_world._script.{module}:read_{read}"),
+            attach=deferred(f"graphport_yolo_world._contracts:attach_{attach}"),
+            read=deferred(f"graphport_yolo_world._contracts:read_{read}"),
             custom_domains=frozenset({"TRT"} if name.startswith("tensorrt") else ()),
         )
 
@@ -55,5 +55,5 @@ def graphport_commands() -> Iterator[Command]:
     yield Command(
         name="yolo-world",
         summary="Write a YOLO-World model as its deploy/export_onnx.py does.",
-        run=deferred("graphport_yolo_world._script.command:run"),
+        run=deferred("graphport_yolo_world._command:run"),
     )

@@ -38,7 +38,7 @@ from graphport_openmmlab._deploy.request import (
 )
 from graphport_vision.pictures import draw_result, source_result
 
-_IDLE_FLAGS = {
+_IGNORED_FLAGS = {
     "quant_image_dir": "it is for ncnn, and --images names a folder to calibrate with",
     "uri": "it is for SNPE",
     "log_level": "notes are always shown, and --debug adds tracebacks",
@@ -94,10 +94,10 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     reduced("--calib-dataset-cfg", type=Path, help="a config with another val_dataloader")
     reduced("--annotations", type=Path, help="their labels, to measure the loss with")
     reduced("--max-drop", type=float, help="points of the metric that may be lost; default: 1")
-    idle = parser.add_argument_group("accepted, and without effect").add_argument
-    idle("--log-level", choices=LOG_LEVELS, metavar="LEVEL")
-    idle("--quant-image-dir")
-    idle("--uri")
+    ignored = parser.add_argument_group("accepted, and without effect").add_argument
+    ignored("--log-level", choices=LOG_LEVELS, metavar="LEVEL")
+    ignored("--quant-image-dir")
+    ignored("--uri")
     return parser
 
 
@@ -108,7 +108,7 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
             "--quant cannot be honoured: it is for ncnn, and would leave this model unquantized.",
             "Use a deploy config for INT8, or leave --quant out.",
         )
-    for name, reason in _IDLE_FLAGS.items():
+    for name, reason in _IGNORED_FLAGS.items():
         if getattr(given, name) is not None:
             note(f"--{name.replace('_', '-')} changes nothing: {reason}.")
     try:
@@ -118,8 +118,7 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
             error.cause = error.cause.replace(flag, _COUNTERPARTS[flag])
         error.fix = error.fix.replace(", or --calibration with stored samples", "")
         error.fix = re.sub(r"--[a-z-]+", lambda m: _COUNTERPARTS.get(m[0], m[0]), error.fix)
-        if re.search("fixed s(ize|hapes)", error.fix):
-            error.fix += "\nA deploy config without dynamic_axes has fixed shapes."
+        error.fix = re.sub("fixed s(ize|hapes)", r"\g<0> (no dynamic_axes)", error.fix)
         raise
     shell.report(bundle)
 

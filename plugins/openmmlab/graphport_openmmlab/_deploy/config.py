@@ -1,24 +1,113 @@
-"""A deploy config as checked data. What cannot be honoured is refused here, by name."""
+"""A deploy config as validated data. What cannot be honoured is refused here, by name."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from graphport.plugin import Backend, RequestError, find_record
-from graphport_openmmlab._deploy.sections import (
-    Cut,
-    Name,
-    Section,
-    require_plain_name,
-    take_calibration_file,
-    take_cut,
-    validate,
-)
+
+Name = Annotated[str, Field(min_length=1)]
+#: For each task, the one pair of mmdeploy's marks that can be cut at.
+_CUTS = {
+    "detection": (("detector_forward:input",), ("yolo_head:input",)),
+    "segmentation": (("segmentor_forward:output",), ("decode_head:input",)),
+}
+
+
+class _Section(BaseModel):
+    """A ``Literal`` holds the only values that can be honoured."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+
+
+_SectionT = TypeVar("_SectionT", bound=_Section)
+
+
+class Cut(_Section):
+    """The model up to its head's decoding."""
+
+    save_file: str
+    start: tuple[str, ...]
+    end: tuple[str, ...]
+    output_names: tuple[Name, ...] = Field(min_length=1)
+
+
+class _Partition(_Section):
+    type: str = ""
+    apply_marks: Literal[True]
+    partition_cfg: tuple[Cut]
+
+
+class _Calibration(_Section):
+    create_calib: bool = False
+    calib_file: str = "calib_file.h5"
+
+
+def _take_cut(values: dict[str, Any], task: str) -> Cut | None:
+    """A partition counts only with ``apply_marks``, which the 2021 form has at the top."""
+    partition = values.pop("partition_config", None) or {}
+    old_form = values.pop("apply_marks", False)
+    if not old_form and isinstance(partition, dict) and not partition.get("apply_marks"):
+        return None
+    if not old_form and isinstance(partition, dict) and partition.get("partition_cfg"):
+        (cut,) = validate(_Partition, partition, "partition_config").partition_cfg
+        if (cut.start, cut.end) == _CUTS.get(task):
+            return cut
+    known = " and ".join(f"from {start[0]} to {end[0]}" for start, end in _CUTS.values())
+    raise RequestError(
+        f"The deploy config's partition ({'apply_marks' if old_form else 'partition_config'}) "
+        "is not supported.",
+        f"These are: {known}. For any network without its decoding, use the main command's "
+        "--outputs raw.",
+    )
+
+
+def _take_calibration_file(values: dict[str, Any]) -> str | None:
+    """The name of the calibration file that the config asks for, in either form."""
+    key = "calib_config" if "calib_config" in values else "calib_params"
+    section = values.pop(key, None) or {}
+    if isinstance(section, dict) and "create_calib" in values:
+        section = {**section, "create_calib": values.pop("create_calib")}
+    calibration = validate(_Calibration, section, key)
+    if not calibration.create_calib:
+        return None
+    _require_plain_name(calibration.calib_file, (".h5", ".hdf5"), f"{key}.calib_file")
+    return calibration.calib_file
+
+
+def _require_plain_name(name: str, suffixes: tuple[str, ...], key: str) -> None:
+    if not (re.fullmatch(r"\w[\w .+-]*", name) and name.endswith(suffixes)):
+        raise RequestError(
+            f"{key} cannot be {name!r}.",
+            f"Give a plain file name that ends in {suffixes[0]}, "
+            "and choose the folder with --work-dir.",
+        )
+
+
+def validate(kind: type[_SectionT], values: Mapping[str, Any], section: str) -> _SectionT:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = first["loc"]
+        depth = {"post_processing": 2, "partition_cfg": 3}.get(str(place[0]) if place else "", 1)
+        key = ".".join(filter(None, [section, *map(str, place[:depth])]))
+        if first["type"] == "extra_forbidden":
+            raise RequestError(
+                f"The deploy config's {key} is not supported.", "Check its spelling, or remove it."
+            ) from error
+        problem = "is missing" if first["type"] == "missing" else f"cannot be {first['input']!r}"
+        raise RequestError(
+            f"The deploy config's {key} {problem}.",
+            f"{first['msg'].replace('Input should', 'It should')}.",
+        ) from error
+
 
 #: For each codebase: mmdeploy's names for its tasks, and ours.
 _TASKS = {
@@ -59,7 +148,7 @@ _INPUT_AXES = (0, 2, 3)
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class OnnxConfig(Section):
+class OnnxConfig(_Section):
     type: Literal["onnx"] = "onnx"
     export_params: Literal[True] = True
     # These three have no bearing on what the file computes.
@@ -76,7 +165,7 @@ class OnnxConfig(Section):
     dynamic_axes: dict[str, dict[int, Name] | list[int]] | list[dict[int, Name]] | None = None
 
 
-class PostProcessing(Section):
+class PostProcessing(_Section):
     score_threshold: _Share | None = None
     iou_threshold: _Share | None = None
     keep_top_k: PositiveInt | None = None
@@ -89,7 +178,7 @@ class PostProcessing(Section):
     export_postprocess_mask: bool = False
 
 
-class CodebaseConfig(Section):
+class CodebaseConfig(_Section):
     type: str
     task: str | None = None
     model_type: Literal["end2end", "panoptic_end2end", "vacc_det", "vacc_seg"] = "end2end"
@@ -150,7 +239,7 @@ def parse(values: Mapping[str, Any]) -> DeployConfig:
     task = _task(described, exported)
     codebase = validate(CodebaseConfig, described, codebase_key)
     onnx = validate(OnnxConfig, exported, onnx_key)
-    require_plain_name(onnx.save_file, (".onnx",), f"{onnx_key}.save_file")
+    _require_plain_name(onnx.save_file, (".onnx",), f"{onnx_key}.save_file")
     fitting = (each for each in _OUTPUTS[task] if len(each) == len(onnx.output_names or ()))
     outputs = next(fitting, _OUTPUTS[task][0])
     names = (*onnx.input_names, *(onnx.output_names or outputs))
@@ -159,16 +248,16 @@ def parse(values: Mapping[str, Any]) -> DeployConfig:
             f"{onnx_key}.output_names cannot be {list(names[1:])}.",
             f"Give each of {list(outputs)} a name of its own, other than the input's.",
         )
-    free = dict(zip(names, (_INPUT_AXES, *outputs.values()), strict=True))
-    axes = _axes(onnx, free, f"{onnx_key}.dynamic_axes")
+    variable = dict(zip(names, (_INPUT_AXES, *outputs.values()), strict=True))
+    axes = _axes(onnx, variable, f"{onnx_key}.dynamic_axes")
     if (2 in axes[names[0]]) != (3 in axes[names[0]]) and task != "text-recognition":
         raise RequestError(
             f"{onnx_key}.dynamic_axes lets only one of the input's height and width vary.",
             "Name both, or neither.",
         )
-    cut, samples = take_cut(rest, task), take_calibration_file(rest)
+    cut, samples = _take_cut(rest, task), _take_calibration_file(rest)
     if cut:
-        require_plain_name(cut.save_file, (".onnx",), "partition_config's save_file")
+        _require_plain_name(cut.save_file, (".onnx",), "partition_config's save_file")
         names = (names[0], *cut.output_names)
         if len(set(names)) < len(names):
             raise RequestError(
@@ -213,32 +302,35 @@ def _task(codebase: Mapping[str, Any], onnx: Mapping[str, Any]) -> str:
             f"The deploy config's task {asked!r} is not supported for {name}.",
             f"Give {' or '.join(_TASKS[name])}.",
         )
-    task, outputs = _TASKS[name][asked], str(onnx.get("output_names"))
+    task, names = _TASKS[name][asked], onnx.get("output_names")
+    outputs = names if isinstance(names, list | tuple) else ()  # validated later
     if task == "detection" and codebase.get("model_type") == "panoptic_end2end":
         return "panoptic-segmentation"
-    if task == "pose" and ("post_processing" in codebase or "'dets'" in outputs):
+    if task == "pose" and ("post_processing" in codebase or "dets" in outputs):
         return "one-stage-pose"
-    if task == "text-detection" and "'masks'" in outputs:
+    if task == "text-detection" and "masks" in outputs:
         return "text-instance-detection"
     return task
 
 
 def _axes(
-    onnx: OnnxConfig, free: Mapping[str, tuple[int, ...]], key: str
+    onnx: OnnxConfig, variable: Mapping[str, tuple[int, ...]], key: str
 ) -> dict[str, dict[int, str]]:
     given = onnx.dynamic_axes or {}
-    if len(given) > len(free):
-        raise RequestError(f"{key} has too many entries.", f"The file has {', '.join(free)}.")
-    axes: dict[str, dict[int, str]] = {name: {} for name in free}
-    for name, entry in given.items() if isinstance(given, dict) else zip(free, given, strict=False):
-        if name not in free:
-            raise RequestError(f"{key} names {name!r}.", f"The file has {', '.join(free)}.")
+    if len(given) > len(variable):
+        raise RequestError(f"{key} has too many entries.", f"The file has {', '.join(variable)}.")
+    axes: dict[str, dict[int, str]] = {name: {} for name in variable}
+    for name, entry in (
+        given.items() if isinstance(given, dict) else zip(variable, given, strict=False)
+    ):
+        if name not in variable:
+            raise RequestError(f"{key} names {name!r}.", f"The file has {', '.join(variable)}.")
         if isinstance(entry, list):  # axes without labels get those that torch gives them
             entry = {axis: f"{name}_dynamic_axes_{n}" for n, axis in enumerate(entry, 1)}
-        if not set(entry) <= set(free[name]) or len(set(entry.values())) < len(entry):
+        if not set(entry) <= set(variable[name]) or len(set(entry.values())) < len(entry):
             raise RequestError(
                 f"{key} cannot give {name} the axes {entry}.",
-                f"Its axes {list(free[name])} may vary, each with a label of its own.",
+                f"Its axes {list(variable[name])} may vary, each with a label of its own.",
             )
         axes[name] = entry
     return axes

@@ -11,9 +11,9 @@ import onnx_ir as ir
 
 from graphport.graphs import GraphEditor, declare, input_specs, output_specs
 from graphport.plugin import Conversion, RequestError, Tensors, TensorSpec
-from graphport_openmmlab._deploy import yolo_maps
 from graphport_openmmlab._deploy.config import DeployConfig
 from graphport_openmmlab._deploy.layouts import LAYOUTS, Output, kind_of_outputs, output
+from graphport_vision import Detector
 
 _CUT = ("boxes", "raw")
 
@@ -21,7 +21,7 @@ _CUT = ("boxes", "raw")
 def attach(
     graph: onnx.ModelProto, conversion: Conversion, config: DeployConfig | None = None
 ) -> onnx.ModelProto:
-    """Tensors and axes have the names that the config gives, and else mmdeploy's usual ones."""
+    """Give a graph mmdeploy's tensors, with the config's names or else the usual ones."""
     description = conversion.plan.description
     form = (kind_of_outputs(description), description.get("outputs", ""))
     known = "preprocess" in description and form in (*LAYOUTS, _CUT)
@@ -33,9 +33,9 @@ def attach(
     editor, (image,) = GraphEditor(graph, "mmdeploy"), input_specs(graph)
     own = {spec.name: spec for spec in (image, *output_specs(graph))}
     if form == _CUT:
-        maps = yolo_maps.whole_maps(editor, {name: own[name].shape for name in own}, description)
+        maps = _whole_yolo_maps(editor, {name: own[name].shape for name in own}, description)
         outputs = [
-            output(f"pred_maps.{level}", value, "float32", shape, yolo_maps.MEANING)
+            output(f"pred_maps.{level}", value, "float32", shape, _YOLO_MEANING)
             for level, (value, shape) in enumerate(maps)
         ]
     else:
@@ -106,6 +106,43 @@ def read(outputs: Tensors, feeds: Tensors, description: Mapping[str, Any]) -> Te
     """Back to the task's outputs, so that verification and ``run`` go through these tensors."""
     form = (kind_of_outputs(description), description["outputs"])
     if form == _CUT:
-        return yolo_maps.split_maps(outputs, description)
+        return _split_yolo_maps(outputs, description)
     parts = zip(LAYOUTS[form], outputs.values(), strict=True)
     return {name: each for part, array in parts for name, each in part.read(array).items()}
+
+
+_YOLO_MEANING = (
+    "for each anchor: x, y, width, height, objectness and the classes, all before sigmoid"
+)
+
+
+def _whole_yolo_maps(
+    editor: GraphEditor, shapes: Mapping[str, tuple[int | str, ...]], description: Mapping[str, Any]
+) -> list[tuple[ir.Value, tuple[int | str, ...]]]:
+    """YOLOv3 at mmdeploy's mark: each level's map, as its last convolution gives it."""
+    decoding = Detector.model_validate(description).decoding
+    if decoding.coder != "yolov3":
+        raise RequestError(
+            "The deploy config cuts the model at yolo_head, a mark that only YOLOv3 has.",
+            "For another detector's maps, use the main command, with --outputs raw.",
+        )
+    maps = []
+    for level in decoding.levels:
+        value = editor[level.scores]
+        while (node := value.producer()) and node.op_type != "Conv" and node.inputs[0]:
+            value = node.inputs[0]
+        batch, _, *sides = shapes[level.scores]
+        maps.append((value, (batch, len(level.priors) * (5 + decoding.classes), *sides)))
+    return maps
+
+
+def _split_yolo_maps(outputs: Tensors, description: Mapping[str, Any]) -> Tensors:
+    levels = Detector.model_validate(description).decoding.levels
+    parts = {}
+    for level, whole in zip(levels, outputs.values(), strict=True):
+        batch, _, *sides = whole.shape
+        by_anchor = whole.reshape(batch, len(level.priors), -1, *sides)
+        places = {level.scores: slice(5, None), level.boxes: slice(4), level.factors: slice(4, 5)}
+        for name, place in places.items():
+            parts[str(name)] = by_anchor[:, :, place].reshape(batch, -1, *sides)
+    return parts

@@ -124,7 +124,7 @@ LAYOUTS: dict[tuple[str, str], tuple[Part, ...]] = {
 
 
 def kind_of_outputs(description: Mapping[str, Any]) -> str:
-    """A contract is read with the description alone, so this goes by what only each kind has."""
+    """The kind of model, as ``LAYOUTS`` names it. A contract is read with the description alone."""
     if decoding := description.get("decoding"):
         marks = {
             "stuff": "least_stuff" in description,

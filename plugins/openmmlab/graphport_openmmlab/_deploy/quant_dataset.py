@@ -39,10 +39,10 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
         action="store_true",
         help="go by --model-cfg where the checkpoint's differs",
     )
-    idle = parser.add_argument_group("accepted, and without effect").add_argument
-    idle("--log-level", choices=LOG_LEVELS, metavar="LEVEL")
-    idle("--no-verify", action="store_true", default=None)
-    idle("--max-drop", type=float)
+    ignored = parser.add_argument_group("accepted, and without effect").add_argument
+    ignored("--log-level", choices=LOG_LEVELS, metavar="LEVEL")
+    ignored("--no-verify", action="store_true", default=None)
+    ignored("--max-drop", type=float)
     return parser
 
 

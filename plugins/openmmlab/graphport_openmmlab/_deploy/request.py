@@ -101,6 +101,8 @@ def backend_options(config: DeployConfig, device: str | None) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Translation:
+    """Turns a deploy config and the script's flags into the options of a conversion."""
+
     config: DeployConfig
     model_config: Mapping[str, Any]
     #: The image that sets a fixed size, where neither the config nor the model does.
@@ -207,7 +209,7 @@ class Translation:
             )
             return height, width
         if self.config.onnx.input_shape:
-            note("input_shape does not limit the file: dynamic_axes frees its height and width.")
+            note("input_shape does not limit the file: dynamic_axes names its height and width.")
         return None if rule.height else "dynamic"
 
     def _mask_size(self, detector: Detector) -> dict[str, Any]:
@@ -228,18 +230,18 @@ class Translation:
         test_cfg = look_up(self.model_config, "model", "test_cfg")
         test_cfg = look_up(test_cfg, "rcnn") or test_cfg
         options: dict[str, Any] = {}
-        idle = []
+        ignored = []
         for key, option, outranking in _THRESHOLDS:
             # A network that makes its own rows has its own NMS too, or needs none.
             applies = key == "keep_top_k" or not detector.decoding.rows
             if key in given and applies and look_up(test_cfg, *outranking) is None:
                 options[option] = given[key]
             elif key in given and given[key] != getattr(detector.selection, option):
-                idle.append(key)
-        if idle:
+                ignored.append(key)
+        if ignored:
             note(
                 "Boxes are selected as the model's test_cfg says, in place of "
-                f"post_processing's {', '.join(idle)}."
+                f"post_processing's {', '.join(ignored)}."
             )
         return options | self._limits(given, options.get("max_detections"), detector)
 

@@ -16,7 +16,7 @@ from graphport_openmmlab._detectors.heads import LIMIT_OF_DELTAS, level_wise, le
 from graphport_openmmlab._detectors.registry import HeadParts, register_head
 from graphport_openmmlab._detectors.settings import coder_name, unsupported
 from graphport_openmmlab._detectors.tensors import grouped
-from graphport_openmmlab._swaps.task_aligned import sigmoid_geometric_mean
+from graphport_openmmlab._swaps.convolution import sigmoid_geometric_mean
 from graphport_vision import Level, Voting
 
 _MMDET = "mmdet.models.dense_heads"
@@ -139,8 +139,8 @@ def _side_aware(head: Any, outputs: Any) -> HeadParts:
     parts = level_wise(head, levels, clip_margin=_clip_margin(head, 1), abrupt=True)
 
     def maps(scores: Tensor, boxes: tuple[Tensor, Tensor]) -> list[Tensor]:
-        chances, offsets = grouped(boxes[0], count).softmax(2), grouped(boxes[1], count)
-        best, buckets = chances.topk(2, 2)
+        probabilities, offsets = grouped(boxes[0], count).softmax(2), grouped(boxes[1], count)
+        best, buckets = probabilities.topk(2, 2)
         inwards = buckets[:, :, 0] + 0.5
         # The sides come as left, right, top and bottom, and an offset goes left or up.
         moves = offsets.gather(2, buckets[:, :, :1])[:, :, 0] * torch.tensor([1, -1] * 2).view(
@@ -148,7 +148,11 @@ def _side_aware(head: Any, outputs: Any) -> HeadParts:
         )
         distances = coder.scale_factor * (0.5 - (inwards - moves) / coder.num_buckets)
         adjoining = ((buckets[:, :, 0] - buckets[:, :, 1]).float().abs() < 1.5).float()
-        sure = (best[:, :, 0] + best[:, :, 1] * adjoining).mean(1, keepdim=True)
-        return [scores, distances[:, [0, 2, 1, 3]], (sure / (1 - sure).clamp(min=1e-9)).log()]
+        confidence = (best[:, :, 0] + best[:, :, 1] * adjoining).mean(1, keepdim=True)
+        return [
+            scores,
+            distances[:, [0, 2, 1, 3]],
+            (confidence / (1 - confidence).clamp(min=1e-9)).log(),
+        ]
 
     return replace(parts, arrange=lambda o: [each for level in map(maps, *o) for each in level])

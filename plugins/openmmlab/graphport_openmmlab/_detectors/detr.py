@@ -149,7 +149,7 @@ def _single_level(model: Any, maps: Tensor, padded: PaddedInput) -> tuple[Any, A
 
 
 class _Levels:
-    """Deformable DETR's steps that go over the levels, whose sizes stay free in a trace."""
+    """Deformable DETR's steps that go over the levels, whose sizes stay dynamic in a trace."""
 
     def __init__(self, model: Any, features: Sequence[Tensor], padded: PaddedInput) -> None:
         self._model, self._features = model, features

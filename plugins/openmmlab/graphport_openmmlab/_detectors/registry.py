@@ -20,7 +20,7 @@ def _level_by_level(outputs: Sequence[Sequence[Any]]) -> list[Any]:
 
 @dataclass(frozen=True)
 class HeadParts:
-    """How a head predicts, as data."""
+    """How a detection head predicts: the decoding of its maps, and its thresholds and NMS."""
 
     decoding: Decoding
     selection: Selection
@@ -35,9 +35,13 @@ _HEADS: dict[str, Describe] = {}
 
 
 def register_head(class_path: str) -> Callable[[Describe], Describe]:
-    """Decorate the function that describes a head, given as "module.Class" of its definition.
+    """Decorate the function that tells graphport how a detection head predicts.
 
-    It also serves the subclasses that leave the head's way of predicting as it is.
+    The function gets the head and its outputs for a blank image, and returns ``HeadParts``. It also
+    serves the subclasses that leave the head's way of predicting as it is.
+
+    Args:
+        class_path: Where the head's class is defined, as "module.Class".
     """
 
     def register(describe: Describe) -> Describe:

@@ -14,7 +14,7 @@ from graphport_openmmlab._parts import Built
 from graphport_openmmlab._pipeline.steps import image_steps, kind_of
 from graphport_vision import Admission, Detections, Masks, Selection, SelectionOptions, SizeRule
 
-_WHERE_NO_LIMIT = 1000
+_DEFAULT_LIMIT = 1000
 
 
 def unsupported(what: str, supported: str) -> RequestError:
@@ -54,22 +54,20 @@ def suppression(
         if nms["method"] in ("linear", "gaussian"):
             fields["soft"] = {"least_score": nms.pop("min_score")}
             fields["soft"] |= {key: nms.pop(key) for key in ("method", "sigma")}
-    overlap = nms.pop("iou_threshold", None)
-    if nms.pop("type", "nms") not in kinds or any(nms.values()) or overlap is None:
+    iou = nms.pop("iou_threshold", None)
+    if nms.pop("type", "nms") not in kinds or any(nms.values()) or iou is None:
         raise unsupported(
             f"test_cfg.nms={dict(settings.get('nms') or {})}",
             f"type={' or '.join(map(repr, kinds))} with iou_threshold",
         )
-    return {"iou_threshold": float(overlap), **fields}
+    return {"iou_threshold": float(iou), **fields}
 
 
 def detection_limit(settings: Mapping[str, Any]) -> int:
     if (limit := int(settings.get("max_per_img", -1))) > 0:
         return limit
-    note(
-        f"The model has no limit on its detections. A graph needs one, so it is {_WHERE_NO_LIMIT}."
-    )
-    return _WHERE_NO_LIMIT
+    note(f"The model has no limit on its detections. A graph needs one, so it is {_DEFAULT_LIMIT}.")
+    return _DEFAULT_LIMIT
 
 
 def selection(
@@ -89,8 +87,8 @@ def selection(
     )
 
 
-def with_own_nms(rule: Selection, built: Built, *, settled: bool) -> Selection:
-    """What a request changes in a network that has NMS inside. If ``settled``, that is the last."""
+def with_builtin_nms(rule: Selection, built: Built, *, is_final: bool) -> Selection:
+    """Apply the request to NMS inside a network. ``is_final`` says that no other NMS follows."""
     request = built.request
     backends = request.given.get("backend") or ()
     lacking = any(
@@ -99,7 +97,7 @@ def with_own_nms(rule: Selection, built: Built, *, settled: bool) -> Selection:
         for name in ([backends] if isinstance(backends, str) else backends)
     )
     asked = {"form": request.given.get("nms") or ("plain" if lacking else "standard")}
-    if settled:
+    if is_final:
         given = request.read(SelectionOptions)
         asked |= given.model_dump(include={"iou_threshold", "max_detections"}, exclude_none=True)
     changed = rule.model_copy(update=asked)
@@ -127,12 +125,12 @@ def size_rule(built: Built, stride: int) -> SizeRule:
     return SizeRule(smallest=max(stride, 32), multiple=stride)
 
 
-def class_by_class(overlap: float, kind: str = "nms") -> dict[str, Any]:
-    """mmcv shifts the classes apart, and float32 then rounds boxes enough to tip overlaps.
+def class_by_class(iou: float, kind: str = "nms") -> dict[str, Any]:
+    """mmcv shifts the classes apart, and float32 then rounds boxes enough to change an IoU test.
 
     Together the last two settings make it take one class at a time, with no shift.
     """
-    return {"type": kind, "iou_threshold": overlap, "class_agnostic": True, "split_thr": 1}
+    return {"type": kind, "iou_threshold": iou, "class_agnostic": True, "split_thr": 1}
 
 
 def asked_settings(own: Any, rule: Selection) -> Any:

@@ -17,11 +17,11 @@ from graphport.plugin import depends_on
 from graphport_openmmlab._detectors import settings
 from graphport_openmmlab._detectors.tensors import (
     as_rows,
-    best,
     far_corner,
+    gather_rows,
+    masked_indices,
     one_hot,
-    places_or_none,
-    take,
+    padded_top_k,
 )
 from graphport_openmmlab._parts import Built, Parts, altered, require_known
 from graphport_openmmlab._swaps.sampling import positions
@@ -108,7 +108,7 @@ class _Network(nn.Module):
         head, own = self.model.mask_head, self.model.mask_head.test_cfg
         outputs, classes = _plain_outputs(head, self.model.extract_feat(images)), head.num_classes
         peaks = [as_rows(_peaks(each.sigmoid()), classes) for each in outputs[1]]
-        scores, pairs = best(torch.cat(peaks, 1).flatten(1), own.nms_pre)
+        scores, pairs = padded_top_k(torch.cat(peaks, 1).flatten(1), own.nms_pre)
         cells = torch.div(pairs, classes, rounding_mode="trunc")
         labels = pairs - cells * classes
         masks = self._masks(outputs, cells)
@@ -119,11 +119,11 @@ class _Network(nn.Module):
         strides = np.repeat(head.strides, np.square(head.num_grids)).astype(np.float32)
         real = (scores > own.score_thr) & (areas > torch.from_numpy(strides)[cells])
         scores = scores * real.float() * (planes * inside).sum(2) / areas.clamp(min=1)
-        scores, order = best(scores * self._decay(inside, scores, labels), self._most)
+        scores, order = padded_top_k(scores * self._decay(inside, scores, labels), self._most)
 
-        masks = take(planes, order).reshape(-1, self._most, *masks.shape[2:])
+        masks = gather_rows(planes, order).reshape(-1, self._most, *masks.shape[2:])
         boxes = _around(masks > own.mask_thr, far_corner(images))
-        kept = places_or_none(positions(scores, 1)[None], scores > 0)
+        kept = masked_indices(positions(scores, 1)[None], scores > 0)
         scores = one_hot(labels.gather(1, order), classes) * scores.clamp(min=0)[..., None]
         return boxes, scores, kept, masks, *_shown(outputs)
 
@@ -132,12 +132,12 @@ class _Network(nn.Module):
         head, count = self.model.mask_head, cells.shape[1]
         if len(outputs) > 2:
             kernels = torch.cat([as_rows(each, head.kernel_out_channels) for each in outputs[0]], 1)
-            logits: Tensor = take(kernels, cells) @ outputs[2].flatten(2)
+            logits: Tensor = gather_rows(kernels, cells) @ outputs[2].flatten(2)
             return logits.reshape(-1, count, *outputs[2].shape[2:]).sigmoid()
         levels, first, size = [], 0, outputs[0][0].shape[2:]
         for logits, side in zip(outputs[0], head.num_grids, strict=True):
             here = (cells >= first) & (cells < first + side**2)
-            chosen = take(logits.flatten(2), (cells - first) * here.long()).sigmoid()
+            chosen = gather_rows(logits.flatten(2), (cells - first) * here.long()).sigmoid()
             chosen = (chosen * here.float()[..., None]).reshape(-1, count, *logits.shape[2:])
             levels.append(functional.interpolate(chosen, size, mode="bilinear"))
             first += side**2

@@ -31,40 +31,40 @@ def far_corner(images: Tensor) -> Tensor:
     return torch.cat([width, height, width, height])
 
 
-def take(values: Tensor, places: Tensor) -> Tensor:
-    """Rows [B, K, D] of values [B, N, D], at the places [B, K]."""
+def gather_rows(values: Tensor, indices: Tensor) -> Tensor:
+    """Rows [B, K, D] of values [B, N, D], at the indices [B, K]."""
     first = positions(values, 0)[:, None] * values.shape[1]
-    return functional.embedding(places + first, values.flatten(0, 1))
+    return functional.embedding(indices + first, values.flatten(0, 1))
 
 
-def best(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Of scores [B, N] from 0 up, the best and their places. Past N they are -1 and place 0."""
-    values, places = functional.pad(scores, (0, count), value=-1.0).topk(count, 1)
-    return values, places * (values >= 0).long()
+def padded_top_k(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Of scores [B, N] from 0 up, the highest and their indices. Past N: -1 and index 0."""
+    values, indices = functional.pad(scores, (0, count), value=-1.0).topk(count, 1)
+    return values, indices * (values >= 0).long()
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
     return (labels.unsqueeze(-1) == torch.arange(classes)).float()
 
 
-def places_or_none(places: Tensor, real: Tensor) -> Tensor:
-    """int32, and -1 where there is none."""
-    return ((places + 1) * real.long() - 1).int()
+def masked_indices(indices: Tensor, valid: Tensor) -> Tensor:
+    """The indices as int32, with -1 for those that are not valid."""
+    return ((indices + 1) * valid.long() - 1).int()
 
 
-def survivors(boxes: Tensor, members: Tensor, overlap: float, limit: int, form: str) -> Tensor:
+def nms_mask(boxes: Tensor, members: Tensor, iou_threshold: float, limit: int, form: str) -> Tensor:
     """Greedy NMS over boxes [B, N, 4] that come best first: 1 for those that it keeps, else 0.
 
     ``members`` [B, groups, N] is 1 for the group in which a box competes, if in any. Of a group's
     survivors, those after the first ``limit`` may be left out.
     """
     if form == "plain":
-        return _plain_survivors(boxes, members, overlap)
+        return _plain_nms_mask(boxes, members, iou_threshold)
     count = int(members.shape[2])
     boxes = boxes.reshape(-1, count, 4)  # OpenVINO must be able to tell these lengths
-    # Ranks, so that each runtime settles equal scores in the same way.
+    # Ranks, so that each runtime orders equal scores in the same way.
     ranks = members * (count - positions(members, 2)).float()
-    chosen = _Suppression.apply(boxes, ranks, float(overlap), int(limit))
+    chosen = _OnnxNms.apply(boxes, ranks, float(iou_threshold), int(limit))
     flat = chosen[:, 0] * count + chosen[:, 2] + 1
     flat = torch.cat([flat, flat.new_zeros(1)])  # never empty; place 0 is dropped again
     marks = torch.zeros(members.shape[0] * count + 1).scatter(
@@ -73,15 +73,15 @@ def survivors(boxes: Tensor, members: Tensor, overlap: float, limit: int, form: 
     return marks[1:].reshape(-1, count)
 
 
-def settle(boxes: Tensor, members: Tensor, rule: Selection) -> tuple[Tensor, Tensor]:
-    """The places [B, K] of the first ``survivors``: with -1 where there are no more, and with 0."""
+def nms_indices(boxes: Tensor, members: Tensor, rule: Selection) -> tuple[Tensor, Tensor]:
+    """The indices [B, K] of the boxes that NMS keeps: padded with -1, and padded with 0."""
     most = rule.max_detections
-    kept = survivors(boxes, members, rule.iou_threshold, most, rule.form)
-    ranks, rows = best(kept * (kept.shape[1] - positions(kept, 1)).float(), most)
-    return places_or_none(rows, ranks > 0), rows
+    kept = nms_mask(boxes, members, rule.iou_threshold, most, rule.form)
+    ranks, rows = padded_top_k(kept * (kept.shape[1] - positions(kept, 1)).float(), most)
+    return masked_indices(rows, ranks > 0), rows
 
 
-def _plain_survivors(boxes: Tensor, members: Tensor, overlap: float) -> Tensor:
+def _plain_nms_mask(boxes: Tensor, members: Tensor, iou_threshold: float) -> Tensor:
     x1, y1, x2, y2 = (boxes[..., side] for side in range(4))
 
     def shared_length(low: Tensor, high: Tensor) -> Tensor:
@@ -89,42 +89,44 @@ def _plain_survivors(boxes: Tensor, members: Tensor, overlap: float) -> Tensor:
             torch.min(high[..., None], high[:, None]) - torch.max(low[..., None], low[:, None])
         ).relu()
 
-    shared, areas = shared_length(x1, x2) * shared_length(y1, y2), (x2 - x1) * (y2 - y1)
-    close = shared > overlap * (areas[..., None] + areas[:, None] - shared)
+    intersection, areas = shared_length(x1, x2) * shared_length(y1, y2), (x2 - x1) * (y2 - y1)
+    overlapping = intersection > iou_threshold * (areas[..., None] + areas[:, None] - intersection)
     # From the data, or a compiler would store N x N constants.
     ranks = members.sum(1) * (positions(boxes, 1) + 1).float()
-    marks = (close & (ranks[..., None] < ranks[:, None])).float() * (
+    marks = (overlapping & (ranks[..., None] < ranks[:, None])).float() * (
         members.transpose(1, 2) @ members
     )
-    kept: Tensor = torch.jit.script_if_tracing(_rounds)(members.sum(1, keepdim=True), marks)
+    kept: Tensor = torch.jit.script_if_tracing(_iterate_nms)(members.sum(1, keepdim=True), marks)
     return kept[:, 0]
 
 
-def _rounds(entering: Tensor, marks: Tensor) -> Tensor:
-    """Each round keeps what no kept box marks. After n rounds the first n boxes are settled."""
+def _iterate_nms(entering: Tensor, marks: Tensor) -> Tensor:
+    """Each round keeps what no kept box marks. After n rounds the first n boxes are final."""
     kept, changed = entering, entering.sum() > 0
     while bool(changed):
-        free = entering * (torch.matmul(kept, marks) < 0.5).float()
-        kept, changed = free, (free - kept).abs().sum() > 0
+        unsuppressed = entering * (torch.matmul(kept, marks) < 0.5).float()
+        kept, changed = unsuppressed, (unsuppressed - kept).abs().sum() > 0
     return kept
 
 
-class _Suppression(torch.autograd.Function):
+class _OnnxNms(torch.autograd.Function):
     """ONNX's NonMaxSuppression on the scores above 0: (image, group, box) for each survivor."""
 
     @staticmethod
-    def forward(_: Any, boxes: Tensor, scores: Tensor, overlap: float, limit: int) -> Tensor:
+    def forward(_: Any, boxes: Tensor, scores: Tensor, iou_threshold: float, limit: int) -> Tensor:
         rows = [np.zeros((0, 3), np.int64)]
         # In numpy, since the exporter fails on a loop that a trace has recorded in here.
         corners, ranks = boxes.numpy(force=True), scores.numpy(force=True)
         for image, group in np.argwhere(ranks.max(2) > 0):
             entering = np.flatnonzero(ranks[image, group] > 0)
             given = (corners[image, entering], ranks[image, group, entering])
-            order = torchvision.ops.nms(*map(torch.from_numpy, given), overlap).numpy()
+            order = torchvision.ops.nms(*map(torch.from_numpy, given), iou_threshold).numpy()
             rows += [np.array([[image, group, box]]) for box in entering[order[:limit]]]
         return torch.from_numpy(np.concatenate(rows))
 
     @staticmethod
-    def symbolic(graph: Any, boxes: Any, scores: Any, overlap: float, limit: int) -> Any:
-        settings = (graph.op("Constant", value_t=torch.tensor([v])) for v in (limit, overlap, 0.0))
+    def symbolic(graph: Any, boxes: Any, scores: Any, iou_threshold: float, limit: int) -> Any:
+        settings = (
+            graph.op("Constant", value_t=torch.tensor([v])) for v in (limit, iou_threshold, 0.0)
+        )
         return graph.op("NonMaxSuppression", boxes, scores, *settings)

@@ -62,6 +62,8 @@ def _channels(model: Any) -> int:
 
 
 class Pipeline:
+    """A test pipeline: described as a ``Preprocess``, and run by its codebase as the reference."""
+
     def __init__(
         self, config: Mapping[str, Any], codebase: str, model: Any, asked: ResizeOptions
     ) -> None:

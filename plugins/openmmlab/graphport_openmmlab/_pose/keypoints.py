@@ -32,6 +32,7 @@ class Keypoints:
 
 
 def keypoints_of(built: Built, count: int) -> Keypoints:
+    """The names, skeleton and mirror pairs of a model's ``count`` keypoints."""
     try:
         for meta in _candidates(built):
             if isinstance(meta, Mapping) and meta.get("num_keypoints") == count:

@@ -13,7 +13,13 @@ from torch import Tensor, nn
 
 from graphport.plugin import RequestError, note
 from graphport_openmmlab._detectors import settings
-from graphport_openmmlab._detectors.tensors import as_rows, best, places_or_none, settle, take
+from graphport_openmmlab._detectors.tensors import (
+    as_rows,
+    gather_rows,
+    masked_indices,
+    nms_indices,
+    padded_top_k,
+)
 from graphport_openmmlab._parts import Built, Parts, altered, require_known
 from graphport_openmmlab._pose.keypoints import keypoints_of
 from graphport_openmmlab._pose.pipeline import PosePipeline
@@ -65,7 +71,7 @@ def describe_one_stage(built: Built) -> Parts:
         preprocess=pipeline.describe(step.pad_val),
         size_rule=SizeRule(smallest=multiple, multiple=multiple),
         decoding=Decoding(rows=Rows(kept=("keypoints", "keypoint_scores")), classes=1),
-        selection=settings.with_own_nms(rule, built, settled=True),
+        selection=settings.with_builtin_nms(rule, built, is_final=True),
         skeleton=keypoints.skeleton,
     )
     return Parts(
@@ -111,23 +117,26 @@ class _Network(nn.Module):
         assert rule.max_candidates
         outputs = head(self.model.extract_feat(images))
         boxes, scores, cells = _candidates(head, outputs)
-        values, ranked = best(scores[..., 0], rule.max_candidates)
-        places, kept = settle(take(boxes, ranked), (values >= 0).float()[:, None], rule)
+        values, ranked = padded_top_k(scores[..., 0], rule.max_candidates)
+        places, kept = nms_indices(gather_rows(boxes, ranked), (values >= 0).float()[:, None], rule)
         rows = ranked.gather(1, kept)
         cells, count = cells[rows], head.num_keypoints
         if hasattr(head, "dcc"):
-            visible, own = take(_rows(outputs[3]), rows), take(boxes, rows).flatten(0, 1)
+            visible, own = (
+                gather_rows(_rows(outputs[3]), rows),
+                gather_rows(boxes, rows).flatten(0, 1),
+            )
             areas = torch.cat(
                 [(own[:, :2] + own[:, 2:]) / 2, (own[:, 2:] - own[:, :2]) * head.bbox_padding], 1
             )
-            features = take(_rows(outputs[4]), rows).flatten(0, 1)
+            features = gather_rows(_rows(outputs[4]), rows).flatten(0, 1)
             points = head.dcc.forward_test(features, areas, cells.flatten(0, 1)[:, :2])
             points = points.reshape(-1, rule.max_detections, count, 2)
         else:
-            visible = take(_rows(outputs[4]), rows)
-            moves = take(_rows(outputs[3]), rows).reshape(-1, rule.max_detections, count, 2)
+            visible = gather_rows(_rows(outputs[4]), rows)
+            moves = gather_rows(_rows(outputs[3]), rows).reshape(-1, rule.max_detections, count, 2)
             points = moves * cells[:, :, None, 2:] + cells[:, :, None, :2]
-        return boxes, scores, places_or_none(rows, places >= 0), points, visible.sigmoid()
+        return boxes, scores, masked_indices(rows, places >= 0), points, visible.sigmoid()
 
 
 @reference_mode()

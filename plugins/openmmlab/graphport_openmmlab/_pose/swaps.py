@@ -1,4 +1,4 @@
-"""Stand-ins for mmpose's modules that do not export."""
+"""Replacements for mmpose's modules that do not export."""
 
 from __future__ import annotations
 

@@ -80,7 +80,7 @@ def recorded_choices(model: Any) -> Iterator[list[Tensor]]:
 class SlidingWindows(nn.Module):
     """The mean of overlapping windows' logits, for any input that holds a window.
 
-    The windows run as one batch, so their number is free in a trace.
+    The windows run as one batch, so their number is dynamic in a trace.
     """
 
     def __init__(self, model: Any, crop: tuple[int, int], stride: tuple[int, int]) -> None:

@@ -1,4 +1,4 @@
-"""Stand-ins for the compiled operators that mmcv-lite lacks.
+"""PyTorch fallbacks for the compiled operators that mmcv-lite lacks.
 
 They serve the source model's own predictions. Their signatures are those that mmcv calls, and
 those that take an ``output`` write into it.
@@ -172,7 +172,7 @@ def nms_rotated(
     return torch.tensor(kept)
 
 
-_STAND_INS = (
+_FALLBACKS = (
     nms,
     nms_rotated,
     softnms,
@@ -189,7 +189,7 @@ _STAND_INS = (
 def extension() -> ModuleType:
     """A module to serve as ``mmcv._ext``."""
     module = module_from_spec(ModuleSpec("mmcv._ext", None))
-    vars(module).update({each.__name__: each for each in _STAND_INS}, __getattr__=_absent)
+    vars(module).update({each.__name__: each for each in _FALLBACKS}, __getattr__=_absent)
     return module
 
 
@@ -202,7 +202,7 @@ def _absent(name: str) -> Callable[..., NoReturn]:
         raise UnavailableError(
             f"The model needs mmcv's compiled operator {name}, which this mmcv lacks.",
             "Install the compiled mmcv in place of mmcv-lite. Without it, graphport supplies: "
-            f"{', '.join(each.__name__ for each in _STAND_INS)}.",
+            f"{', '.join(each.__name__ for each in _FALLBACKS)}.",
         )
 
     return refuse

@@ -9,18 +9,7 @@ from typing import Any
 from torch import nn
 
 from graphport.plugin import RequestError
-from graphport_openmmlab._swaps import (
-    attention,
-    context,
-    deformable,
-    deformable_attention,
-    padding,
-    pooling,
-    regions,
-    rotated_regions,
-    task_aligned,
-    windows,
-)
+from graphport_openmmlab._swaps import attention, convolution, pooling, regions
 
 _Swaps = Mapping[str, Callable[[Any], nn.Module]]
 _DEFORMABLE_ATTENTION = "mmcv.ops.multi_scale_deform_attn.MultiScaleDeformableAttention"
@@ -43,28 +32,28 @@ _SWAPS: _Swaps = {
     "torch.nn.modules.pooling.AdaptiveAvgPool2d": pooling.average_pool,
     "torch.nn.modules.pooling.AdaptiveMaxPool2d": pooling.max_pool,
     "torch.nn.modules.activation.MultiheadAttention": attention.Multihead,
-    "mmcv.ops.deform_conv.DeformConv2d": deformable.DeformableConv,
-    "mmcv.ops.deform_conv.DeformConv2dPack": deformable.SelfSteeredConv,
-    "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2d": deformable.DeformableConv,
-    "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2dPack": deformable.SelfSteeredConv,
-    _DEFORMABLE_ATTENTION: deformable_attention.DeformableAttention,
+    "mmcv.ops.deform_conv.DeformConv2d": convolution.DeformableConv,
+    "mmcv.ops.deform_conv.DeformConv2dPack": convolution.DeformableConvPack,
+    "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2d": convolution.DeformableConv,
+    "mmcv.ops.modulated_deform_conv.ModulatedDeformConv2dPack": convolution.DeformableConvPack,
+    _DEFORMABLE_ATTENTION: attention.DeformableAttention,
     _ROI_ALIGN: regions.RoiAlign,
-    f"{_EXTRACTORS}.single_level_roi_extractor.SingleRoIExtractor": regions.LevelByArea,
-    f"{_EXTRACTORS}.generic_roi_extractor.GenericRoIExtractor": regions.AllLevels,
+    f"{_EXTRACTORS}.single_level_roi_extractor.SingleRoIExtractor": regions.SingleRoiExtractor,
+    f"{_EXTRACTORS}.generic_roi_extractor.GenericRoIExtractor": regions.GenericRoiExtractor,
     "mmcv.ops.cc_attention.CrissCrossAttention": attention.CrissCross,
-    "mmcv.ops.psa_mask.PSAMask": attention.RelativeToAbsolute,
-    "mmcv.cnn.bricks.conv2d_adaptive_padding.Conv2dAdaptivePadding": padding.padded_convolution,
-    "mmcv.cnn.bricks.transformer.AdaptivePadding": padding.CoveringPad,
+    "mmcv.ops.psa_mask.PSAMask": attention.PsaMask,
+    "mmcv.cnn.bricks.conv2d_adaptive_padding.Conv2dAdaptivePadding": convolution.padded_convolution,
+    "mmcv.cnn.bricks.transformer.AdaptivePadding": convolution.SamePadding,
     "mmcv.cnn.bricks.transformer.BaseTransformerLayer": attention.uncopied_masks,
-    "mmdet.models.dense_heads.tood_head.TOODHead": task_aligned.exact_head,
-    "mmdet.models.backbones.swin.ShiftWindowMSA": windows.ShiftedWindows,
-    "mmpretrain.models.backbones.mixmim.MixMIMBlock": windows.free_batch,
+    "mmdet.models.dense_heads.tood_head.TOODHead": convolution.exact_head,
+    "mmdet.models.backbones.swin.ShiftWindowMSA": attention.ShiftedWindows,
+    "mmpretrain.models.backbones.mixmim.MixMIMBlock": attention.with_dynamic_batch,
     "mmpretrain.models.utils.attention.MultiheadAttention": attention.unfused,
-    "mmpretrain.models.utils.attention.ShiftWindowMSA": windows.free_batch,
-    "mmcv.ops.roi_align_rotated.RoIAlignRotated": rotated_regions.RotatedPooling,
-    f"{_ROTATED_EXTRACTOR}.RotatedSingleRoIExtractor": rotated_regions.RotatedLevels,
-    "mmseg.models.decode_heads.apc_head.ACM": context.AdaptiveContext,
-    "mmseg.models.decode_heads.dm_head.DCM": context.DynamicFilter,
+    "mmpretrain.models.utils.attention.ShiftWindowMSA": attention.with_dynamic_batch,
+    "mmcv.ops.roi_align_rotated.RoIAlignRotated": regions.RotatedRoiAlign,
+    f"{_ROTATED_EXTRACTOR}.RotatedSingleRoIExtractor": regions.RotatedRoiExtractor,
+    "mmseg.models.decode_heads.apc_head.ACM": pooling.AdaptiveContext,
+    "mmseg.models.decode_heads.dm_head.DCM": pooling.DynamicFilter,
     "mmseg.models.utils.wrappers.Upsample": _upsample,
 }
 _OPERATORS = "mmcv.ops."
@@ -73,12 +62,12 @@ _OPERATORS = "mmcv.ops."
 def exportable(
     network: nn.Module, more: _Swaps | None = None, opset: int | None = None
 ) -> nn.Module:
-    """The copy shares its weights with ``network``, which stays as it is."""
+    """Copy a network with exportable modules in place of the others. The weights are shared."""
     weights = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
     swaps = {**_SWAPS, **(more or {})}
     if opset and opset < _SAMPLING_OPSET:
-        swaps[_ROI_ALIGN] = regions.EarlyRoiAlign
-        swaps[_DEFORMABLE_ATTENTION] = deformable_attention.EarlyDeformableAttention
+        swaps[_ROI_ALIGN] = regions.Opset11RoiAlign
+        swaps[_DEFORMABLE_ATTENTION] = attention.Opset11DeformableAttention
     return _swapped(copy.deepcopy(network, weights), "network", swaps)
 
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 
 def positions(x: Tensor, axis: int) -> Tensor:
-    """0, 1, 2 and so on along an axis, which stays free in a trace."""
+    """0, 1, 2 and so on along an axis, which stays dynamic in a trace."""
     return torch.arange(x.shape[axis], dtype=torch.int64)
 
 

@@ -23,7 +23,7 @@ def describe_text(built: Built) -> Parts:
 
 
 def adjust_settings(settings: Any, folder: Path | None) -> Any:
-    """A config names its dictionary by a path on the machine that it was trained on."""
+    """Find the dictionary here, which a config names by a path on the training machine."""
     if not isinstance(settings, dict):
         return settings
     return {

@@ -39,7 +39,7 @@ def describe(built: Built) -> Parts:
             "Stretch the image with Resize, as the stock configs of this model do.",
         )
     if "RescaleToHeight" in steps:
-        sizes |= _line_sizes(steps["RescaleToHeight"], free=kind == "CRNNDecoder", padded=padded)
+        sizes |= _line_sizes(steps["RescaleToHeight"], dynamic=kind == "CRNNDecoder", padded=padded)
     masked = padded and built.request.read(ResizeOptions).mask_padding
     recogniser = TextRecogniser(
         preprocess=rule,
@@ -61,7 +61,7 @@ def describe(built: Built) -> Parts:
     )
 
 
-def _line_sizes(step: dict[str, Any], *, free: bool, padded: bool) -> dict[str, Any]:
+def _line_sizes(step: dict[str, Any], *, dynamic: bool, padded: bool) -> dict[str, Any]:
     height = step["height"]
     line = LineWidth(
         least=step.get("min_width") or 0,
@@ -69,7 +69,7 @@ def _line_sizes(step: dict[str, Any], *, free: bool, padded: bool) -> dict[str, 
         multiple=step.get("width_divisor", 1),
         padded=padded,
     )
-    if not free:
+    if not dynamic:
         return {"line_width": line}
     least = min(line.least or height, height)
     return {

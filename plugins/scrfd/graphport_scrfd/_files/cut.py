@@ -1,4 +1,4 @@
-"""From the file's graph to the raw network, free in batch and size."""
+"""From the file's graph to the raw network, with a dynamic batch and size."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def cut(original: onnx.ModelProto, structure: Structure, maps: Sequence[str]) ->
         original = version_converter.convert_version(_plain(original), _FIRST_TO_RESIZE_TO_A_SIZE)
         structure = recognise(original)  # the converter gives new names
     editor = GraphEditor(_plain(original), "cut")
-    _free_shapes(editor, structure)
+    _make_shapes_dynamic(editor, structure)
     branches = [branch for level in structure.levels for branch in level]
     outputs = []
     for name, branch in zip(maps, branches, strict=True):
@@ -50,7 +50,7 @@ def _plain(original: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _free_shapes(editor: GraphEditor, structure: Structure) -> None:
+def _make_shapes_dynamic(editor: GraphEditor, structure: Structure) -> None:
     """Take the shapes from the maps themselves, where tracing may have left constants."""
     for step in structure.enlargements:
         unused = editor.constant([], "float32") if editor.opset < 13 else None

@@ -9,11 +9,10 @@ import onnx
 
 from graphport.graphs import opset_of, read_graph
 from graphport.plugin import Model, Request, RequestError, Source, brief, note
-from graphport_scrfd._description import SIZE, describe, usual_labels
+from graphport_scrfd._description import SIZE, Normalisation, describe, usual_labels
 from graphport_scrfd._files.cut import cut
 from graphport_scrfd._files.reference import FileReference
 from graphport_scrfd._files.structure import Structure, recognise
-from graphport_scrfd._normalisation import Normalisation
 from graphport_vision import SizeRule
 
 _UPSTREAMS_OPSET = 11
@@ -48,7 +47,7 @@ def load(source: Source, request: Request) -> Model:
         reference=reference,
         labels=labels,
         files=files,
-        checks=(reference.check_stand_in(structure.size),) if structure.size else (),
+        checks=(reference.check_dynamic_graph(structure.size),) if structure.size else (),
         # Opset 11 can be raised to whatever the backend prefers. A later one may not come down.
         opset=opset if opset > _UPSTREAMS_OPSET else None,
     )

@@ -22,9 +22,9 @@ from graphport.plugin import (
     scratch_folder,
 )
 from graphport_scrfd._client import prepare, select
+from graphport_scrfd._description import Normalisation
 from graphport_scrfd._files.cut import INPUT
 from graphport_scrfd._files.structure import WIDTHS, Structure
-from graphport_scrfd._normalisation import Normalisation
 from graphport_vision import Canvas, DetectorTrace
 
 Array = NDArray[Any]
@@ -35,19 +35,19 @@ _AS_IT_IS = "Use --loader onnx, which takes the file as it is."
 
 
 class FileReference:
-    """Where the file takes one size only, the freed network stands in for it at all others."""
+    """Runs the file. If it takes one size only, its dynamic copy is run at all other sizes."""
 
     def __init__(
         self,
         original: onnx.ModelProto,
-        freed: onnx.ModelProto,
+        dynamic: onnx.ModelProto,
         structure: Structure,
         normalisation: Normalisation,
     ) -> None:
-        self._graphs = original, freed
+        self._graphs = original, dynamic
         self._structure = structure
         self._normalisation = normalisation
-        self._names = [value.name for value in freed.graph.output]
+        self._names = [value.name for value in dynamic.graph.output]
         self._noted = False
 
     def __call__(self, image: NDArray[np.uint8], canvas: Canvas) -> DetectorTrace:
@@ -56,7 +56,7 @@ class FileReference:
         if fixed in (None, canvas.size):
             levels = self._run_original(tensor)
         else:
-            levels = self._run_freed(tensor)
+            levels = self._run_dynamic(tensor)
             if fixed and not self._noted:
                 self._noted = True
                 note(
@@ -71,13 +71,13 @@ class FileReference:
             select=partial(select, decoded, scale),
         )
 
-    def check_stand_in(self, size: tuple[int, int]) -> Check:
-        """Hold the freed network to the file at that one size, whichever sizes are asked for."""
+    def check_dynamic_graph(self, size: tuple[int, int]) -> Check:
+        """Compare the dynamic copy with the file at that one size, whichever sizes are asked."""
         patches = np.random.default_rng(0).uniform(
             -1, 1, (1, 3, size[0] // 8 + 1, size[1] // 8 + 1)
         )
         tensor = patches.repeat(8, 2).repeat(8, 3)[..., : size[0], : size[1]].astype(np.float32)
-        wanted, found = (_maps(run(tensor)) for run in (self._run_original, self._run_freed))
+        wanted, found = (_maps(run(tensor)) for run in (self._run_original, self._run_dynamic))
         gaps = [
             np.abs(a - b).max() / (np.abs(a).max() + 1e-6) if a.shape == b.shape else np.inf
             for a, b in zip(wanted, found, strict=True)
@@ -106,7 +106,7 @@ class FileReference:
         return _open(model)
 
     @cached_property
-    def _freed(self) -> Runner:
+    def _dynamic(self) -> Runner:
         return _open(self._graphs[1])
 
     def _run_original(self, tensor: Array) -> Levels:
@@ -124,8 +124,8 @@ class FileReference:
             levels.append((logits, rows))
         return levels
 
-    def _run_freed(self, tensor: Array) -> Levels:
-        outputs = _run(self._freed, {INPUT: tensor})
+    def _run_dynamic(self, tensor: Array) -> Levels:
+        outputs = _run(self._dynamic, {INPUT: tensor})
         maps = iter(outputs[name] for name in self._names)
         levels = []
         for branches in self._structure.levels:

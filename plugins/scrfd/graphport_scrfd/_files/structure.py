@@ -58,7 +58,7 @@ class GroupNorm:
 @dataclass(frozen=True)
 class Structure:
     input: str
-    #: None if the file leaves it free.
+    #: None if the file leaves it dynamic.
     size: tuple[int, int] | None
     strides: tuple[int, ...]
     anchors: int

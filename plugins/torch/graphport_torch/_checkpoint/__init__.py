@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphport.plugin import RequestError
-from graphport_torch._checkpoint.errors import reading
-from graphport_torch._checkpoint.formats import Format, identify, is_checkpoint
+from graphport_torch._checkpoint.formats import Format, identify, is_checkpoint, reading
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -59,7 +58,11 @@ class Checkpoint:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """Read a file written by ``torch.save`` or safetensors, whatever its suffix."""
+    """Read a checkpoint without torch, and without running anything that it holds.
+
+    Args:
+        path: A file written by ``torch.save`` or safetensors, whatever its suffix.
+    """
     # These import numpy, which `--help` should not wait for.
     from graphport_torch._checkpoint.readers import read_legacy, read_safetensors, read_zip
 

@@ -1,13 +1,55 @@
-"""Recognising a file by its first bytes."""
+"""Recognising a checkpoint by its first bytes, and telling the user what is wrong with one."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum, auto
 from pathlib import Path
 
-from graphport.plugin import RequestError, refuse_failed_download
-from graphport_torch._checkpoint.errors import SAVE_STATE_DICT
+from graphport.plugin import RequestError, brief, refuse_failed_download
+
+_FETCH_AGAIN = "Download or copy it again."
+SAVE_STATE_DICT = (
+    "Where the model's code is installed, save its weights with "
+    "torch.save(model.state_dict(), PATH) and convert that file."
+)
+
+
+class RefusalError(Exception):
+    """Says what a file is, in words that follow its name, and what to do about it."""
+
+    def __init__(self, predicate: str, fix: str) -> None:
+        super().__init__(predicate, fix)
+        self.predicate = predicate
+        self.fix = fix
+
+
+def cut_short() -> RefusalError:
+    return RefusalError("is cut short", f"{_FETCH_AGAIN} Check that the disk is not full.")
+
+
+def no_weights() -> RefusalError:
+    return RefusalError("holds no named tensors", f"Check the path. {SAVE_STATE_DICT}")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong with a file into a RequestError that names it."""
+    try:
+        yield
+    except RefusalError as refusal:
+        raise RequestError(f"{path} {refusal.predicate}.", refusal.fix) from refusal
+    except MemoryError:
+        raise
+    except Exception as error:  # malformed bytes can make the parsers raise almost any type
+        raise RequestError(f"{path} is damaged ({brief(error)}).", _FETCH_AGAIN) from error
+
+
+def first_few(items: Sequence[str], limit: int = 5) -> str:
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
 
 
 class Format(Enum):
@@ -33,7 +75,11 @@ _LOOKALIKES = (
 
 
 def is_checkpoint(path: Path) -> bool:
-    """Whether the file starts or is named like a checkpoint. It may still be a damaged one."""
+    """Whether a file starts or is named like a checkpoint. It may still be a damaged one.
+
+    Args:
+        path: The file, which need not exist.
+    """
     if path.name.lower().endswith(_SUFFIXES):
         return not path.is_dir()
     try:

@@ -1,4 +1,4 @@
-"""Parsing a pickle into inert records.
+"""Parsing a pickle into inert records, and turning those into plain data.
 
 A pickle is a program that imports names and calls them. This parser writes each import and call
 down instead of making it, so it needs no list of safe names. ``pickle.Unpickler`` is not used:
@@ -8,9 +8,12 @@ even with ``find_class`` overridden, it calls and changes whatever that method r
 from __future__ import annotations
 
 import pickletools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,13 @@ def as_dict(node: Any) -> dict[Any, Any] | None:
     if isinstance(node, dict):
         return node
     if isinstance(node, Call) and node.name == "collections.OrderedDict" and node.args:
-        return {as_key(key): value for key, value in node.args[0]}  # as Python 2 wrote it
+        return {_as_key(key): value for key, value in node.args[0]}  # as Python 2 wrote it
     if isinstance(node, Call) and (node.entries or node.name == "collections.OrderedDict"):
         return node.entries
     return None
 
 
-def as_key(node: Any) -> Any:
+def _as_key(node: Any) -> Any:
     """A value that is safe to hash. Deeply nested tuples would overflow the C stack."""
     nested = isinstance(node, tuple) and any(isinstance(item, tuple) for item in node)
     return Call("builtins.tuple", ()) if nested else node
@@ -113,7 +116,7 @@ def _apply(opcode: str, stack: list[Any]) -> None:
         case "SETITEM" | "SETITEMS":
             items = _pop(stack, 2) if opcode == "SETITEM" else _pop_to_mark(stack)
             entries = stack[-1].entries if isinstance(stack[-1], Call) else stack[-1]
-            entries.update(zip(map(as_key, items[::2]), items[1::2], strict=True))
+            entries.update(zip(map(_as_key, items[::2]), items[1::2], strict=True))
         case "STACK_GLOBAL":
             stack.append(_global(*_pop(stack, 2)))
         case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
@@ -140,3 +143,78 @@ def _pop_to_mark(stack: list[Any]) -> list[Any]:
     while (item := stack.pop()) is not _MARK:
         items.append(item)
     return items[::-1]
+
+
+# Numbers and text only: the bytes of any other kind of array may be taken for pointers.
+_PLAIN_DTYPE = re.compile(r"[biufcSU][1-9]\d*")
+
+
+def to_plain(root: Any) -> Any:
+    """Built-in values and numpy arrays, with a placeholder for each object of another kind."""
+    # Each node is converted once, so sharing cannot multiply the work and cycles end.
+    converted: dict[int, Any] = {}
+
+    def convert(node: Any) -> Any:
+        if not isinstance(node, dict | list | tuple | Call):
+            return node
+        if id(node) not in converted:
+            converted[id(node)] = Placeholder("circular reference")
+            converted[id(node)] = rebuild(node)
+        return converted[id(node)]
+
+    def rebuild(node: Any) -> Any:
+        if (entries := as_dict(node)) is not None:
+            return {convert(key): convert(value) for key, value in entries.items()}
+        match node:
+            case list() | tuple():
+                return type(node)(map(convert, node))
+            case Call("builtins.set" | "builtins.frozenset"):
+                members = node.args[0] if node.args else node.elements
+                return frozenset(convert(_as_key(member)) for member in members)
+            case Call(elements=[_, *_]):
+                return convert(node.elements)
+        value = _from_numpy(node) if node.name.startswith("numpy.") else _bytes(node)
+        return Placeholder(node.name) if value is None else value
+
+    return convert(root)
+
+
+def _bytes(node: Any) -> bytes | None:
+    match node:
+        case bytes() | bytearray():
+            return bytes(node)
+        # Protocol 2 has no bytes: Python 3 writes a call that encodes text, Python 2 the text.
+        case Call("_codecs.encode", (str(text), "latin1")) | str(text):
+            return text.encode("latin1")
+        case Call("builtins.bytes" | "builtins.bytearray", ()):
+            return b""
+        case Call("builtins.bytearray", (content,)):
+            return _bytes(content)
+    return None
+
+
+def _dtype(node: Any) -> np.dtype[Any] | None:
+    match node:
+        case Call("numpy.dtype", (str(code), *_), (_, "<" | ">" | "|" as byte_order, *_)):
+            return np.dtype(byte_order + code) if _PLAIN_DTYPE.fullmatch(code) else None
+    return None
+
+
+def _from_numpy(call: Call) -> Any:
+    """A dtype, array or number, built from bytes and never by numpy's own unpickling."""
+    match call.name.rpartition(".")[2], call.args, call.state:
+        case "scalar", (dtype, data), _:
+            array = _array(data, dtype, (), "C")
+            return None if array is None else array.item()
+        case "_reconstruct", _, (_, shape, dtype, fortran, data):
+            return _array(data, dtype, shape, "F" if fortran else "C")
+        case "_frombuffer", (data, dtype, shape, order), _:
+            return _array(data, dtype, shape, order)
+    return _dtype(call)
+
+
+def _array(data_node: Any, dtype_node: Any, shape: Any, order: Any) -> Any:
+    data, dtype = _bytes(data_node), _dtype(dtype_node)
+    if data is None or dtype is None:
+        return None
+    return np.frombuffer(data, dtype).reshape(shape, order=order).copy()

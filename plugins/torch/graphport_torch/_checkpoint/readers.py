@@ -15,11 +15,14 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from graphport.plugin import note
-from graphport_torch._checkpoint.containers import find_state_dict
-from graphport_torch._checkpoint.errors import SAVE_STATE_DICT, RefusalError, cut_short, no_weights
-from graphport_torch._checkpoint.pickles import as_dict, parse
-from graphport_torch._checkpoint.plain import to_plain
-from graphport_torch._checkpoint.tensors import Storage, describe_tensor, unsupported
+from graphport_torch._checkpoint.formats import SAVE_STATE_DICT, RefusalError, cut_short, no_weights
+from graphport_torch._checkpoint.pickles import as_dict, parse, to_plain
+from graphport_torch._checkpoint.tensors import (
+    Storage,
+    describe_tensor,
+    find_state_dict,
+    unsupported,
+)
 
 # numpy knows BF16 by name once ml_dtypes is imported, which `tensors` does.
 _SAFETENSORS_DTYPE = re.compile(r"BOOL|[IU](8|16|32|64)|F(16|32|64)|BF16|C64")

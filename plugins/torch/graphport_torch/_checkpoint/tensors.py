@@ -1,4 +1,4 @@
-"""The tensors in a parsed pickle: where their data lies, and how it is laid out."""
+"""The tensors in a parsed pickle: where their data lies, and which of them are the weights."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from graphport_torch._checkpoint.errors import RefusalError
-from graphport_torch._checkpoint.pickles import Call, Placeholder
+from graphport.plugin import note
+from graphport_torch._checkpoint.formats import SAVE_STATE_DICT, RefusalError, first_few, no_weights
+from graphport_torch._checkpoint.pickles import Call, Placeholder, as_dict
 
 # Keyed by the names of torch's storage classes, and of its dtypes that have no such class.
 _DTYPES: dict[str, Any] = {
@@ -94,7 +95,7 @@ class Tensor:
         return np.ndarray(self.shape, self.dtype, data, self.offset * width, strides)
 
 
-def is_tensor(node: Any) -> bool:
+def _is_tensor(node: Any) -> bool:
     prefixes = ("torch._utils._rebuild_", "torch._tensor._rebuild_")
     return isinstance(node, Call) and node.name.startswith(prefixes)
 
@@ -131,3 +132,68 @@ def _dtype(name: str, key: str) -> np.dtype[Any]:
         raise unsupported(key, f"has the type {name}")
     dtype: np.dtype[Any] = np.dtype(scalar)
     return dtype
+
+
+_USUAL_KEYS = (
+    "state_dict",
+    "model",
+    "model_state_dict",
+    "model_state",
+    "module",
+    "net",
+    "network",
+    "params",
+    "weights",
+)
+
+
+def find_state_dict(root: Any) -> dict[str, Call]:
+    """The tensors to load, by key."""
+    entries = _named_entries(root)
+    state = _choose(entries)
+    if not state:
+        if module := next(filter(_is_module, (root, *entries.values())), None):
+            raise RefusalError(
+                f"is a whole pickled model ({module.name}), which only its own code can load",
+                SAVE_STATE_DICT,
+            )
+        raise no_weights()
+    if others := [key for key, value in state.items() if not _is_tensor(value) and key != "meta"]:
+        note(f"Left out entries of the checkpoint that are not tensors: {first_few(others)}.")
+    return {key: value for key, value in state.items() if _is_tensor(value)}
+
+
+def _choose(entries: dict[str, Any]) -> dict[str, Any]:
+    """The state dict among these entries, or the entries themselves. Empty if there is none."""
+    found = {key: _named_entries(value) for key, value in entries.items() if key != "meta"}
+    found = {key: inner for key, inner in found.items() if _has_weights(inner)}
+    usual = ["state_dict"] if "state_dict" in found else [k for k in found if k in _USUAL_KEYS]
+    if not usual and any(map(_is_module, entries.values())):
+        return {}  # what lies beside a whole model is not its weights
+    bare = any(map(_is_tensor, entries.values()))
+    if not found:
+        return entries if bare else {}
+    candidates = usual or [*found, *(["the top level"] if bare else [])]
+    if len(candidates) > 1:
+        raise RefusalError(
+            f"holds several sets of weights: {', '.join(candidates)}",
+            "Save the one to convert by itself, or under the key `state_dict`.",
+        )
+    [chosen] = candidates
+    if others := [key for key in found if key != chosen]:
+        note(f"Took the checkpoint's weights from `{chosen}`; it also holds {first_few(others)}.")
+    return _choose(found[chosen])
+
+
+def _has_weights(entries: dict[str, Any]) -> bool:
+    """Whether this is a state dict, or has one under a usual key."""
+    nested = (_named_entries(entries.get(key)) for key in _USUAL_KEYS)
+    return any(_is_tensor(value) for level in (entries, *nested) for value in level.values())
+
+
+def _named_entries(node: Any) -> dict[str, Any]:
+    return {key: value for key, value in (as_dict(node) or {}).items() if isinstance(key, str)}
+
+
+def _is_module(node: Any) -> bool:
+    return isinstance(node, Call) and "_modules" in (as_dict(node.state) or {})

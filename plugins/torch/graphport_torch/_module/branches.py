@@ -17,9 +17,9 @@ from torch import nn
 from graphport import VerificationError
 from graphport.graphs import example_feeds
 from graphport.plugin import Axis, Plan, Runner, Tensors, open_graph, scratch_folder
+from graphport_torch._diagnosis import RoundingNoise
 from graphport_torch._module.frames import Line
 from graphport_torch._module.tape import Guard, Tape, recording
-from graphport_torch._noise import RoundingNoise
 from graphport_torch._state import reference_mode
 
 Lengths = dict[str, int]

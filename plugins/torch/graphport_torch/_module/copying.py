@@ -103,7 +103,7 @@ def _reachable(module: nn.Module) -> Iterator[Any]:
             pending += value.values() if isinstance(value, dict) else value
 
 
-class Untouched(TorchFunctionMode):
+class ForbidOriginal(TorchFunctionMode):
     """Stops a copy that still reaches the original, as through a global name, before it acts."""
 
     def __init__(self, module: nn.Module) -> None:

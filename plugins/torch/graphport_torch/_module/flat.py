@@ -12,12 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from graphport.plugin import RequestError, brief, note
-from graphport_torch._module.copying import Untouched, copied
+from graphport_torch._module.copying import ForbidOriginal, copied
 from graphport_torch._nested import Place, leaves, refilled, tensors_in
 from graphport_torch._state import reference_mode
 
 
 class Flat(nn.Module):
+    """Wraps a module that takes and returns nested values, as one of plain tensors."""
+
     def __init__(self, module: nn.Module, call: tuple[Any, Any]) -> None:
         super().__init__()
         self.module, self._call = module, call
@@ -55,7 +57,7 @@ class FlatModule:
 
     def _first_result(self, module: nn.Module, tensors: Sequence[Tensor]) -> Any:
         try:
-            with reference_mode(), Untouched(module):
+            with reference_mode(), ForbidOriginal(module):
                 result, again = self.network.nested(*tensors), self.network(*tensors)
         except RequestError:
             raise

@@ -62,9 +62,9 @@ def _plain(flat: FlatModule, options: ModuleOptions, request: Request) -> dict[s
         raise RequestError("Two tensors have one name.", "Change input_names or output_names.")
     example = {n: tensor.numpy() for n, tensor in zip(inputs, flat.inputs.values(), strict=True)}
     specs = [TensorSpec(name=n, dtype=a.dtype.name, shape=a.shape) for n, a in example.items()]
-    free = _free_axes(specs, options.dynamic_axes or {}, request)
+    dynamic = _dynamic_axes(specs, options.dynamic_axes or {}, request)
     for place, spec in enumerate(specs):
-        shape = tuple(free.get((spec.name, axis), n) for axis, n in enumerate(spec.shape))
+        shape = tuple(dynamic.get((spec.name, axis), n) for axis, n in enumerate(spec.shape))
         specs[place] = spec.model_copy(update={"shape": shape})
     return {"outputs": outputs, "example": example, "description": describe_tensors(specs, example)}
 
@@ -78,18 +78,20 @@ def _named(option: str, given: tuple[str, ...], own: Mapping[str, Any]) -> tuple
     return given or tuple(own)
 
 
-def _free_axes(
+def _dynamic_axes(
     specs: Sequence[TensorSpec], asked: Mapping[str, Mapping[int, str]], request: Request
 ) -> dict[tuple[str, int], str]:
-    """``batch`` and ``size`` free an axis in every input that has the first one's length there."""
-    free: dict[tuple[str, int], str] = {}
+    """The label of each dynamic axis. ``batch`` and ``size`` apply to inputs of equal length."""
+    dynamic: dict[tuple[str, int], str] = {}
     images = [(spec, places) for spec in specs if (places := image_axes(spec))]
     lead = images[0][0] if images else specs[0]
     if "batch" in request.given:
-        free |= {(s.name, 0): "batch" for s in specs if s.shape and s.shape[:1] == lead.shape[:1]}
+        dynamic |= {
+            (s.name, 0): "batch" for s in specs if s.shape and s.shape[:1] == lead.shape[:1]
+        }
     for spec, (rows, columns) in images if "size" in request.given else ():
         if [spec.shape[rows], spec.shape[columns]] == [lead.shape[n] for n in images[0][1]]:
-            free |= {(spec.name, rows): "height", (spec.name, columns): "width"}
+            dynamic |= {(spec.name, rows): "height", (spec.name, columns): "width"}
     ranks = {spec.name: len(spec.shape) for spec in specs}
     for name, axes in asked.items():
         for axis, label in axes.items():
@@ -98,8 +100,8 @@ def _free_axes(
                     f"dynamic_axes cannot call axis {axis} of {name!r} {label!r}.",
                     f"Give plain words for axes of these inputs: {'; '.join(map(str, specs))}.",
                 )
-            free[name, axis] = label
-    return free
+            dynamic[name, axis] = label
+    return dynamic
 
 
 def _run(network: torch.nn.Module, names: Sequence[str], feeds: Tensors) -> Tensors:

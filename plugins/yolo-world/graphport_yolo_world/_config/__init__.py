@@ -5,14 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import Any
 
 from graphport.plugin import RequestError, note
-from graphport_mmconfig import ConfigOptions, flattened, require_agreement, select_config
+from graphport_mmconfig import (
+    ConfigOptions,
+    flattened,
+    read_section,
+    require_agreement,
+    select_config,
+)
 from graphport_torch import Checkpoint
-from graphport_yolo_world._architecture import Architecture, MaskHead, Pooling
+from graphport_yolo_world._architecture import (
+    IMAGE_PROMPTS,
+    MATRIX_NECK,
+    Architecture,
+    MaskHead,
+    Pooling,
+    infer_architecture,
+)
 from graphport_yolo_world._config.bases import yolov8_base
 from graphport_yolo_world._config.letterbox import Letterbox, pipeline_of
 from graphport_yolo_world._config.sections import (
@@ -21,9 +32,6 @@ from graphport_yolo_world._config.sections import (
     TestConfig,
     without_scope,
 )
-from graphport_yolo_world._infer import IMAGE_PROMPTS, MATRIX_NECK, infer_architecture
-
-Typed = TypeVar("Typed", bound=BaseModel)
 
 _OWN_CONFIG = "Give this checkpoint's own config with --config, or none."
 
@@ -67,7 +75,7 @@ def read_settings(checkpoint: Checkpoint, options: ConfigOptions) -> Settings:
         stated = replace(stated, contrast="folded", block=shown.block, adapter=False)
     return Settings(
         _reconciled(stated, shown, origin, name),
-        _validated(Letterbox, pipeline_of(config) or {}, origin, "the test pipeline"),
+        read_section(Letterbox, pipeline_of(config) or {}, origin, "the test pipeline"),
         model.data_preprocessor,
         model.test_cfg,
         model.type == "SimpleYOLOWorldDetector",
@@ -77,7 +85,7 @@ def read_settings(checkpoint: Checkpoint, options: ConfigOptions) -> Settings:
 
 
 def _trained_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The rest of the network is held to the weights' shapes."""
+    """The settings to compare with the checkpoint's config. Its shapes show the rest."""
     model = _read_model(config, "It")
     pooling = _architecture(model).pooling
     stated = {
@@ -106,26 +114,10 @@ def _read_model(config: Mapping[str, Any], origin: str) -> Detector:
         raise RequestError(
             f"{origin} is not a YOLO-World config: its model's type is {kind}.", _OWN_CONFIG
         )
-    model = _validated(Detector, values, origin, "model")
+    model = read_section(Detector, values, origin, "model")
     if model.neck.block_cfg.type == "RepMaxSigmoidCSPLayerWithTwoConv":
         raise RequestError(f"{origin} {MATRIX_NECK[0]}", MATRIX_NECK[1])
     return model
-
-
-def _validated(kind: type[Typed], values: Any, origin: str, part: str) -> Typed:
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        reason = "this key is not known" if first["type"] == "extra_forbidden" else first["msg"]
-        if first["type"] == "literal_error":
-            reason += f", not {first['input']!r}"
-        raise RequestError(
-            f"{origin}, {'.'.join(map(str, [part, *first['loc']]))}: "
-            f"{reason.removeprefix('Value error, ')}.",
-            "Correct the config. What the yolo-world loader does not know it cannot build "
-            "faithfully.",
-        ) from error
 
 
 def _width(channels: int, factor: float) -> int:

@@ -34,7 +34,7 @@ class _Resize(Section):
 
 class _Pad(_Resize):
     # After the first step there is nothing left to enlarge.
-    idle = ("allow_scale_up",)
+    ignored = ("allow_scale_up",)
     fixed: ClassVar[Mapping[str, Any]] = dict.fromkeys(
         ("use_mini_pad", "stretch_only", "half_pad_param"), False
     )

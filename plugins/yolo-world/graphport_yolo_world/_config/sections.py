@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
+from graphport_mmconfig import ConfigSection
 from graphport_yolo_world._architecture import STRIDES
 
 _Levels = tuple[PositiveInt, PositiveInt, PositiveInt]
@@ -16,28 +16,14 @@ _Divisor = Annotated[float, Field(gt=0)]
 _TRAINING = ("freeze_", "frozen_", "loss_", "init_cfg", "train_cfg", "_scope_", "_delete_")
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    #: Keys that change no result, beside those that only training reads in any section.
-    idle: ClassVar[tuple[str, ...]] = ()
-    #: Keys that would change the network, each with the one value that is supported.
-    fixed: ClassVar[Mapping[str, Any]] = {}
+class Section(ConfigSection):
+    training_prefixes = _TRAINING
 
     @model_validator(mode="before")
     @classmethod
-    def _keep_what_matters(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        values = {
-            key: without_scope(value) if key == "type" else value
-            for key, value in values.items()
-            if key not in cls.idle and not str(key).startswith(_TRAINING)
-        }
-        for key, only in cls.fixed.items():
-            value = values.pop(key, only)
-            if (tuple(value) if isinstance(value, list) else value) != only:
-                raise ValueError(f"{key}={value!r} is not supported, only {only!r}")
+    def _unscoped(cls, values: Any) -> Any:
+        if isinstance(values, dict) and "type" in values:
+            return {**values, "type": without_scope(values["type"])}
         return values
 
 
@@ -46,7 +32,7 @@ def without_scope(name: Any) -> str:
 
 
 class Norm(Section):
-    idle = ("momentum", "requires_grad")
+    ignored = ("momentum", "requires_grad")
 
     type: Literal["BN", "BN2d", "SyncBN"]
     eps: float = 1e-5
@@ -59,7 +45,7 @@ class Norm(Section):
 
 
 class Activation(Section):
-    idle = ("inplace",)
+    ignored = ("inplace",)
 
     type: Literal["SiLU", "Swish"]
 
@@ -71,8 +57,8 @@ class Layers(Section):
 
 
 class ImageModel(Layers):
-    idle = ("norm_eval",)
-    fixed = {"arch": "P5", "input_channels": 3, "out_indices": (2, 3, 4), "plugins": None}
+    ignored = ("norm_eval",)
+    fixed: ClassVar = {"arch": "P5", "input_channels": 3, "out_indices": (2, 3, 4), "plugins": None}
 
     type: Literal["YOLOv8CSPDarknet"]
     deepen_factor: _Factor = 1
@@ -81,15 +67,15 @@ class ImageModel(Layers):
 
 class Backbone(Section):
     # The text tower is read from the checkpoint, whatever name the config has for it.
-    idle = ("text_model", "with_text_model")
+    ignored = ("text_model", "with_text_model")
 
     type: Literal["MultiModalYOLOBackbone"]
     image_model: ImageModel
 
 
 class Block(Section):
-    idle = ("use_einsum", "guide_channels")
-    fixed = {"expand_ratio": 0.5}
+    ignored = ("use_einsum", "guide_channels")
+    fixed: ClassVar = {"expand_ratio": 0.5}
 
     type: Literal[
         "MaxSigmoidCSPLayerWithTwoConv",
@@ -101,8 +87,8 @@ class Block(Section):
 
 
 class TextEnhancer(Section):
-    idle = ("use_einsum",)
-    fixed = {"num_feats": 3}
+    ignored = ("use_einsum",)
+    fixed: ClassVar = {"num_feats": 3}
 
     type: Literal["ImagePoolingAttentionModule"] = "ImagePoolingAttentionModule"
     embed_channels: PositiveInt = 256
@@ -119,7 +105,7 @@ class TextEnhancer(Section):
 
 class Neck(Layers):
     # The weights' shapes settle these.
-    idle = ("in_channels", "guide_channels")
+    ignored = ("in_channels", "guide_channels")
 
     type: Literal["YOLOWorldPAFPN", "YOLOWorldDualPAFPN"]
     deepen_factor: _Factor = 1
@@ -132,8 +118,8 @@ class Neck(Layers):
 
 
 class HeadModule(Layers):
-    idle = ("use_einsum", "num_guide")
-    fixed = {"featmap_strides": STRIDES, "num_base_priors": 1}
+    ignored = ("use_einsum", "num_guide")
+    fixed: ClassVar = {"featmap_strides": STRIDES, "num_base_priors": 1}
 
     type: Literal["YOLOWorldHeadModule", "YOLOWorldSegHeadModule", "RepYOLOWorldHeadModule"]
     in_channels: _Levels
@@ -146,15 +132,15 @@ class HeadModule(Layers):
 
 
 class Priors(Section):
-    fixed = {"type": "MlvlPointGenerator", "offset": 0.5, "strides": STRIDES}
+    fixed: ClassVar = {"type": "MlvlPointGenerator", "offset": 0.5, "strides": STRIDES}
 
 
 class Coder(Section):
-    fixed = {"type": "DistancePointBBoxCoder"}
+    fixed: ClassVar = {"type": "DistancePointBBoxCoder"}
 
 
 class Head(Section):
-    idle = ("mask_overlap", "world_size")
+    ignored = ("mask_overlap", "world_size")
 
     type: Literal["YOLOWorldHead", "YOLOWorldSegHead", "YOLOv8Head"]
     head_module: HeadModule
@@ -163,7 +149,7 @@ class Head(Section):
 
 
 class Normalisation(Section):
-    idle = ("non_blocking", "batch_augments", "pad_size_divisor")
+    ignored = ("non_blocking", "batch_augments", "pad_size_divisor")
 
     type: Literal["YOLOWDetDataPreprocessor", "YOLOv5DetDataPreprocessor"] | None = None
     mean: tuple[float, float, float] = (0, 0, 0)
@@ -172,13 +158,13 @@ class Normalisation(Section):
 
 
 class Nms(Section):
-    fixed = {"type": "nms", "class_agnostic": False}
+    fixed: ClassVar = {"type": "nms", "class_agnostic": False}
 
     iou_threshold: _Share = 0.7
 
 
 class TestConfig(Section):
-    idle = ("fast_test",)
+    ignored = ("fast_test",)
 
     multi_label: bool = True
     nms_pre: int = 30000
@@ -189,8 +175,14 @@ class TestConfig(Section):
 
 
 class Detector(Section):
-    idle = ("num_train_classes", "num_test_classes", "num_prompts", "prompt_dim", "reparameterized")
-    fixed = {"mm_neck": True}
+    ignored = (
+        "num_train_classes",
+        "num_test_classes",
+        "num_prompts",
+        "prompt_dim",
+        "reparameterized",
+    )
+    fixed: ClassVar = {"mm_neck": True}
 
     type: Literal["YOLOWorldDetector", "SimpleYOLOWorldDetector"]
     data_preprocessor: Normalisation = Field(default_factory=Normalisation)

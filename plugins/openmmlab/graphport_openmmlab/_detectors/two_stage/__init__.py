@@ -65,7 +65,7 @@ def describe_stages(built: Built, model: Any) -> Detector:
         if own.mask_thr_binary < 0:
             raise settings.unsupported("negative mask_thr_binary", "a threshold from 0 to 1")
         masks = MaskDecoding(kind="box", threshold=own.mask_thr_binary)
-    rule = settings.with_own_nms(rule, built, settled=model.with_mask)
+    rule = settings.with_builtin_nms(rule, built, is_final=model.with_mask)
     if rotated and hasattr(last.bbox_coder, "proj_xy"):
         note("The boxes' centres are kept inside the padded input, and not inside the image.")
     elif glides(last):

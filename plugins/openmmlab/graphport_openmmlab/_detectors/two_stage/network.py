@@ -11,13 +11,13 @@ from torch.nn import functional
 
 from graphport_openmmlab._detectors.tensors import (
     as_rows,
-    best,
     far_corner,
+    gather_rows,
+    masked_indices,
+    nms_indices,
+    nms_mask,
     one_hot,
-    places_or_none,
-    settle,
-    survivors,
-    take,
+    padded_top_k,
 )
 from graphport_openmmlab._detectors.two_stage.oriented import (
     glided,
@@ -101,21 +101,23 @@ class TwoStage(nn.Module):
         owners = shown_owners.long()  # only what leads to an output stays in the finished graph
         labels = pairs - owners * self._classes
         last = stages_of(head.bbox_head)[-1]
-        deltas = take(deltas, owners if last.reg_class_agnostic else pairs)
-        boxes = _decoded(last, take(regions[-1], owners), deltas, corner)
+        deltas = gather_rows(deltas, owners if last.reg_class_agnostic else pairs)
+        boxes = _decoded(last, gather_rows(regions[-1], owners), deltas, corner)
         scores = one_hot(labels, self._classes) * scores[..., None]
-        settled: tuple[Tensor, ...] = ()
+        after_nms: tuple[Tensor, ...] = ()
         if head.with_mask:
             members = (scores > 0).float().transpose(1, 2)
             if self._selection.across_classes:
                 members = members.sum(1, keepdim=True)
-            kept, rows = settle(boxes, members, self._selection)
-            masks = self._masks(features, semantic, take(boxes, rows), labels.gather(1, rows))
-            settled = (kept, masks)
+            kept, rows = nms_indices(boxes, members, self._selection)
+            masks = self._masks(
+                features, semantic, gather_rows(boxes, rows), labels.gather(1, rows)
+            )
+            after_nms = (kept, masks)
         return (
             boxes,
             scores,
-            *settled,
+            *after_nms,
             shown_owners,
             *anchor_scores,
             *upright,
@@ -149,23 +151,23 @@ class TwoStage(nn.Module):
         levels, first, form = [], 0, self._selection.form
         rotated = is_oriented(self.model.rpn_head)
         for level_scores, level_boxes, around in zip(scores, boxes, upright, strict=True):
-            values, places = best(level_scores, rule.limit)
-            found = take(level_boxes, places)
+            values, places = padded_top_k(level_scores, rule.limit)
+            found = gather_rows(level_boxes, places)
             sides = found[..., 2:4] if rotated else found[..., 2:] - found[..., :2]
             entering = (values >= 0) & (
                 torch.min(sides[..., 0], sides[..., 1]) > rule.smallest_side
             )
             members = entering.float()[:, None]
-            competing = take(around, places) if rotated else found
-            kept = survivors(competing, members, rule.iou_threshold, most, form)
+            competing = gather_rows(around, places) if rotated else found
+            kept = nms_mask(competing, members, rule.iou_threshold, most, form)
             levels.append((values * kept + (kept - 1), places + first, found))
             first = first + level_scores.shape[1]
         values, anchors, found = (torch.cat(each, 1) for each in zip(*levels, strict=True))
-        values, places = best(values, most)
+        values, places = padded_top_k(values, most)
         real = values >= 0
         spare = torch.tensor(_ANY_BOX[: 4 + rotated])
-        proposals = torch.where(real[..., None], take(found, places), spare)
-        return places_or_none(anchors.gather(1, places), real), proposals
+        proposals = torch.where(real[..., None], gather_rows(found, places), spare)
+        return masked_indices(anchors.gather(1, places), real), proposals
 
     def _refine(
         self, features: Sequence[Tensor], semantic: Tensor | None, boxes: Tensor, corner: Tensor
@@ -182,7 +184,7 @@ class TwoStage(nn.Module):
                 if not stage.reg_class_agnostic:
                     own = stage.loss_cls.get_activation(own) if stage.custom_activation else own
                     labels = own[:, :-1].argmax(1).reshape(batch, count)
-                    moves = take(deltas, positions(boxes, 1) * self._classes + labels)
+                    moves = gather_rows(deltas, positions(boxes, 1) * self._classes + labels)
                 regions.append(_decoded(stage, regions[-1], moves, corner))
         mean, last = sum(logits[1:], logits[0]) / len(logits), stages[-1]
         scores = last.loss_cls.get_activation(mean) if last.custom_cls_channels else mean.softmax(1)
@@ -222,6 +224,6 @@ class TwoStage(nn.Module):
         else:
             stages = [head._mask_forward(features, rois)["mask_preds"]]
         places = labels.reshape(-1, 1) * int(not stages_of(head.mask_head)[-1].class_agnostic)
-        masks = [take(each.flatten(2), places).sigmoid() for each in stages]
+        masks = [gather_rows(each.flatten(2), places).sigmoid() for each in stages]
         mean = sum(masks[1:], masks[0]) / len(masks)
         return mean.reshape(*labels.shape, *stages[0].shape[2:])

@@ -1,4 +1,4 @@
-"""Upstream's tensors without NMS. Each is attached to a graph with decoded outputs.
+"""Upstream's tensors. Those without NMS attach to decoded outputs, and the others to final ones.
 
 Reading gives those outputs back, so verification and ``run`` go through the file's own tensors.
 """
@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 
 from graphport.graphs import GraphEditor, output_specs
 from graphport.plugin import Conversion, RequestError, Tensors, TensorSpec
-from graphport_vision import Decoding, Detector
+from graphport_vision import DECODED_BOXES, DECODED_SCORES, Decoding, Detector
 
 _DISTANCES = "distances left, top, right, bottom from the cell's centre, in strides"
 _MASK_PARTS = ("mask_coefficients", "prototypes")
 _CHANNELS_LAST, _CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
-def require_form(conversion: Conversion, outputs: str) -> Detector:
+def _require_form(conversion: Conversion, outputs: str) -> Detector:
     detector = Detector.model_validate(conversion.plan.description)
     fixed = set(conversion.plan.axes) <= {"batch"}
     if detector.outputs != outputs or detector.embed_preprocess or not fixed:
@@ -36,7 +36,7 @@ def require_form(conversion: Conversion, outputs: str) -> Detector:
 
 
 def attach_boxes(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
-    require_form(conversion, "decoded")
+    _require_form(conversion, "decoded")
     boxes, scores, *rest = output_specs(graph)
     editor = GraphEditor(graph, "yolo-world")
     editor.set_outputs([(editor[spec.name], spec) for spec in (scores, boxes, *rest)])
@@ -48,7 +48,7 @@ def read_boxes(outputs: Tensors, feeds: Tensors, description: Mapping[str, Any])
 
 
 def attach_distances(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
-    decoding = require_form(conversion, "decoded").decoding
+    decoding = _require_form(conversion, "decoded").decoding
     boxes, scores, *rest = output_specs(graph)
     editor = GraphEditor(graph, "yolo-world")
     editor["boxes"].name = "unused_boxes"
@@ -70,7 +70,7 @@ def read_distances(outputs: Tensors, feeds: Tensors, description: Mapping[str, A
 
 
 def _attach_maps(graph: onnx.ModelProto, conversion: Conversion, *, nhwc: bool) -> onnx.ModelProto:
-    decoding = require_form(conversion, "decoded").decoding
+    decoding = _require_form(conversion, "decoded").decoding
     batch, _, height, width = conversion.plan.inputs[0].shape
     editor = GraphEditor(graph, "yolo-world")
     # Upstream's reparameterized head leaves the bins as they are.
@@ -149,3 +149,101 @@ def _boxes(distances: NDArray[Any], feeds: Tensors, decoding: Decoding) -> NDArr
         cells.append(np.stack([x, y, x, y, np.full_like(x, level.stride)], axis=1))
     centres, strides = np.split(np.concatenate(cells), [4], axis=1)
     return np.asarray((centres + distances * [-1, -1, 1, 1]) * strides, np.float32)
+
+
+PRE_TOPK = 1000
+_MOST_PLUGIN_CANDIDATES = 4096
+_DOMAIN = "TRT"
+
+
+def attach_standard(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
+    _require_form(conversion, "final")
+    count, *rest = output_specs(graph)
+    editor = GraphEditor(graph, "yolo-world")
+    narrow = editor[count.name]
+    narrow.name = "num_dets_int32"
+    wide = editor.cast(narrow, "int64"), count.model_copy(update={"dtype": "int64"})
+    editor.set_outputs([wide, *((editor[spec.name], spec) for spec in rest)])
+    return editor.finish()
+
+
+def read_detections(outputs: Tensors, feeds: Tensors, description: Mapping[str, Any]) -> Tensors:
+    return {**outputs, "num_dets": outputs["num_dets"].astype(np.int32)}
+
+
+def attach_efficient(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
+    selection = _for_a_plugin(conversion).selection
+    editor = GraphEditor(graph, "yolo-world")
+    outputs = editor.multi_op(
+        "EfficientNMS_TRT",
+        4,
+        editor[DECODED_BOXES],
+        editor[DECODED_SCORES],
+        background_class=-1,
+        box_coding=0,
+        iou_threshold=float(selection.iou_threshold),
+        max_output_boxes=selection.max_detections,
+        plugin_version="1",
+        score_activation=0,
+        score_threshold=float(selection.score_threshold),
+    )
+    return _finish(editor, graph, list(outputs), spare_label=0)
+
+
+def attach_batched(
+    graph: onnx.ModelProto, conversion: Conversion, pre_topk: int = PRE_TOPK
+) -> onnx.ModelProto:
+    detector = _for_a_plugin(conversion)
+    selection, candidates = detector.selection, min(pre_topk, _MOST_PLUGIN_CANDIDATES)
+    if selection.max_detections > candidates:
+        raise RequestError(
+            f"BatchedNMSDynamic_TRT cannot keep {selection.max_detections} of {candidates} boxes.",
+            f"Keep --keep-topk within --pre-topk and {_MOST_PLUGIN_CANDIDATES}.",
+        )
+    editor = GraphEditor(graph, "yolo-world")
+    *outputs, classes = editor.multi_op(
+        "BatchedNMSDynamic_TRT",
+        4,
+        editor.along("Unsqueeze", editor[DECODED_BOXES], [2]),
+        editor[DECODED_SCORES],
+        backgroundLabelId=-1,
+        caffeSemantics=1,
+        clipBoxes=0,
+        iouThreshold=float(selection.iou_threshold),
+        isNormalized=0,
+        keepTopK=selection.max_detections,
+        numClasses=detector.decoding.classes,
+        plugin_version="1",
+        scoreBits=16,
+        scoreThreshold=float(selection.score_threshold),
+        shareLocation=1,
+        topK=candidates,
+    )
+    return _finish(editor, graph, [*outputs, editor.cast(classes, "int32")], spare_label=-1)
+
+
+def _for_a_plugin(conversion: Conversion) -> Detector:
+    detector = _require_form(conversion, "final")
+    if detector.decoding.masks:
+        raise RequestError(
+            "TensorRT's NMS plugins do not say which boxes they kept, so the masks would be lost.",
+            "Add --without-nms, or convert the checkpoint into a bundle with --backend tensorrt.",
+        )
+    return detector
+
+
+def _finish(
+    editor: GraphEditor, graph: onnx.ModelProto, outputs: list[ir.Value], spare_label: int
+) -> onnx.ModelProto:
+    node = outputs[0].producer()
+    assert node is not None
+    node.domain = _DOMAIN
+    *specs, labels = output_specs(graph)
+    meaning = f"the text's place, from 0; {spare_label} in spare rows"
+    specs.append(labels.model_copy(update={"meaning": meaning}))
+    for spec in specs:
+        editor[spec.name].name = f"unused_{spec.name}"
+    editor.set_outputs(list(zip(outputs, specs, strict=True)))
+    finished = editor.finish()
+    finished.opset_import.append(onnx.helper.make_opsetid(_DOMAIN, 1))
+    return finished

@@ -1,7 +1,8 @@
-"""Deformable convolutions, as sampling and then a plain 1x1 convolution."""
+"""Exportable convolutions: with adaptive padding, deformable ones, and TOOD's head."""
 
 from __future__ import annotations
 
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -11,8 +12,40 @@ from torch.nn import functional
 from graphport_openmmlab._swaps.sampling import positions, sample
 
 
+class SamePadding(nn.Module):
+    """Adds the fewest zeros with which a window's steps cover the whole input.
+
+    mmcv rounds these amounts in Python, which a trace would freeze.
+    """
+
+    def __init__(self, window: Any) -> None:
+        super().__init__()
+        reaches = ((k - 1) * d for k, d in zip(window.kernel_size, window.dilation, strict=True))
+        self.axes = tuple(zip(reaches, window.stride, strict=True))
+        self.centred = window.padding != "corner"
+
+    def forward(self, features: Tensor) -> Tensor:
+        amounts: list[int] = []
+        for length, (reach, stride) in zip(features.shape[2:], self.axes, strict=True):
+            lacking = reach - (length - 1) % stride if stride > 1 else reach
+            total = (lacking + abs(lacking)) // 2  # max(lacking, 0), with no branch
+            before = total // 2 if self.centred else 0
+            amounts[:0] = before, total - before
+        return functional.pad(features, amounts)
+
+
+def padded_convolution(source: Any) -> nn.Module:
+    geometry = {name: getattr(source, name) for name in ("stride", "dilation", "groups")}
+    plain = nn.Conv2d(source.in_channels, source.out_channels, source.kernel_size, **geometry)
+    plain.weight, plain.bias = source.weight, source.bias
+    return nn.Sequential(SamePadding(source), plain)
+
+
 class DeformableConv(nn.Module):
-    """``offset`` holds (y, x) for each tap of each deform group, and ``mask`` a factor."""
+    """A deformable convolution, as bilinear sampling and then a plain 1x1 convolution.
+
+    ``offset`` holds (y, x) for each tap of each deform group, and ``mask`` a factor.
+    """
 
     def __init__(self, conv: Any) -> None:
         super().__init__()
@@ -46,7 +79,7 @@ class DeformableConv(nn.Module):
         return functional.conv2d(unfolded, self.weight, self.bias, groups=self.groups)
 
 
-class SelfSteeredConv(nn.Module):
+class DeformableConvPack(nn.Module):
     """Predicts its own offsets. Channels after them, if there are any, are the mask's logits."""
 
     def __init__(self, conv: Any) -> None:
@@ -55,13 +88,13 @@ class SelfSteeredConv(nn.Module):
         self.offsets = 2 * conv.deform_groups * len(self.conv.taps)
 
     def forward(self, x: Tensor) -> Tensor:
-        steering = self.conv_offset(x)
+        predicted = self.conv_offset(x)
         masked = self.conv_offset.out_channels > self.offsets
-        mask = steering[:, self.offsets :].sigmoid() if masked else None
-        return self.conv.forward(x, steering[:, : self.offsets], mask)
+        mask = predicted[:, self.offsets :].sigmoid() if masked else None
+        return self.conv.forward(x, predicted[:, : self.offsets], mask)
 
 
-def with_plain_sampling(head: Any) -> nn.Module:
+def _with_plain_sampling(head: Any) -> nn.Module:
     """TOOD's head moves each channel by an offset of its own, through mmcv's operator."""
 
     def moved(maps: Tensor, offset: Tensor) -> Tensor:
@@ -75,3 +108,16 @@ def with_plain_sampling(head: Any) -> nn.Module:
     head.deform_sampling = moved
     swapped: nn.Module = head
     return swapped
+
+
+def sigmoid_geometric_mean(first: Tensor, second: Tensor) -> Tensor:
+    """Runtimes approximate a sigmoid within 1e-7, and its root would be off by up to 3e-4."""
+    return ((1 + (-first).exp()).sqrt() * (1 + (-second).exp()).sqrt()).reciprocal()
+
+
+def exact_head(source: Any) -> nn.Module:
+    head, forward = _with_plain_sampling(source), type(source).forward
+    # Its own code with other globals, so that mmdet's module stays as it is.
+    names = {**forward.__globals__, "sigmoid_geometric_mean": sigmoid_geometric_mean}
+    head.forward = MethodType(FunctionType(forward.__code__, names), head)
+    return head

@@ -19,7 +19,7 @@ from graphport.plugin import (
     find_record,
     note,
 )
-from graphport_yolo_world._script.nms import PRE_TOPK, attach_batched
+from graphport_yolo_world._contracts import PRE_TOPK, attach_batched
 
 # The contract of each backend's full model, where it has one.
 _WITH_NMS = {
@@ -89,7 +89,7 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
     _check(given)
     layout = _layout(given)
     with_nms = layout in _WITH_NMS.values()
-    _note_idle_flags(given, layout, with_nms)
+    _note_ignored_flags(given, layout, with_nms)
     contract = find_record(Contract, f"yolo-world-{layout}")
     if layout == "tensorrt7" and given.pre_topk:
         contract = replace(contract, attach=partial(attach_batched, pre_topk=given.pre_topk))
@@ -161,7 +161,7 @@ def _layout(given: argparse.Namespace) -> str:
     return dict(zip(modes, (maps, "distances", "boxes"), strict=True))[asked[0]]
 
 
-def _note_idle_flags(given: argparse.Namespace, layout: str, with_nms: bool) -> None:
+def _note_ignored_flags(given: argparse.Namespace, layout: str, with_nms: bool) -> None:
     if given.device not in (None, "cpu"):
         note(f"--device {given.device} does not change the file, so the CPU makes it.")
     if given.pre_topk and layout != "tensorrt7":

@@ -11,9 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from graphport_yolo_world._network import YoloWorld
-from graphport_yolo_world._network.head import Contrast
-from graphport_yolo_world._network.neck import TextAttention
+from graphport_yolo_world._network import Contrast, TextAttention, YoloWorld
 
 _SMALLEST_LENGTH = 1e-12
 

@@ -1,12 +1,14 @@
-"""Running a network with each of its modules in view, to find where a graph parts from it."""
+"""Instrumented runs of a network: each layer's outputs, and its sensitivity to rounding."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from graphport.plugin import Conversion, Layer, Tensors
 from graphport_torch._module.flat import Flat
@@ -15,6 +17,7 @@ from graphport_torch._state import reference_mode
 
 
 def layers(conversion: Conversion, feeds: Tensors) -> list[Layer]:
+    """Run the network and record each module, to find where a graph diverges from it."""
     network = conversion.model.network
     # The name of a wrapper's only child would stand before every other.
     children = list(network.children())
@@ -40,3 +43,35 @@ def layers(conversion: Conversion, feeds: Tensors) -> list[Layer]:
                 hooks.enter_context(module.register_forward_hook(partial(end, name)))
         outputs = network(*(torch.tensor(each) for each in feeds.values()))
     return [*ended, Layer("", type(root).__name__, list(feeds.values()), arrays(outputs))]
+
+
+#: Eight steps of a float32. A sum of some thousand products is off by about half of that.
+_SIZE = 2**-20
+_SUMS = {
+    *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)),
+    *("linear", "matmul", "__matmul__", "bmm", "einsum", "scaled_dot_product_attention"),
+}
+
+
+class RoundingNoise(TorchFunctionMode):
+    """Adds larger rounding errors than a network's own, to show how it amplifies them.
+
+    It acts in this thread alone, and leaves the global random numbers as they are.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._random = torch.Generator().manual_seed(0)
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        if getattr(func, "__name__", "") in _SUMS and result.dtype == torch.float32:
+            noise = torch.empty_like(result).uniform_(-_SIZE, _SIZE, generator=self._random)
+            return result.addcmul_(result, noise)
+        return result

@@ -1,1 +1,0 @@
-"""The stand-in for upstream's deploy/export_onnx.py: its command line, and its tensors."""
