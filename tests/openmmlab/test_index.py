@@ -90,9 +90,9 @@ def test_weights_are_downloaded_once(cache, server, weights):
 
 
 @pytest.mark.parametrize("name", ["tiny_coco", "plain"])
-def test_a_truncated_entry_is_fetched_again(cache, weights, name):
+def test_a_damaged_entry_is_fetched_again(cache, weights, name):
     _, file = fetch_model(f"mmfake:{name}")
-    file.write_bytes(weights[:5000])
+    file.write_bytes(weights[:5000] + b"\xff" + weights[5001:])
     assert fetch_model(f"mmfake:{name}")[1].read_bytes() == weights
 
 

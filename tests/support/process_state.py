@@ -16,13 +16,16 @@ _BOOKKEEPING = ("__slotnames__", "__warningregistry__", ".next_id", "_FakeScript
 
 
 class _Same:
-    """Equal only to a wrapper of the very same object."""
+    """Equal only to a wrapper of the very same object, or of the same text."""
 
     def __init__(self, value):
         self.value = value
 
     def __eq__(self, other):
-        return isinstance(other, _Same) and self.value is other.value
+        if not isinstance(other, _Same):
+            return False
+        texts = type(self.value) is type(other.value) is str
+        return self.value == other.value if texts else self.value is other.value
 
 
 def _is_openmmlab(name):

@@ -112,10 +112,9 @@ def _cached(url: str) -> Path:
 
 def _is_readable(weights: Path) -> bool:
     try:
-        read_checkpoint(weights)
+        return bool(read_checkpoint(weights).weights)  # which checks their CRCs
     except RequestError:
         return False
-    return True
 
 
 def _download(url: str, target: Path) -> None:

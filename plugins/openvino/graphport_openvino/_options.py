@@ -29,7 +29,7 @@ class DeviceOptions(Options):
     )
     openvino_shapes: int | None = option(
         None,
-        "How many input shapes of a model with free axes get a faster compiled model of their "
+        "How many input shapes of a model with dynamic axes get a faster compiled model of their "
         "own. Default: 12, and fewer for large models.",
         metavar="N",
         ge=0,
@@ -60,7 +60,7 @@ class DeviceOptions(Options):
 class FileOptions(Options):
     openvino_input_shape: tuple[str, ...] = option(
         (),
-        "The shape that the IR states for an input with free axes, such as 1x3x640x640, for "
+        "The shape that the IR states for an input with dynamic axes, such as 1x3x640x640, for "
         "programs that read it there; one for each input. -1 leaves an axis open.",
         metavar="SHAPE",
     )

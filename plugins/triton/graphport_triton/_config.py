@@ -33,7 +33,7 @@ def max_batch_size(manifest: Any, served: Served, asked: int | None) -> int:
     if low != 1:
         if asked:
             raise RequestError(
-                "Triton batches only if all tensors start with one axis that is free from 1 up.",
+                "Triton batches only if all tensors start with one dynamic axis from 1 up.",
                 "Leave --max-batch-size out, or convert the source with --batch 1..8.",
             )
         return 0

@@ -15,6 +15,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib.machinery import ExtensionFileLoader
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -79,7 +80,8 @@ def _imports_since(before: dict[str, Any]) -> Iterator[_Change]:
         if _package(name) not in packages and any(map(_is_openmmlab, _globals(module))):
             packages.add(_package(name))
     for name, module in new.items():
-        if _package(name) in packages:
+        # A compiled module stays, since it may not start a second time.
+        if _package(name) in packages and not _is_compiled(module):
             yield _Change(sys.modules, name, _ABSENT, module)
             parent, _, own = name.rpartition(".")
             if before.get(parent) and vars(before[parent]).get(own) is module:
@@ -123,6 +125,10 @@ def _is_openmmlab(value: Any) -> bool:
         return _package(value.__name__) in LIBRARIES
     owner = value if issubclass(kind, type | FunctionType) else kind
     return _package(str(getattr(owner, "__module__", ""))) in LIBRARIES
+
+
+def _is_compiled(module: Any) -> bool:
+    return any(type(value) is ExtensionFileLoader for value in _globals(module))
 
 
 def _package(name: str) -> str:

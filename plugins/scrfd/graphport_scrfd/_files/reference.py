@@ -61,7 +61,7 @@ class FileReference:
                 self._noted = True
                 note(
                     f"The file itself runs at {fixed[0]}x{fixed[1]} only. At other sizes the "
-                    "checks compare with its layers freed of that size."
+                    "checks compare with a copy of it whose size is dynamic."
                 )
         decoded = self._decode(levels)
         return DetectorTrace(
@@ -85,10 +85,10 @@ class FileReference:
         where = f"at {size[0]}x{size[1]}, the file's only size"
         if not np.max(gaps) <= _TOLERANCE:
             raise RequestError(
-                f"The file looks like SCRFD, but its freed layers give other values {where}.",
+                f"The file looks like SCRFD, but its dynamic copy gives other values {where}.",
                 _AS_IT_IS,
             )
-        detail = f"the freed layers are within {_TOLERANCE:.0e} of the file's peaks {where}"
+        detail = f"the dynamic copy is within {_TOLERANCE:.0e} of the file's peaks {where}"
         return Check(name="source", status="passed", detail=detail)
 
     @cached_property

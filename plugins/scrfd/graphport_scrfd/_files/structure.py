@@ -135,7 +135,7 @@ class _Walk:
                         return image.name, None
                     case [0 | 1, 3, height, width] if height and width:
                         return image.name, (height, width)
-        _refuse("it does not take one float32 image, with both sides fixed or both free")
+        _refuse("it does not take one float32 image, with both sides fixed or both dynamic")
 
     def _follow(self, node: NodeProto, image: str) -> float | None:
         """The stride of the node's result, if that is a map."""
