@@ -7,12 +7,11 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from graphport.plugin import Request, RequestError, flag, load_plugins
-from graphport_mmconfig import parse_config
 from graphport_mmconfig._overrides import apply_override
+from graphport_mmconfig._reader import parse_config
 from graphport_onnx.inputs import Size
 from graphport_vision import Preprocess
 from graphport_vision._preprocess import make_sample, normalise, to_original

@@ -1,11 +1,10 @@
 """What is read as data must equal what Python makes of it."""
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from graphport.plugin import RequestError
-from graphport_mmconfig import parse_config
+from graphport_mmconfig._reader import parse_config
 
 
 def executed(text):

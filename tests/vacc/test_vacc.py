@@ -15,8 +15,7 @@ import yaml
 
 import graphport
 from graphport import GraphportError, RequestError, UnavailableError
-from support import PHOTOS
-from support import vamc as fake
+from support import PHOTOS, vamc as fake
 from support.running import cli, contents, declared, operators
 from support.samples import read_npz, write_two_inputs
 

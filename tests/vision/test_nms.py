@@ -8,8 +8,7 @@ import onnxruntime
 import pytest
 import torch
 import torchvision
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 import graphport
 from graphport_vision import Admission, Decoding, Detector, Level, Preprocess, Selection

@@ -5,14 +5,7 @@ from __future__ import annotations
 import onnx
 from onnx import version_converter
 
-from graphport.graphs import (
-    all_nodes,
-    declare,
-    input_specs,
-    measure_outputs,
-    opset_of,
-    output_specs,
-)
+from graphport.graphs import all_nodes, declare, input_specs, opset_of, output_specs
 from graphport.plugin import (
     Conversion,
     Extent,
@@ -25,6 +18,7 @@ from graphport.plugin import (
 from graphport_onnx._mmdeploy.nodes import lowest_opset, own_nodes
 from graphport_onnx._mmdeploy.rewrite import with_standard_operators
 from graphport_onnx._runtime import SourceRunner
+from graphport_onnx.examples import measure_outputs
 
 
 def export(conversion: Conversion) -> onnx.ModelProto:

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphport.graphs import all_nodes, declare, example_feeds, input_specs, opset_of, output_specs
+from graphport.graphs import all_nodes, declare, input_specs, opset_of, output_specs
 from graphport.plugin import Conversion, Plan, note
 from graphport_onnx._options import SimplifyOptions
 from graphport_onnx._runtime import SourceRunner, import_runtime
+from graphport_onnx.examples import example_feeds
 
 _CHOOSING = {"NonMaxSuppression", "NonZero", "TopK"}
 #: A share of an output's peak that no rounding error reaches.

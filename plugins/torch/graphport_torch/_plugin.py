@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from graphport.plugin import Claim, Exporter, Library, Loader, Source, deferred, hookimpl
 from graphport_torch._module.options import ModuleOptions
+from graphport_torch._state import preserved_state
 
 GRAPHPORT_API = 1
 
@@ -21,6 +22,7 @@ def graphport_loaders() -> Iterator[Loader]:
         options=(ModuleOptions,),
         claim=_claim,
         load=deferred("graphport_torch._module.loader:load"),
+        context=preserved_state,
     )
 
 
@@ -30,18 +32,18 @@ def graphport_exporters() -> Iterator[Exporter]:
         name="torchscript",
         summary="PyTorch's tracing exporter: the faster one, and the only way to low opsets",
         framework="torch",
-        layers=deferred("graphport_torch._layers:layers"),
+        layers=deferred("graphport_torch._diagnosis:layers"),
         export=deferred("graphport_torch._export:export_torchscript"),
-        rounding_noise=deferred("graphport_torch._noise:RoundingNoise"),
+        rounding_noise=deferred("graphport_torch._diagnosis:RoundingNoise"),
         default=True,
     )
     yield Exporter(
         name="dynamo",
         summary="PyTorch's newer exporter, built on torch.export",
         framework="torch",
-        layers=deferred("graphport_torch._layers:layers"),
+        layers=deferred("graphport_torch._diagnosis:layers"),
         export=deferred("graphport_torch._export:export_dynamo"),
-        rounding_noise=deferred("graphport_torch._noise:RoundingNoise"),
+        rounding_noise=deferred("graphport_torch._diagnosis:RoundingNoise"),
     )
 
 

@@ -19,6 +19,7 @@ from graphport.plugin import (
     note,
 )
 from graphport_onnx._tensors.description import TensorModel, image_axes
+from graphport_onnx.examples import example_feeds
 from graphport_onnx.inputs import Side, SizeOptions, batch_axis
 
 # Nothing says which sizes an unknown network takes. Multiples of 64 suit nearly all.
@@ -78,8 +79,6 @@ def _off_stride(axis: Axis, step: int) -> int:
 
 
 def _runs(model: Model, plan: Plan) -> bool:
-    from graphport.graphs import example_feeds  # running a bundle imports no onnx
-
     try:
         model.reference.run(example_feeds(plan))
     except Exception:  # the export says why

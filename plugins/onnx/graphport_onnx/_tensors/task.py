@@ -35,6 +35,7 @@ from graphport.plugin import (
 from graphport_onnx._tensors.description import TensorModel, image_axes
 from graphport_onnx._tensors.metrics import TensorMeter
 from graphport_onnx._tensors.plan import edge_lengths
+from graphport_onnx.examples import example_feeds
 from graphport_onnx.inputs import InputOptions, files_below, to_verify
 
 #: The record through which a plugin that knows images extends this task.
@@ -210,8 +211,6 @@ class TensorAdapter(Adapter):
         )
 
     def _given_example(self, plan: Plan) -> Case:
-        from graphport.graphs import example_feeds  # running a bundle imports no onnx
-
         sample = example_feeds(plan)
         return Case("your example", sample, sample, keep=False)
 

@@ -30,8 +30,7 @@ from graphport.plugin import (
     read_arrays,
 )
 from graphport_vision._description import Array
-from graphport_vision._detection import PromptLimitOptions, PromptOptions
-from graphport_vision._detection import plan as detection
+from graphport_vision._detection import PromptLimitOptions, PromptOptions, plan as detection
 from graphport_vision._detection.description import Detector, DetectorTrace, Prompts
 from graphport_vision._detection.rows import RowsAdapter
 from graphport_vision._detection.task import DetectionAdapter

@@ -25,8 +25,7 @@ from graphport.plugin import (
 )
 from graphport_vision._adapter import TIE, MapsAdapter, Predict
 from graphport_vision._description import Array, MapsTrace, leeway_of
-from graphport_vision._detection import NmsOptions, SelectionOptions
-from graphport_vision._detection import plan as detection
+from graphport_vision._detection import NmsOptions, SelectionOptions, plan as detection
 from graphport_vision._detection.compare import error_ratios
 from graphport_vision._detection.description import DetectorTrace
 from graphport_vision._detection.rows import RowsAdapter
