@@ -59,6 +59,8 @@ def of_class(name, kind):
         if not dataclasses.is_dataclass(kind):
             source = inspect.getsource(kind.__init__)
             yield name, re.findall(r"self(\.[a-z]\w*)(?=,|: | =)", source)
+    if getattr(kind, "_is_protocol", False):
+        yield name, [f".{each}" for each in kind.__annotations__]
     if dataclasses.is_dataclass(kind):
         yield name, [f".{f.name}" for f in dataclasses.fields(kind) if f.name[0] != "_"]
     yield name, [f".{each}!" for each in getattr(kind, "__abstractmethods__", ())]
