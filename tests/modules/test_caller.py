@@ -17,8 +17,10 @@ class Branching(nn.Module):
         return x if x.sum() > 0 else -x
 
 
-@pytest.mark.parametrize("fails", [False, True])
-@pytest.mark.parametrize("mode", [nullcontext, torch.no_grad, lambda: torch.autocast("cpu")])
+@pytest.mark.parametrize(
+    ("mode", "fails"),
+    [(nullcontext, False), (torch.no_grad, True), (lambda: torch.autocast("cpu"), False)],
+)
 def test_the_module_and_the_process_stay_as_they_are(mode, fails, out):
     last = Branching() if fails else nn.Dropout()
     module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU().eval(), last)

@@ -15,7 +15,14 @@ from urllib.parse import urlsplit
 
 from platformdirs import user_cache_path
 
-from graphport.plugin import GraphportError, RequestError, UnavailableError, brief, install_line
+from graphport.plugin import (
+    GraphportError,
+    RequestError,
+    UnavailableError,
+    brief,
+    install_line,
+    scratch_folder,
+)
 from graphport_openmmlab._stack import CODEBASES
 from graphport_torch import read_checkpoint
 
@@ -98,15 +105,19 @@ def _cached(url: str) -> Path:
     folder = root / "weights" / hashlib.sha256(url.encode()).hexdigest()[:16]
     name = re.sub(r"[^\w.+-]", "_", urlsplit(url).path.rpartition("/")[2]).lstrip(".")
     weights = folder / (name or "weights.pth")
-    if not _is_readable(weights):
-        folder.mkdir(parents=True, exist_ok=True)
-        _download(url, weights)
-        if not _is_readable(weights):
-            weights.unlink(missing_ok=True)
+    cached = weights.exists()
+    if cached and _is_readable(weights):
+        return weights
+    folder.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(weights) as scratch:
+        _download(url, new := scratch / weights.name)
+        if not _is_readable(new):
             raise GraphportError(
                 f"The download of {url} does not read as a checkpoint.",
                 f"It was cut short, or a proxy has answered. Try again, or {_BY_HAND}",
             )
+        if cached or not weights.exists():  # a faster process may be reading its own by now
+            new.replace(weights)
     return weights
 
 
