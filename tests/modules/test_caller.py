@@ -26,7 +26,9 @@ def test_the_module_and_the_process_stay_as_they_are(mode, fails, out):
     module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU().eval(), last)
     module.register_forward_pre_hook(lambda _, inputs: inputs[0] + 0 * torch.rand(1))
     example = torch.rand(2, 3, 8, 8)
+    optimizer = torch.optim.SGD(module.parameters(), 0.1)  # which imports torch._dynamo
     module(example).sum().backward()
+    optimizer.step()
     weights, gradient = copy.deepcopy(module.state_dict()), module[0].weight.grad.clone()
 
     with mode(), pytest.raises(graphport.VerificationError) if fails else nullcontext():

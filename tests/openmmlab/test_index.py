@@ -3,7 +3,6 @@ import io
 import socket
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -26,7 +25,7 @@ def weights():
 
 @pytest.fixture
 def server(weights):
-    state = SimpleNamespace(body=weights, length=len(weights), status=200, requests=0, delay=0)
+    state = SimpleNamespace(body=weights, length=len(weights), status=200, requests=0, silent=False)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -35,8 +34,10 @@ def server(weights):
             if state.length is not None:
                 self.send_header("Content-Length", str(state.length))
             self.end_headers()
-            time.sleep(state.delay)
-            self.wfile.write(state.body)
+            if state.silent:
+                self.rfile.read()  # until the client gives up
+            else:
+                self.wfile.write(state.body)
 
         def log_message(self, *arguments):
             pass
@@ -119,7 +120,7 @@ def test_a_bad_download_is_not_kept(cache, server, name, answer, message):
 
 def test_a_silent_server_is_not_waited_for_forever(cache, server, monkeypatch):
     monkeypatch.setattr(_index, "_TIMEOUT_SECONDS", 0.05)
-    server.delay = 0.5
+    server.silent = True
     with pytest.raises(GraphportError, match="timed out"):
         fetch_model("mmfake:plain")
     assert files(cache) == []
