@@ -35,6 +35,7 @@ def server(weights):
                 self.send_header("Content-Length", str(state.length))
             self.end_headers()
             if state.silent:
+                self.connection.settimeout(None)
                 self.rfile.read()  # until the client gives up
             else:
                 self.wfile.write(state.body)

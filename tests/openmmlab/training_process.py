@@ -6,7 +6,6 @@ It needs a process of its own, since other tests import those libraries for good
 import sys
 from pathlib import Path
 
-import cv2  # noqa: F401
 import pytest
 import torch
 import torchvision  # noqa: F401

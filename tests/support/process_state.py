@@ -7,6 +7,7 @@ import random
 import sys
 import warnings
 
+import cv2  # noqa: F401  Its first import sets LD_LIBRARY_PATH.
 import numpy as np
 import torch
 
