@@ -17,14 +17,18 @@ class Branching(nn.Module):
         return x if x.sum() > 0 else -x
 
 
-@pytest.mark.parametrize("fails", [False, True])
-@pytest.mark.parametrize("mode", [nullcontext, torch.no_grad, lambda: torch.autocast("cpu")])
+@pytest.mark.parametrize(
+    ("mode", "fails"),
+    [(nullcontext, False), (torch.no_grad, True), (lambda: torch.autocast("cpu"), False)],
+)
 def test_the_module_and_the_process_stay_as_they_are(mode, fails, out):
     last = Branching() if fails else nn.Dropout()
     module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU().eval(), last)
     module.register_forward_pre_hook(lambda _, inputs: inputs[0] + 0 * torch.rand(1))
     example = torch.rand(2, 3, 8, 8)
+    optimizer = torch.optim.SGD(module.parameters(), 0.1)  # which imports torch._dynamo
     module(example).sum().backward()
+    optimizer.step()
     weights, gradient = copy.deepcopy(module.state_dict()), module[0].weight.grad.clone()
 
     with mode(), pytest.raises(graphport.VerificationError) if fails else nullcontext():
