@@ -65,7 +65,7 @@ def test_with_no_output_a_folder_is_named_after_what_varies(read):
         (HEAD + "max_drop = true", "give a number"),
         (HEAD + 'opset = "17"', "with no quotes"),
         (HEAD + "size = 2026-01-01", "a text, a number or a list"),
-        (HEAD + 'opset = 17\nprecision = "fp8"', r"line 3 \(precision\).*'fp32'"),
+        (HEAD + 'opset = 17\nprecision = "fp8"', r"(?s)line 3 \(precision\).*'fp32'"),
         (HEAD + 'backend = "onnxruntme"', r"line 2(.|\n)*Did you mean onnxruntime"),
         (HEAD + "[matrix]\nsize = 640", "a list of values"),
         (HEAD + "size = 1\nmatrix.size = [2]", "set twice"),

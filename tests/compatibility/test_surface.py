@@ -1,4 +1,5 @@
 import ast
+import inspect
 
 import pytest
 
@@ -21,7 +22,8 @@ def test_nothing_is_public_or_required_by_accident(current):
 
 def test_each_public_module_lists_its_names():
     for module in surface.modules():
-        defined = [name for name in vars(module) if not name.startswith(("_", "annotations"))]
+        names = (name for name, value in vars(module).items() if not inspect.ismodule(value))
+        defined = [name for name in names if not name.startswith(("_", "annotations"))]
         assert hasattr(module, "__all__") or not defined, module.__name__
 
 

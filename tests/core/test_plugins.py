@@ -114,7 +114,7 @@ def graphport_passes():
 """
     install("rival", source=source)
     with pytest.raises(
-        graphport.RequestError, match="--size is declared by rival and graphport-vision"
+        graphport.RequestError, match="--size is declared by graphport-onnx and rival"
     ):
         graphport.convert(plain, out, size=64)
 

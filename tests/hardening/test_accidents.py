@@ -34,14 +34,14 @@ def temporary(tmp_path_factory, monkeypatch):
         pytest.param("by two renames", "full", RENAMES, marks=pytest.mark.long),
         ("the current folder", "kill", RENAMES),
         pytest.param("the current folder", "ctrl-c", RENAMES, marks=pytest.mark.long),
-        ("loose files", "kill", RENAMES),
-        ("loose files", "ctrl-c", RENAMES),
+        ("a single file", "kill", RENAMES),
+        ("a single file", "ctrl-c", RENAMES),
     ],
 )
 def test_a_mishap_at_each_step_of_replacing(way, how, events, plain, tmp_path):
     home = tmp_path / "home"
-    path = home / ("model.onnx" if way == "loose files" else "out")
-    output = FileLayout(path) if way == "loose files" else path
+    path = home / ("model.onnx" if way == "a single file" else "out")
+    output = FileLayout(path) if way == "a single file" else path
     graphport.convert(plain, output)
     (home / "mine.txt").write_text("mine")
     earlier = contents(home)

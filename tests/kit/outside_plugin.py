@@ -27,6 +27,8 @@ class OutsideOptions(Options):
     run_code = ("vendor_python",)
 
     fault: float = option(0, "Relative error to put into the compiled model.")
+    right_at: int | None = option(None, "The only height at which the outputs are not zero.")
+    edit_weights: bool = option(False, "Change the module's weights in place.")
     levels: int = option(255, "Levels to which the input is quantized.")
     vendor_python: Path | None = option(None, "The Python that has the vendor's converter.")
 
@@ -45,7 +47,10 @@ class Runner:
 
     def run(self, feeds):
         names = [each.name for each in self.session.get_outputs()]
-        return dict(zip(names, self.session.run(None, dict(feeds)), strict=True))
+        outputs = self.session.run(None, dict(feeds))
+        if self.built.get("right_at") and self.built["right_at"] != feeds["x"].shape[2]:
+            outputs = map(np.zeros_like, outputs)
+        return dict(zip(names, outputs, strict=True))
 
     def close(self):
         del self.session
@@ -53,7 +58,7 @@ class Runner:
 
 def copy_graph(artifact, request):
     own_file(artifact).write_bytes(artifact.model.read_bytes())
-    return {"fault": request.read(OutsideOptions).fault}
+    return request.read(OutsideOptions).model_dump(include={"fault", "right_at"})
 
 
 # A backend that starts from PyTorch.
@@ -63,6 +68,8 @@ def trace(artifact, request):
     conversion = artifact.conversion
     example = [torch.rand(spec.shape_at({})) for spec in conversion.plan.inputs]
     with torch.no_grad():
+        if request.read(OutsideOptions).edit_weights:
+            next(conversion.model.network.parameters()).mul_(1.5)
         traced = torch.jit.freeze(torch.jit.trace(conversion.model.network, example).eval())
     traced.save(own_file(artifact))
     return {"outputs": conversion.model.outputs, "fault": request.read(OutsideOptions).fault}
@@ -87,10 +94,10 @@ class TracedRunner:
 
 # A backend that quantizes by itself.
 def calibrate(artifact, request):
-    copy_graph(artifact, request)
+    built = copy_graph(artifact, request)
     peak = max(float(np.abs(feed["x"]).max()) for feed in artifact.calibration)
     step = 2 * peak / request.read(OutsideOptions).levels
-    return {"step": step, "samples": len(artifact.calibration)}
+    return {**built, "step": step, "samples": len(artifact.calibration)}
 
 
 class QuantizingRunner(Runner):
@@ -157,6 +164,8 @@ def graphport_backends():
     fixed = Capabilities(dynamic_shapes=False)
     yield backend("traced", trace, TracedRunner, framework="torch", capabilities=fixed)
     yield backend("quantizing", calibrate, QuantizingRunner, capabilities=int8)
+    graph_in_int8 = Capabilities(precisions=frozenset({"fp32", "int8"}))
+    yield backend("plain", copy_graph, Runner, capabilities=graph_in_int8)
     yield backend("nhwc", copy_graph, ChannelsLastRunner, map_tensors=map_tensors)
     yield backend("half", copy_graph, HalfRunner, capabilities=Capabilities(tolerance=0.05))
     yield backend("half-undeclared", copy_graph, HalfRunner)

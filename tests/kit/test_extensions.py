@@ -2,6 +2,7 @@
 
 import os
 import venv
+import zipfile
 
 import numpy as np
 import onnx
@@ -51,6 +52,8 @@ def test_a_backend_starts_from_pytorch_and_the_host_finishes_its_outputs(outside
     np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
     with pytest.raises(graphport.VerificationError, match="failed on traced"):
         graphport.convert(checkpoint, out, backend="traced", fault=0.02, **options)
+    with pytest.raises(graphport.VerificationError, match="failed on traced"):
+        graphport.convert(checkpoint, out, backend="traced", edit_weights=True, **options)
     with pytest.raises(graphport.RequestError, match="starts from a torch network"):
         graphport.convert(usual, out, backend="traced")
 
@@ -65,8 +68,9 @@ def test_a_backend_that_quantizes_is_held_to_the_budget_through_its_runner(chain
     assert bundle.manifest.backends[0].built["samples"] == 5  # none of the holdout
     assert 0 < measured.drop < 1
     assert cli_json("verify", out)["verified"]
-    with pytest.raises(graphport.VerificationError, match="budget of 1 on quantizing"):
-        graphport.convert(chain, out, **options, levels=14)
+    with pytest.raises(graphport.VerificationError, match="on quantizing: no int8 model keeps"):
+        graphport.convert(chain, out, **options, levels=14, keep_failed=True)
+    assert (out.with_name("out-failed") / "quantizing/model.own").exists()
 
 
 def test_a_backend_has_its_own_names_order_and_layout(outside, tmp_path, out):
@@ -94,18 +98,41 @@ def test_a_declared_tolerance_is_backed_by_the_metric(chain, inputs, out):
     assert cli_json("verify", out)["verified"]
     with pytest.raises(graphport.VerificationError, match="5% is allowed"):
         graphport.convert(chain, out, backend="half", images=inputs, fault=0.08)
-    with pytest.raises(graphport.VerificationError, match=r"budget of 0\.1 on half"):
+    with pytest.raises(graphport.VerificationError, match="budget check failed on half"):
         graphport.convert(chain, out, backend="half", images=inputs, fault=0.04, max_drop=0.1)
     with pytest.raises(graphport.RequestError, match="Make a bundle for each"):
         graphport.convert(chain, out, backend=["half", "onnxruntime"])
 
 
-def test_a_converter_runs_in_the_python_that_the_user_names(outside, plain, tmp_path, out):
+@pytest.mark.parametrize(
+    ("backend", "precision"), [("half", "fp32"), ("quantizing", "int8"), ("plain", "int8")]
+)
+def test_a_lossy_backend_that_is_right_only_at_the_users_shape_fails(
+    backend, precision, outside, inputs, tmp_path, out
+):
+    text = """g (float[1, 8, h, w] x) => (float[1, 8, h, w] y) {
+        y = Conv <pads = [1, 1, 1, 1]> (x, weights) }"""
+    source = reduced.write(tmp_path / "free.onnx", text, weights=reduced.noise(8, 8, 3, 3))
+    options = {"backend": backend, "precision": precision, "images": inputs}
+    assert graphport.convert(source, out, **options).verified
+    with pytest.raises(graphport.VerificationError, match=f"outputs check failed on {backend}"):
+        graphport.convert(source, out, **options, right_at=12)
+
+
+def test_a_converter_runs_in_the_python_that_the_user_names(
+    outside, plain, tmp_path, out, monkeypatch
+):
+    monkeypatch.setenv("GRAPHPORT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("GRAPHPORT_CACHE_MB", "100")
     venv.create(tmp_path / "vendor", symlinks=os.name != "nt")
     python = tmp_path / "vendor" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     bundle = graphport.convert(plain, out, backend="elsewhere", vendor_python=python)
     assert bundle.verified
-    assert bundle.manifest.backends[0].built == {"has_numpy": False}
+    assert not bundle.manifest.backends[0].built["has_numpy"]
+    assert bundle.manifest.backends[0].built["wrote"].startswith("(private)")
+    for entry in (tmp_path / "cache").glob("*.zip"):  # that environment may change unseen
+        with zipfile.ZipFile(entry) as archive:
+            assert "bundle/manifest.json" not in archive.namelist()
     with pytest.raises(graphport.UnavailableError, match="There is no Python at"):
         graphport.convert(plain, out, backend="elsewhere", vendor_python=tmp_path / "none")
 

@@ -6,4 +6,4 @@ from importlib.util import find_spec
 
 def convert(model, output):
     shutil.copyfile(model, output)
-    return {"has_numpy": find_spec("numpy") is not None}
+    return {"has_numpy": find_spec("numpy") is not None, "wrote": output}

@@ -96,7 +96,7 @@ def test_rank_two_outputs(config, checkpoint, tmp_path):
     assert not report["verified"]
     shapes = declared(file)
     assert (shapes["input.1"], shapes["score_32"]) == ([1, 3, "height", "width"], ["rows_32", 1])
-    assert "loose file" in cli("verify", file, status=2).stderr
+    assert "single file" in cli("verify", file, status=2).stderr
 
 
 def test_the_person_model_has_fifteen_rightly_named_outputs(tmp_path):

@@ -46,7 +46,7 @@ class Artifact:
     #: For ``prepare``: a folder to make for files that hold the user's data, such as calibration
     #: samples. They are written beside the bundle, to ``<bundle>-private``, and never into it.
     private: Path | None = None
-    #: For ``compile`` and ``prepare``: the plan, and the source's own network in ``model``.
+    #: For a backend with a ``framework``: the plan, and in ``model`` a copy of the network.
     conversion: Conversion | None = None
 
 
@@ -113,11 +113,11 @@ class Target:
 
     def compile(self) -> Target:
         """Write the backend's files for ``artifact.model``, if it has a compiler."""
-        if self.backend.compile is None:
-            return self
-        self.artifact.folder.mkdir(exist_ok=True)
-        built = self.backend.compile(self.artifact, self.request) or {}
-        artifact = replace(self.artifact, built=built, prepared_only=False)
+        artifact = self.artifact
+        if self.backend.compile:
+            artifact.folder.mkdir(exist_ok=True)
+            built = self.backend.compile(artifact, self.request) or {}
+            artifact = replace(artifact, built=built, prepared_only=False)
         tensors = self.backend.map_tensors(artifact) if self.backend.map_tensors else ()
         return replace(self, artifact=artifact, tensors=tensors)
 
@@ -129,24 +129,19 @@ class Target:
 
 class _MappedRunner:
     def __init__(self, runner: Runner, tensors: Sequence[TensorMap]) -> None:
-        self._runner, self._tensors = runner, tensors
+        self._runner, self._tensors, self.close = runner, tensors, runner.close
         self.thread_safe = getattr(runner, "thread_safe", False)
 
     def run(self, feeds: Tensors) -> Tensors:
-        inputs = [each for each in self._tensors if each.name in feeds]
-        results = self._runner.run(
-            {each.backend_name: _permuted(feeds[each.name], each.permutation) for each in inputs}
-        )
-        outputs = {}
-        for each in (each for each in self._tensors if each not in inputs):
-            axes = each.permutation or ()
-            inverse = [axes.index(axis) for axis in range(len(axes))]
-            outputs[each.name] = _permuted(results[each.backend_name], inverse)
-        return outputs
-
-    def close(self) -> None:
-        self._runner.close()
+        feeds, own = dict(feeds), {}
+        for each in (each for each in self._tensors if each.name in feeds):
+            own[each.backend_name] = _permuted(feeds.pop(each.name), each.permutation)
+        results, outputs = dict(self._runner.run(own | feeds)), {}
+        for each in (each for each in self._tensors if each.backend_name in results):
+            inverse = [*map(each.permutation.index, sorted(each.permutation))]
+            outputs[each.name] = _permuted(results.pop(each.backend_name), inverse)
+        return results | outputs
 
 
-def _permuted(array: Any, axes: Sequence[int] | None) -> Any:
+def _permuted(array: Any, axes: Sequence[int]) -> Any:
     return array.transpose(axes).copy() if axes else array

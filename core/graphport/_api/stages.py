@@ -146,7 +146,7 @@ class Work:
     notes: Sequence[str]
 
 
-#: From the verified build at the source's precision to the one that is delivered.
+#: From the verified exact build to the one that is delivered, or to one whose checks have failed.
 Search: TypeAlias = Callable[[Build, Verification], tuple[Build, Verification]]
 
 

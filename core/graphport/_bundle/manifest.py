@@ -74,8 +74,8 @@ class TensorMap(Stored):
 
     name: str
     backend_name: str
-    #: The graph's axes in the backend's order, such as (0, 2, 3, 1) for NHWC. None: the same.
-    permutation: tuple[int, ...] | None = None
+    #: The graph's axes in the backend's order, such as (0, 2, 3, 1) for NHWC. Empty: the same.
+    permutation: tuple[int, ...] = ()
 
 
 class Interface(Stored):

@@ -1,7 +1,7 @@
 """Compiling a finished graph for its backends, and verifying what they make of it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -48,8 +48,10 @@ def compile_graph(job: ConversionJob, graph: Graph, calibration: Sequence[Tensor
         prepared = bool(backend.prepare) and job.options.prepare_only
         folder = path.parent if job.layout else path.parent / backend.name
         artifact = Artifact(path, folder, interface.precision, graph.axes, prepared_only=prepared)
-        artifact = replace(artifact, calibration=calibration, conversion=conversion)
-        target = Target(backend, conversion.request, artifact)
+        if backend.framework:  # a copy, since the source is yet to give the reference
+            own = replace(model, network=deepcopy(model.network))
+            artifact = replace(artifact, conversion=replace(conversion, model=own))
+        target = Target(backend, conversion.request, replace(artifact, calibration=calibration))
         with stage("compile", backend.name, slow=bool(backend.compile) and not prepared):
             targets.append(target if prepared else target.compile())
             if reason := _why_not_run(target, graph):
@@ -76,7 +78,7 @@ def verify(
             why = "there is nothing to compare with" if wanted else "--no-verify was given"
             reasons = {target.backend.name: why for target in build.targets}
             subject = replace(subject, targets=())
-        elif all(each.backend.framework and not job.lossy for each in build.runnable):
+        elif not targets or all(each.backend.framework and not job.lossy for each in targets):
             subject = _on_fallback(job, build.graph, subject)  # no other run covers the ONNX file
         found = run_checks(subject, cases)
     return replace(found, checks=[*found.checks, *map(not_run, reasons, reasons.values())])
@@ -111,6 +113,8 @@ def _on_fallback(job: ConversionJob, graph: Graph, subject: Subject) -> Subject:
     try:
         backend = job.registry.fallback_backend()
     except UnavailableError:
+        if subject.targets:  # whose passing would hide that the ONNX file is unchecked
+            raise
         return subject
     if portable := graph.portable:
         specs = {"inputs": input_specs(portable), "outputs": output_specs(portable)}

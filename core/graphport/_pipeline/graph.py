@@ -35,7 +35,7 @@ def export(job: ConversionJob) -> Graph:
         _require_same("inputs", map(str, conversion.plan.inputs), map(str, input_specs(proto)))
         _require_same("outputs", conversion.model.outputs, (o.name for o in proto.graph.output))
         graph = Graph(proto, conversion, conversion.plan.axes)
-        graph = _after(graph, "export", job.exporter.name, proto)
+        graph = _accept(graph, "export", job.exporter.name, proto)
     for step in job.network_steps:
         graph = apply_step(job, graph, step)
     return replace(graph, origin=None)
@@ -49,7 +49,7 @@ def postprocess(job: ConversionJob, network: Graph) -> Graph:
     if job.contract:
         graph = _attach(graph, job.contract)
     with stage("check"):
-        _finish(graph)
+        _check_and_strip(graph)
     return graph
 
 
@@ -61,7 +61,7 @@ def apply_step(job: ConversionJob, graph: Graph, step: Postprocessor | Pass) -> 
         if proto == graph.proto:
             return graph
         if isinstance(step, Postprocessor):
-            return _after(graph, kind, step.name, proto, step.custom_domains)
+            return _accept(graph, kind, step.name, proto, step.custom_domains)
         changed = rewritten(graph, kind, step.name, proto, step.custom_domains)
         # A pass changes no result, so the conversion can do without one that fails.
         if changed.added_domains or _loads(job, proto) or not _loads(job, graph.proto):
@@ -79,7 +79,7 @@ def rewritten(
     """
     ends = ((*input_specs(each), *output_specs(each)) for each in (graph.proto, proto))
     _require_same("inputs and outputs", *(map(str, specs) for specs in ends))
-    return _after(graph, kind, name, proto, domains)
+    return _accept(graph, kind, name, proto, domains)
 
 
 def _export(job: ConversionJob, conversion: Conversion) -> tuple[Conversion, ModelProto]:
@@ -110,10 +110,10 @@ def _attach(graph: Graph, contract: Contract) -> Graph:
             for old, new in zip(before.shape, after.shape, strict=True)
             if isinstance(old, str) and isinstance(new, str)
         }
-        return _after(graph, "contract", contract.name, proto, contract.custom_domains, renamed)
+        return _accept(graph, "contract", contract.name, proto, contract.custom_domains, renamed)
 
 
-def _after(
+def _accept(
     graph: Graph,
     kind: str,
     name: str,
@@ -151,7 +151,7 @@ def _loads(job: ConversionJob, proto: ModelProto) -> bool:
     return True
 
 
-def _finish(graph: Graph) -> None:
+def _check_and_strip(graph: Graph) -> None:
     first: dict[str, str] = {}
     for node in all_nodes(graph.proto):
         if node.op_type in graph.conversion.capabilities.unsupported_operators:
@@ -163,7 +163,7 @@ def _finish(graph: Graph) -> None:
             "Choose another backend, or a form of the outputs that does without them.",
         )
     for proto in filter(None, (graph.network.proto, graph.portable, graph.proto)):
-        _lower_ir_version(proto)
+        _strip(proto)
     if graph.proto.ByteSize() >= onnx.checker.MAXIMUM_PROTOBUF:
         cause = "The model is over the 2 GB that one ONNX file holds."
         raise RequestError(cause, "Use a smaller model.")
@@ -195,10 +195,10 @@ def _require_same(what: str, expected: Iterable[object], actual: Iterable[object
         raise VerificationError(cause, _FAULTY_STEP)
 
 
-def _lower_ir_version(graph: ModelProto) -> None:
-    """Older runtimes refuse a newer IR version even if the file uses nothing of it."""
+def _strip(graph: ModelProto) -> None:
+    """In place: no local paths, and the lowest IR version, as old runtimes refuse newer ones."""
     for node in all_nodes(graph):
-        # Exporters put stack traces with local paths into both. The first came with IR 10.
+        # Exporters put stack traces with local paths into both.
         del node.metadata_props[:]
         node.ClearField("doc_string")
     used = {"", *(node.domain for node in all_nodes(graph))}

@@ -1,5 +1,8 @@
 """The last stage: the bundle's other files, its manifest, and the move into place."""
 
+from __future__ import annotations
+
+import json
 import platform
 import shutil
 import sys
@@ -18,6 +21,7 @@ from graphport._bundle.bundle import MANIFEST, Bundle
 from graphport._bundle.destination import Destination, publish_private
 from graphport._bundle.evidence import write_evidence
 from graphport._bundle.manifest import (
+    HIDDEN,
     BackendInfo,
     Interface,
     Manifest,
@@ -32,7 +36,7 @@ from graphport._predictor import stacked, under_file_names
 from graphport._support.files import sha256
 from graphport._support.messages import stage
 
-_NETWORK, _EVIDENCE = "source/network.onnx", "source/results.npz"
+_NETWORK, _EVIDENCE, _PRIVATE = "source/network.onnx", "source/results.npz", "private"
 
 
 def publish(work: Work, destination: Destination) -> Bundle:
@@ -52,8 +56,8 @@ def publish(work: Work, destination: Destination) -> Bundle:
     if job.cache and not (job.contract or job.layout):  # those are code, which no key shows
         job.cache.keep_bundle(job, folder)
     bundle = destination.publish(folder)
-    if (job.workspace / "private").exists():
-        publish_private(job.workspace / "private", destination.resolved)
+    if (job.workspace / _PRIVATE).exists():
+        publish_private(job.workspace / _PRIVATE, destination.resolved)
     return bundle
 
 
@@ -77,7 +81,7 @@ def _prepared(work: Work, target: Target) -> Target:
     with stage("prepare", backend.name):
         feeds = (work.job.adapter.feed(case.sample) for case in work.verification.stored_cases)
         examples = [under_file_names(stacked([feed], interface), interface) for feed in feeds]
-        private = work.job.workspace / "private"
+        private = work.job.workspace / _PRIVATE
         artifact = replace(target.artifact, examples=examples, private=private)
         artifact.folder.mkdir(exist_ok=True)
         built = backend.prepare(artifact, target.request) or {}
@@ -147,7 +151,9 @@ def _backend_info(job: ConversionJob, backend: Backend, targets: Sequence[Target
     values = {name: value for each in own for name, value in without_paths(each).items()}
     info = BackendInfo(name=backend.name, options=PrivatePaths(()).hide(values))
     for target in (each for each in targets if each.backend is backend):
-        made = {"built": dict(target.artifact.built), "tensors": tuple(target.tensors)}
+        place = json.dumps(str(job.workspace))[1:-1]  # a compiler's record may name its files
+        built = json.loads(json.dumps(dict(target.artifact.built)).replace(place, HIDDEN))
+        made = {"built": built, "tensors": tuple(target.tensors)}
         return info.model_copy(update={**made, "prepared_only": target.artifact.prepared_only})
     return info
 

@@ -18,10 +18,11 @@ from graphport._pipeline.graph import export, postprocess
 from graphport._pipeline.publish import publish
 from graphport._support.files import depends_on
 from graphport._support.messages import VerificationError, collect_notes, stage
-from graphport._verify.reference import choose_cases, run_source
+from graphport._verify.reference import choose_cases, source_expectations
 
 
 def run(job: ConversionJob, destination: Destination, notes: Sequence[str]) -> Bundle:
+    """``notes`` grows as the stages make them, and goes into the manifest."""
     with stage("request"):  # wrong inputs are refused before the wait for the export
         destination.refuse_overwriting(job.conversion.model.files)
         for path in job.conversion.model.files or [None]:
@@ -31,9 +32,9 @@ def run(job: ConversionJob, destination: Destination, notes: Sequence[str]) -> B
 
     network = _cached_export(job)
     graph = postprocess(job, network)
-    # A lossy model starts from an exact one, which the fallback backend verifies.
+    # A search starts from an exact model. With no backend, the fallback verifies that.
     build = compile_graph(replace(job, backends=()) if search else job, graph)
-    verification = verify(job, build, run_source(job, reference, graph))
+    verification = verify(job, build, source_expectations(job, reference, graph))
     try:
         Verdict(verification.checks).require_no_fault(verification.advice)
         if search:

@@ -1,5 +1,7 @@
 """Child processes, which may crash or hang, and must not outlive us."""
 
+from __future__ import annotations
+
 import json
 import logging
 import os
@@ -14,6 +16,7 @@ from subprocess import DEVNULL, PIPE, Popen
 from typing import IO, Any, TypeVar
 
 from graphport._support.atomic import scratch_folder
+from graphport._support.files import depends_on
 from graphport._support.messages import GraphportError, UnavailableError, collect_notes, explain
 
 T = TypeVar("T")
@@ -63,6 +66,7 @@ def run_in_python(python: str | Path, script: Path, function: str, **arguments: 
     """
     if not shutil.which(python):
         raise UnavailableError(f"There is no Python at {python}.", "Check the path.")
+    depends_on(None)  # no fingerprint shows what is installed there
     with scratch_folder() as folder:
         call = [str(script), function, json.dumps(arguments, default=os.fspath)]
         env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}

@@ -39,7 +39,7 @@ class Subject:
     contract: Contract | None
     model: Path
     targets: Sequence[Target]
-    #: Makes the comparator for a backend, given its name. It has the methods of ``Scorecard``.
+    #: Makes the comparator for a backend, given its name. It has the members of ``Scorecard``.
     comparator: Callable[[str], Any]
 
 
@@ -105,8 +105,7 @@ class _ShapeWatcher:
     """A runner that holds each call to the names, types and shapes that the graph declares."""
 
     def __init__(self, runner: Runner, interface: Interface) -> None:
-        self._runner = runner
-        self._interface = interface
+        self._runner, self._interface, self.close = runner, interface, runner.close
         self.seen: set[str] = set()
         self.fault: str | None = None
 
@@ -125,9 +124,6 @@ class _ShapeWatcher:
             if (array.dtype.name, array.shape, array.ndim) != (spec.dtype, shape, len(spec.shape)):
                 self.fault = self.fault or f"{spec} came as {array.dtype.name} {list(array.shape)}"
         return outputs
-
-    def close(self) -> None:
-        self._runner.close()
 
 
 class _Trial:
@@ -148,9 +144,11 @@ class _Trial:
         self._watcher = _ShapeWatcher(runner, subject.interface)
         self._model = Session(self._watcher, subject.interface, subject.contract)
         self._probe: Session | None = self._model
-        # The probe is an ONNX file, of which a framework's backend knows nothing.
-        state = backend.availability(target.request)
-        if probe and (backend.framework or (backend.compile and not state.can_compile)):
+        # The probe is an ONNX file, and a bundle keeps no samples to quantize it with.
+        uncalibrated = target.artifact.precision == "int8" and not target.artifact.calibration
+        quantizes = backend.capabilities_for(target.request).quantizes
+        compiles = not backend.compile or backend.availability(target.request).can_compile
+        if probe and (backend.framework or (quantizes and uncalibrated) or not compiles):
             self._probe = None
             self._why_not_run = f"it needs a second build, and {backend.name} cannot compile here"
         elif probe:

@@ -50,7 +50,9 @@ def choose_cases(job: ConversionJob) -> Reference:
     return Reference(makers, stored if unchanged else (), checks)
 
 
-def run_source(job: ConversionJob, reference: Reference, graph: Graph) -> Iterator[Expectation]:
+def source_expectations(
+    job: ConversionJob, reference: Reference, graph: Graph
+) -> Iterator[Expectation]:
     """The source's side of each case, made as it is read, so that memory stays flat."""
     policy = job.registry.sole(TolerancePolicy)
     expect = policy.start(job, graph.network) if policy else partial(_at_the_usual_limit, job)

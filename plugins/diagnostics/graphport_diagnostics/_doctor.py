@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -116,8 +117,10 @@ def _plugin_findings(registry: Registry) -> Iterator[_Finding]:
 
 
 def _library_finding(registry: Registry, library: Library) -> _Finding:
-    found = (each for name in library.distributions for each in metadata.distributions(name=name))
-    builds = {each.name: each.version for each in found}
+    builds = {}
+    for name in library.distributions:
+        with suppress(metadata.PackageNotFoundError):
+            builds[name] = metadata.version(name)
     detail = " and ".join(f"{name} {version}" for name, version in builds.items())
     if len(builds) > 1:
         fix = f"{pip_line('uninstall', *builds)}, then install just one of them"

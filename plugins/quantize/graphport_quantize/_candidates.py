@@ -40,7 +40,7 @@ _NEXT_GOAL = 0.6
 
 
 @dataclass(frozen=True)
-class Fallback:
+class GraphRunner:
     """Runs graphs that are not delivered, on the fallback backend: FP32, and candidates."""
 
     backend: Backend
@@ -58,7 +58,7 @@ class Fallback:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Candidate:
     """What makes a candidate: a calibration method, and the layers that stay in float."""
 
     method: str
@@ -85,7 +85,7 @@ class CandidateSearch:
         emulate: Callable[[onnx.ModelProto], onnx.ModelProto] | None,
         feeds: Sequence[Tensors],
         meter: Meter,
-        fallback: Fallback,
+        runner: GraphRunner,
         options: BudgetOptions,
     ) -> None:
         self._network = network
@@ -93,19 +93,19 @@ class CandidateSearch:
         self._emulate = emulate or (lambda graph: graph)
         self._feeds = feeds[:_ESTIMATED_ON]
         self._meter = meter
-        self._fallback = fallback
+        self._runner = runner
         self._options = options
-        self._drops: dict[Settings, float] = {}
-        self._harms: dict[Settings, float] = {}
+        self._drops: dict[Candidate, float] = {}
+        self._harms: dict[Candidate, float] = {}
 
-    def propose(self, misses: Sequence[tuple[Settings, float]]) -> Settings | None:
+    def propose(self, misses: Sequence[tuple[Candidate, float]]) -> Candidate | None:
         """The next candidate, given the earlier ones with the budgets that they would have needed.
 
         Each does less harm than the one before, and the last leaves all that it may in float.
         """
         if not misses:
             goal = _FIRST_GOAL * self._options.max_drop
-            plain = Settings(self._reduction.methods[0])
+            plain = Candidate(self._reduction.methods[0])
             if self._drop(plain) > goal:
                 return self._trimmed(self._fewest(self._drop, goal, 0), goal)
             return plain
@@ -117,12 +117,12 @@ class CandidateSearch:
         share = _NEXT_GOAL * self._options.max_drop / needed
         if left > 1 and share > 0:
             return self._fewest(self._harm, share * self._harm(last), least)
-        return Settings(self._method, self._order)
+        return Candidate(self._method, self._order)
 
-    def _with_floats(self, count: int) -> Settings:
-        return Settings(self._method, self._order[:count] if count else ())
+    def _with_floats(self, count: int) -> Candidate:
+        return Candidate(self._method, self._order[:count] if count else ())
 
-    def _fewest(self, loss: Callable[[Settings], float], goal: float, least: int) -> Settings:
+    def _fewest(self, loss: Callable[[Candidate], float], goal: float, least: int) -> Candidate:
         """With as many float layers as meet the goal, found by doubling and then halving."""
 
         def meets(count: int) -> bool:
@@ -138,7 +138,7 @@ class CandidateSearch:
             missed, count = (missed, middle) if meets(middle) else (middle, count)
         return self._with_floats(count)
 
-    def _trimmed(self, candidate: Settings, goal: float) -> Settings:
+    def _trimmed(self, candidate: Candidate, goal: float) -> Candidate:
         """Without those of its largest float layers that the goal does not need."""
         largest = sorted(candidate.floats, key=self._reduction.layers.__getitem__, reverse=True)
         for name in largest[:_SECOND_CHANCES]:
@@ -149,7 +149,7 @@ class CandidateSearch:
 
     @cached_property
     def _method(self) -> str:
-        return min(self._reduction.methods, key=lambda method: self._harm(Settings(method)))
+        return min(self._reduction.methods, key=lambda method: self._harm(Candidate(method)))
 
     @cached_property
     def _order(self) -> tuple[str, ...]:
@@ -161,7 +161,7 @@ class CandidateSearch:
             return ()
         with stage("budget", "ranking layers", slow=True):
             harm = {
-                name: self._harm(Settings(self._method, tuple(n for n in free if n != name)))
+                name: self._harm(Candidate(self._method, tuple(n for n in free if n != name)))
                 for name in track(allowed)
             }
         # A float layer costs its own work, and a little for leaving the format.
@@ -178,15 +178,15 @@ class CandidateSearch:
 
     @cached_property
     def _sensitivities(self) -> list[tuple[Tensors, Callable[[Tensors], float]]]:
-        with self._fallback.open(self._network) as session:
+        with self._runner.open(self._network) as session:
             feeds = self._feeds[:_RANKED_ON]
             return [(feed, self._meter.sensor(session.run([feed])[0], feed)) for feed in feeds]
 
-    def _harm(self, candidate: Settings) -> float:
+    def _harm(self, candidate: Candidate) -> float:
         """How far the outputs move, as the task weighs it. It has no unit, and little noise."""
         if candidate not in self._harms:
             sensors = self._sensitivities
-            with self._fallback.open(self._graph(candidate)) as session:
+            with self._runner.open(self._graph(candidate)) as session:
                 total = sum(sense(session.run([feed])[0]) for feed, sense in sensors)
             self._harms[candidate] = math.inf if math.isnan(total) else total
         return self._harms[candidate]
@@ -194,14 +194,14 @@ class CandidateSearch:
     @cached_property
     def _baseline(self) -> tuple[list[Any], float]:
         meter, truths, tallies = self._meter, [], []
-        with self._fallback.open(self._network) as session:
+        with self._runner.open(self._network) as session:
             for feed in track(self._feeds):
                 (outputs,) = session.run([feed])
                 truths.append(meter.guess(outputs, feed, None))
                 tallies.append(meter.tally(truths[-1], meter.read(outputs, feed, None)))
         return truths, meter.scorer(tallies)(np.ones(len(tallies)))
 
-    def _drop(self, candidate: Settings) -> float:
+    def _drop(self, candidate: Candidate) -> float:
         """The estimated drop, which is 0 where the FP32 model finds nothing to lose."""
         if candidate not in self._drops:
             with stage(
@@ -209,7 +209,7 @@ class CandidateSearch:
             ):
                 meter, (truths, before) = self._meter, self._baseline
                 tallies = []
-                with self._fallback.open(self._graph(candidate)) as session:
+                with self._runner.open(self._graph(candidate)) as session:
                     for truth, feed in zip(truths, track(self._feeds), strict=True):
                         result = meter.read(session.run([feed])[0], feed, None)
                         tallies.append(meter.tally(truth, result))
@@ -217,5 +217,5 @@ class CandidateSearch:
             self._drops[candidate] = 0 if math.isnan(before) else max(before - after, 0)
         return self._drops[candidate]
 
-    def _graph(self, candidate: Settings) -> onnx.ModelProto:
+    def _graph(self, candidate: Candidate) -> onnx.ModelProto:
         return self._emulate(self._reduction.build(candidate.method, candidate.floats))

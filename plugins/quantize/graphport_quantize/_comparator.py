@@ -9,7 +9,7 @@ import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from statistics import median
@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from graphport.pipeline import Expectation, Expected, Subject, run_checks
 from graphport.plugin import Check, Manifest, Meter, Observation, Request, Task, Verification, track
+from graphport_quantize.accuracy import BUDGET_CHECK
 
 #: The RMS error that a compiler's own quantization may add, unless its backend declares one.
 COMPILER_TOLERANCE = 0.5
@@ -47,7 +48,12 @@ class Tolerances:
     max_drop: float = 1
     #: The names of the user's own cases. Where there are any they decide, as the model was made
     #: for their kind. They are not recorded.
-    private: Collection[str] = ()
+    user_cases: Collection[str] = ()
+    #: What the fallback backend makes of the same graph.
+    on_fallback: Gaps = field(default_factory=dict)
+    #: The shapes of each case's feeds, and the limit for the best case of each shape.
+    shapes: Mapping[str, str] = field(default_factory=dict)
+    at_each_shape: float = math.inf
 
 
 class QuantizedComparator:
@@ -101,13 +107,16 @@ class QuantizedComparator:
             name = check or step
             known = self._gaps.get(step) if check else self._tolerances.known.get(step)
             limit = _limit(step, known, expected.name) if known else math.inf
+            beside = self._tolerances.on_fallback.get(step, {})
+            if expected.name in beside and not check and step != _RESULTS:
+                limit = max(_limit(step, beside, expected.name), self._tolerances.tolerance)
             if not math.isfinite(gap):
                 self.fail(name, f"the {step} step is not finite, or is missing ({expected.name})")
                 continue
             if gap > limit:
                 problem = f"is off by {gap:.1%}, and {limit:.1%} is allowed ({expected.name})"
                 self.fail(name, f"the {step} step {problem}")
-            recorded = not check and expected.name not in self._tolerances.private
+            recorded = not check and expected.name not in self._tolerances.user_cases
             for table in [self._gaps, self.recorded] if recorded else [self._gaps]:
                 cases = table.setdefault(name, {})
                 cases[expected.name] = max(round(gap, 5), cases.get(expected.name, 0))
@@ -134,6 +143,15 @@ class QuantizedComparator:
         """Results that are empty on both sides make no check. The budget has had other inputs."""
         return name == _RESULTS and name in self._gaps and not self._finding
 
+    def _wrong_shape(self, gaps: Mapping[str, float]) -> str | None:
+        shapes, limit = self._tolerances.shapes, self._tolerances.at_each_shape
+        for shape in dict.fromkeys(shapes[case] for case in gaps if case in shapes):
+            best = min(gap for case, gap in gaps.items() if shapes.get(case) == shape)
+            if best > limit:
+                fault = f"every input of shape {shape} is off by {best:.1%} or more"
+                return f"{fault}, and {limit:.1%} is allowed"
+        return None
+
     def _outcome(self, name: str, why_not_run: str) -> dict[str, str]:
         gaps, tolerance = self._gaps.get(name), self._tolerances.tolerance
         if name in self._faults:
@@ -146,10 +164,14 @@ class QuantizedComparator:
             return {"status": status, "detail": f"{detail}, and {limit:.0%} is allowed"}
         if name in self._skipped or not gaps:
             return {"status": "not run", "detail": self._skipped.get(name, why_not_run)}
+        if fault := name != _RESULTS and self._wrong_shape(gaps):
+            return {"status": "failed", "detail": fault}
         gaps = {
             case: gap for case, gap in gaps.items() if name != _RESULTS or case in self._finding
         }
-        gaps = {case: gap for case, gap in gaps.items() if case in self._tolerances.private} or gaps
+        gaps = {
+            case: gap for case, gap in gaps.items() if case in self._tolerances.user_cases
+        } or gaps
         usual = median(gaps.values())
         detail = f"{len(gaps)} inputs, off by {usual:.2%} in the median"
         if name in self._tolerances.known:
@@ -180,7 +202,7 @@ def verify_stored(
         return run_checks(subject, track(cases))
     meter, budget = task.meter(subject.adapter, Request()), manifest.budget
     tolerances = Tolerances(meter, {}, COMPILER_TOLERANCE)
-    left = [c for c in manifest.checks if (c.name, c.status) == ("budget", "not run")]
+    left = [c for c in manifest.checks if (c.name, c.status) == (BUDGET_CHECK, "not run")]
     if budget:  # without one a compiler has reduced the model elsewhere, and no input would help
         tolerances = Tolerances(meter, budget.gaps, budget.tolerance, budget.max_drop)
         needs = (

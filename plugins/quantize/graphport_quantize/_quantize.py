@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from graphport import VerificationError
 from graphport.graphs import all_nodes
-from graphport.pipeline import compile_graph, postprocess, rewritten, verify
+from graphport.pipeline import Expectation, compile_graph, postprocess, rewritten, verify
 from graphport.plugin import (
     Attempt,
+    Backend,
     Budget,
     Build,
     Check,
@@ -32,16 +33,23 @@ from graphport.plugin import (
     stage,
     track,
 )
-from graphport_quantize._candidates import CandidateSearch, Fallback, Settings, share_of
+from graphport_quantize._candidates import Candidate, CandidateSearch, GraphRunner, share_of
 from graphport_quantize._comparator import (
     COMPILER_TOLERANCE,
+    Gaps,
     QuantizedComparator,
     Tolerances,
     at_precision,
     largest_gaps,
 )
 from graphport_quantize._stored import Stream
-from graphport_quantize.accuracy import MOST_IN_HOLDOUT, AccuracyEvaluator, as_check
+from graphport_quantize.accuracy import (
+    BUDGET_CHECK,
+    MOST_IN_HOLDOUT,
+    AccuracyEvaluator,
+    as_check,
+    describe,
+)
 from graphport_quantize.options import BudgetOptions, SampleOptions
 from graphport_quantize.samples import Samples
 
@@ -58,71 +66,100 @@ class Setup:
     calibrates: bool
 
 
+@dataclass(frozen=True)
+class _Trial:
+    """How one candidate did."""
+
+    candidate: Candidate
+    #: On the fallback backend, and then on each other one up to the first miss.
+    measurements: Sequence[Measurement]
+    #: None if it missed the budget before it was compiled.
+    compiled: tuple[Build, Verification] | None = None
+    gaps: Gaps = field(default_factory=dict)
+
+
 def quantize(setup: Setup, fp32: Build, verified: Verification) -> tuple[Build, Verification]:
     """Calibrate, and try candidates until one keeps the budget on the holdout, on every backend."""
-    job, reducer, max_drop = setup.job, setup.job.reducer, setup.options.max_drop
-    assert reducer and setup.meter  # noqa: PT018
+    job, reducer, meter = setup.job, setup.job.reducer, setup.meter
+    assert reducer and meter  # noqa: PT018
     examples = Stream(lambda case: job.adapter.network_feed(case.sample), verified.stored_cases)
-    calibrated = _calibrate(setup, reducer, fp32, examples)
+    reduction = _calibrate(setup, reducer, fp32, examples)
     if not job.options.verify:
-        plain = Settings(calibrated.methods[0])
-        build = compile_graph(job, _candidate_graph(job, reducer, fp32, calibrated, plain))
+        plain = Candidate(reduction.methods[0])
+        build = compile_graph(job, _candidate_graph(job, reducer, fp32, reduction, plain))
         checks = [*verify(job, build, ()).checks, _budget_not_run("--no-verify was given")]
-        return build, replace(verified, checks=checks, budget=_budget(setup, calibrated, plain))
+        return build, replace(verified, checks=checks, budget=_budget(setup, reduction, plain))
 
-    fallback = Fallback(job.registry.fallback_backend(), job.workspace, fp32.interface)
-    evaluator = _evaluator(setup, setup.meter, fp32, verified, fallback)
-    feeds = setup.samples.calibration or examples
+    runner = GraphRunner(job.registry.fallback_backend(), job.workspace, fp32.interface)
+    evaluator = _evaluator(setup, meter, fp32, verified, runner)
+    network, feeds = fp32.graph.network.proto, setup.samples.calibration or examples
     search = CandidateSearch(
-        fp32.graph.network.proto,
-        calibrated,
-        reducer.emulate,
-        feeds,
-        setup.meter,
-        fallback,
-        setup.options,
+        network, reduction, reducer.emulate, feeds, meter, runner, setup.options
     )
     key = _cache_key(job, reducer, fp32)
     remembered, attempts = _earlier_search(job, key)
-    misses: list[tuple[Settings, float]] = []
-    tried: list[tuple[Measurement, Settings]] = []
-    while settings := remembered or search.propose(misses):
-        number = len(attempts) + 1
-        graph = _candidate_graph(job, reducer, fp32, calibrated, settings)
-        measured = [_measure_graph(job, reducer, evaluator, fallback, graph, number)]
-        if evaluator.keeps_budget(measured[0]):
-            build = compile_graph(job, graph)
-            found, gaps = _compare(setup, setup.meter, build, verified)
-            if Verdict(found.checks).status == "failed":
-                return build, found
-            targets = [each for each in build.runnable if not _is_measured(each, reducer, fallback)]
-            measured += _measure_targets(job, evaluator, build, targets, number)
-        share = round(share_of(calibrated, settings.floats), 2)
-        attempt = Attempt(method=settings.method, share=share, drop=measured[-1].drop)
-        if evaluator.keeps_budget(measured[-1]):
+    trials: list[_Trial] = []
+    candidate = remembered or search.propose([])
+    while candidate:
+        graph = _candidate_graph(job, reducer, fp32, reduction, candidate)
+        trial = _try(setup, evaluator, runner, verified, candidate, graph, len(attempts) + 1)
+        if trial.compiled and Verdict(trial.compiled[1].checks).status == "failed":
+            return trial.compiled  # a fault, which no other candidate would mend
+        share, last = round(share_of(reduction, candidate.floats), 2), trial.measurements[-1]
+        attempts.append(Attempt(method=candidate.method, share=share, drop=last.drop))
+        if trial.compiled and evaluator.keeps_budget(last):
             if job.cache:
-                job.cache.keep(key, [settings.method, settings.floats, [*map(dict, attempts)]])
-            results = {"measurements": tuple(measured), "attempts": (*attempts, attempt)}
-            budget = _budget(setup, calibrated, settings).model_copy(
-                update={**results, "gaps": gaps}
+                job.cache.keep(
+                    key, [candidate.method, candidate.floats, [*map(dict, attempts[:-1])]]
+                )
+            budget = _budget(setup, reduction, candidate).model_copy(
+                update={"attempts": (*attempts,)}
             )
-            return build, _with_budget(found, budget)
-        attempts.append(attempt)
-        tried.append((measured[-1], settings))
-        if not remembered:
-            misses.append((settings, evaluator.needed_budget(measured[-1])))
-        remembered = None
+            return trial.compiled[0], _with_budget(
+                trial.compiled[1], budget, trial.measurements, trial.gaps
+            )
+        trials.append(trial)
+        searched = trials[1:] if remembered else trials
+        candidate = search.propose(
+            [(t.candidate, evaluator.needed_budget(t.measurements[-1])) for t in searched]
+        )
 
-    best, settings = min(tried, key=lambda each: evaluator.needed_budget(each[0]))
-    where = "" if best.backend == fallback.backend.name else f" on {best.backend}"
-    raise evaluator.missed(
-        best,
-        f"No {reducer.name} model {{keeps}} the budget of {max_drop:g}{where}. The best of "
-        f"{len(attempts)} had {share_of(calibrated, settings.floats):.0f}% of the "
-        f"multiply-accumulates reduced and {len(settings.floats)} layers returned to float",
-        "Check that the calibration samples are typical and give more, allow a larger "
-        "--max-drop or a lower --min-share, or use a higher precision.",
+    best = min(trials, key=lambda each: evaluator.needed_budget(each.measurements[-1]))
+    floats = best.candidate.floats
+    summary = (
+        f". The best of {len(attempts)} had {share_of(reduction, floats):.0f}% of the "
+        f"multiply-accumulates reduced and {len(floats)} layers returned to float"
     )
+    build, found = best.compiled or (fp32, verified)
+    return build, _missed(setup, evaluator, found, best.measurements[-1], summary)
+
+
+def _try(
+    setup: Setup,
+    evaluator: AccuracyEvaluator,
+    runner: GraphRunner,
+    verified: Verification,
+    candidate: Candidate,
+    graph: Graph,
+    number: int,
+) -> _Trial:
+    """Measure the graph on the fallback backend. Only if it passes there is it compiled."""
+    job, emulate = setup.job, setup.job.reducer and setup.job.reducer.emulate
+    proto, contract = (graph.portable, None) if graph.portable else (graph.proto, job.contract)
+    with (
+        stage("budget", "holdout", slow=True),
+        runner.open(emulate(proto) if emulate else proto, contract) as session,
+    ):
+        first = evaluator.measure(session, runner.backend.name, number, bool(emulate))
+    if not evaluator.keeps_budget(first):
+        return _Trial(candidate, [first])
+    build = compile_graph(job, graph)
+    others = [each for each in build.runnable if emulate or not _is_plain(each, runner.backend)]
+    found, gaps = _compare(setup, build, verified, beside_fallback=bool(others and not emulate))
+    if Verdict(found.checks).status == "failed":
+        return _Trial(candidate, [first], (build, found))
+    measured = _measure_targets(job, evaluator, build, others, number)
+    return _Trial(candidate, [first, *measured], (build, found), gaps)
 
 
 def measure_compiler(
@@ -144,21 +181,15 @@ def measure_compiler(
         checks = [*verified.checks, *_not_measured(job, build)]
         return build, replace(verified, checks=checks, budget=budget if declared else None)
 
-    fallback = Fallback(job.registry.fallback_backend(), job.workspace, fp32.interface)
-    evaluator = _evaluator(setup, setup.meter, fp32, verified, fallback)
-    found, gaps = _compare(setup, setup.meter, build, verified)
+    runner = GraphRunner(job.registry.fallback_backend(), job.workspace, fp32.interface)
+    evaluator = _evaluator(setup, setup.meter, fp32, verified, runner)
+    found, gaps = _compare(setup, build, verified)
     if Verdict(found.checks).status == "failed":
         return build, found
     measured = _measure_targets(job, evaluator, build, build.runnable, 1)
-    if not evaluator.keeps_budget(last := measured[-1]):
-        raise evaluator.missed(
-            last,
-            f"No {job.options.precision} model {{keeps}} the budget of {max_drop:g} "
-            f"on {last.backend}",
-            "Give more typical inputs, allow a larger --max-drop, or use a higher precision.",
-        )
-    budget = budget.model_copy(update={"measurements": tuple(measured), "gaps": gaps})
-    return build, _with_budget(found, budget)
+    if not evaluator.keeps_budget(measured[-1]):
+        return build, _missed(setup, evaluator, found, measured[-1])
+    return build, _with_budget(found, budget, measured, gaps)
 
 
 def _calibrate(
@@ -177,25 +208,25 @@ def _calibrate(
     places = [(source, index) for source in sources for index in range(len(source))]
     batches = Stream(lambda place: stacked([place[0][place[1]]], fp32.interface), places)
     with stage("calibrate", reducer.name, slow=True):
-        calibrated = reducer.calibrate(network, fp32.graph.conversion, batches)
-        share = share_of(calibrated, ()) if calibrated.layers else 0
+        reduction = reducer.calibrate(network, fp32.graph.conversion, batches)
+        share = share_of(reduction, ()) if reduction.layers else 0
         if not share or share < setup.options.min_share:
-            reasons = "; ".join(f"{n}: {why}" for n, why in list(calibrated.pinned.items())[:3])
+            reasons = "; ".join(f"{n}: {why}" for n, why in list(reduction.pinned.items())[:3])
             raise VerificationError(
                 f"Only {share:.0f}% of this network can be taken to {reducer.name} "
                 f"({reasons or 'it has no layer that could be'}).",
                 "Use a higher precision" + (", or a lower --min-share." if share else "."),
             )
-    return calibrated
+    return reduction
 
 
 def _evaluator(
-    setup: Setup, meter: Meter, fp32: Build, verified: Verification, fallback: Fallback
+    setup: Setup, meter: Meter, fp32: Build, verified: Verification, runner: GraphRunner
 ) -> AccuracyEvaluator:
     """On the holdout, or without one on verification's cases."""
     holdout = setup.samples.holdout[:MOST_IN_HOLDOUT]
     items = holdout or [case.sample for case in verified.stored_cases]
-    with stage("budget", "fp32", slow=True), fallback.open(fp32.graph.network.proto) as session:
+    with stage("budget", "fp32", slow=True), runner.open(fp32.graph.network.proto) as session:
         evaluator = AccuracyEvaluator(
             meter, setup.job.adapter, items, session, not holdout, setup.options.max_drop
         )
@@ -204,38 +235,19 @@ def _evaluator(
 
 
 def _candidate_graph(
-    job: ConversionJob, reducer: Reducer, fp32: Build, calibrated: Reduction, settings: Settings
+    job: ConversionJob, reducer: Reducer, fp32: Build, reduction: Reduction, candidate: Candidate
 ) -> Graph:
     with stage("reduce", reducer.name):
-        proto = calibrated.build(settings.method, settings.floats)
+        proto = reduction.build(candidate.method, candidate.floats)
         network = rewritten(fp32.graph.network, "reduce", reducer.name, proto)
     return postprocess(job, network)
 
 
-def _measure_graph(
-    job: ConversionJob,
-    reducer: Reducer,
-    evaluator: AccuracyEvaluator,
-    fallback: Fallback,
-    graph: Graph,
-    number: int,
-) -> Measurement:
-    """On the fallback backend, so that no candidate is compiled in vain."""
-    proto, emulate = graph.portable or graph.proto, reducer.emulate
-    contract = None if graph.portable else job.contract
-    with (
-        stage("budget", "holdout", slow=True),
-        fallback.open(emulate(proto) if emulate else proto, contract) as session,
-    ):
-        return evaluator.measure(session, fallback.backend.name, number, bool(emulate))
-
-
-def _is_measured(target: Target, reducer: Reducer, fallback: Fallback) -> bool:
-    """Whether ``_measure_graph`` has made this very run."""
+def _is_plain(target: Target, fallback: Backend) -> bool:
+    """Whether it is the fallback backend with no options, whose run has been measured already."""
     names = {name for options in target.backend.options for name in options.model_fields}
     values = {**target.request.inherited, **target.request.given}
-    alike = target.backend is fallback.backend and not any(map(values.get, names))
-    return alike and not reducer.emulate
+    return target.backend is fallback and not any(map(values.get, names))
 
 
 def _measure_targets(
@@ -257,41 +269,88 @@ def _measure_targets(
 
 
 def _compare(
-    setup: Setup, meter: Meter, build: Build, verified: Verification
-) -> tuple[Verification, dict[str, dict[str, float]]]:
-    """The FP32 checks and those at the lower precision, and the largest gaps to record."""
-    private = {case.name for case in verified.cases if case.use == "private"}
-    tolerances = Tolerances(meter, {}, _tolerance(setup.job), setup.options.max_drop, private)
+    setup: Setup, build: Build, verified: Verification, beside_fallback: bool = False
+) -> tuple[Verification, Gaps]:
+    """The FP32 checks and those at the lower precision, and the largest gaps to record.
+
+    The user's inputs may all have one shape, and the built-in cases may lie far outside what was
+    calibrated. So a quantized graph is held, ``beside_fallback``, to what that makes of each case.
+    Any other model must be right for at least one case of each shape.
+    """
+    job, tolerance = setup.job, _tolerance(setup.job)
+    assert setup.meter
+    own = {case.name for case in verified.cases if case.use == "private"}
+    tolerances = Tolerances(setup.meter, {}, tolerance, setup.options.max_drop, own)
+    if beside_fallback:
+        alone = replace(build, targets=(), not_run={})
+        _, gaps = _run_comparators(job, alone, verified.stored_cases, tolerances)
+        tolerances = replace(tolerances, on_fallback=gaps)
+    elif not job.reducer or job.reducer.emulate:
+        strict = not (job.reducer or setup.calibrates)
+        limit = tolerance if strict else max(tolerance, COMPILER_TOLERANCE)
+        feeds = ((case.name, job.adapter.feed(case.sample)) for case in verified.cases)
+        shapes = {name: str([each.shape for each in feed.values()]) for name, feed in feeds}
+        tolerances = replace(tolerances, shapes=shapes, at_each_shape=limit)
+    found, gaps = _run_comparators(job, build, verified.cases, tolerances)
+    idle = [c for c in found.checks if c.backend in build.not_run and c.status == "not run"]
+    checks = [
+        *at_precision(job.conversion.model.precision, verified.checks),
+        *at_precision(build.interface.precision, (c for c in found.checks if c not in idle)),
+        *idle,
+    ]
+    advice = (
+        "Give typical inputs to calibrate with, keep layers in float, or use a higher precision."
+    )
+    return replace(found, checks=checks, advice=advice), gaps
+
+
+def _run_comparators(
+    job: ConversionJob, build: Build, cases: Sequence[Expectation], tolerances: Tolerances
+) -> tuple[Verification, Gaps]:
     comparators: dict[str, QuantizedComparator] = {}
 
     def comparator(backend: str) -> QuantizedComparator:
         return comparators.setdefault(backend, QuantizedComparator(tolerances, backend))
 
-    found = verify(setup.job, build, track(verified.cases), comparator)
-    count = len(found.checks) - len(build.not_run)  # those of idle backends come last
-    checks = [
-        *at_precision(setup.job.conversion.model.precision, verified.checks),
-        *at_precision(build.interface.precision, found.checks[:count]),
-        *found.checks[count:],
-    ]
-    advice = (
-        "Give typical inputs to calibrate with, keep layers in float, or use a higher precision."
-    )
-    return replace(found, checks=checks, advice=advice), largest_gaps(comparators.values())
+    return verify(job, build, track(cases), comparator), largest_gaps(comparators.values())
 
 
-def _with_budget(found: Verification, budget: Budget) -> Verification:
-    checks = [as_check(each, budget.max_drop) for each in budget.measurements]
+def _with_budget(
+    found: Verification, budget: Budget, measurements: Sequence[Measurement], gaps: Gaps
+) -> Verification:
+    checks = [as_check(each, budget.max_drop) for each in measurements]
+    budget = budget.model_copy(update={"measurements": tuple(measurements), "gaps": gaps})
     return replace(found, checks=[*found.checks, *checks], budget=budget)
 
 
-def _budget(setup: Setup, calibrated: Reduction, settings: Settings) -> Budget:
+def _missed(
+    setup: Setup,
+    evaluator: AccuracyEvaluator,
+    found: Verification,
+    best: Measurement,
+    summary: str = "",
+) -> Verification:
+    """With a failed check of the budget."""
+    shortfall = evaluator.shortfall(best)
+    keeps = "can be shown to keep" if shortfall else "keeps"
+    precision, max_drop = setup.job.options.precision, setup.options.max_drop
+    detail = f"no {precision} model {keeps} the budget of {max_drop:g}{summary}: {describe(best)}"
+    check = Check(name=BUDGET_CHECK, backend=best.backend, status="failed", detail=detail)
+    lower = " or a lower --min-share" if setup.job.reducer else ""
+    advice = shortfall or (
+        "Check that the calibration samples are typical and give more, allow a larger "
+        f"--max-drop{lower}, or use a higher precision."
+    )
+    return replace(found, checks=[*found.checks, check], advice=advice)
+
+
+def _budget(setup: Setup, reduction: Reduction, candidate: Candidate) -> Budget:
     return Budget(
         max_drop=setup.options.max_drop,
-        method=settings.method,
+        method=candidate.method,
         calibration_samples=len(setup.samples.calibration),
-        share=round(share_of(calibrated, settings.floats), 2),
-        float_layers={**dict.fromkeys(settings.floats, "costs accuracy"), **calibrated.pinned},
+        share=round(share_of(reduction, candidate.floats), 2),
+        float_layers={**dict.fromkeys(candidate.floats, "costs accuracy"), **reduction.pinned},
         tolerance=_tolerance(setup.job),
     )
 
@@ -314,7 +373,7 @@ def _not_measured(job: ConversionJob, build: Build) -> list[Check]:
 
 
 def _budget_not_run(reason: str) -> Check:
-    return Check(name="budget", status="not run", detail=reason)
+    return Check(name=BUDGET_CHECK, status="not run", detail=reason)
 
 
 def _cache_key(job: ConversionJob, reducer: Reducer, fp32: Build) -> list[object]:
@@ -331,9 +390,11 @@ def _cache_key(job: ConversionJob, reducer: Reducer, fp32: Build) -> list[object
     ]
 
 
-def _earlier_search(job: ConversionJob, key: list[object]) -> tuple[Settings | None, list[Attempt]]:
+def _earlier_search(
+    job: ConversionJob, key: list[object]
+) -> tuple[Candidate | None, list[Attempt]]:
     """Its choice, which is measured again like any other, and the misses before it."""
     if not (job.cache and (found := job.cache.restore(key))):
         return None, []
     method, floats, attempts = found
-    return Settings(method, tuple(floats)), [Attempt(**each) for each in attempts]
+    return Candidate(method, tuple(floats)), [Attempt(**each) for each in attempts]

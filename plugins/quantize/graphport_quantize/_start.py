@@ -26,6 +26,7 @@ _FLOATS = ("fp32", "fp16", "bf16")
 
 
 def start(job: ConversionJob) -> Callable[[Build, Verification], tuple[Build, Verification]] | None:
+    """The search for a lossy job: ``quantize`` with a reducer, and else ``measure_compiler``."""
     _refuse_idle_options(job)
     if not job.lossy:
         return None
@@ -34,10 +35,9 @@ def start(job: ConversionJob) -> Callable[[Build, Verification], tuple[Build, Ve
         raise obstacle
     request = job.conversion.request
     runs = job.reducer or any(_runs_here(job, backend) for backend in job.backends)
-    meter = (
-        job.task.meter(job.adapter, request) if job.task.meter and runs and not obstacle else None
-    )
-    samples = _samples(job, measures=bool(meter) and job.options.verify)
+    make_meter = job.task.meter if runs and not obstacle else None
+    samples = _samples(job, measures=bool(make_meter) and job.options.verify)
+    meter = make_meter(job.adapter, request) if make_meter else None
     setup = Setup(job, request.read(BudgetOptions), samples, meter, _calibrates(job))
     return partial(quantize if job.reducer else measure_compiler, setup)
 

@@ -21,18 +21,16 @@ from graphport.plugin import (
 )
 from graphport_quantize import _statistics
 
-__all__ = ["MOST_IN_HOLDOUT", "AccuracyEvaluator", "BudgetError", "as_check", "describe"]
+__all__ = ["BUDGET_CHECK", "MOST_IN_HOLDOUT", "AccuracyEvaluator", "as_check", "describe"]
 
+#: The name of the check in the manifest.
+BUDGET_CHECK = "budget"
 MOST_IN_HOLDOUT = 1000
 #: With a third of them for calibration.
 USUALLY_ENOUGH = 64
 #: An input has something to find if its own score is this share of the score of all.
 _TELLING_SHARE = 0.1
 _DIGITS = 3
-
-
-class BudgetError(VerificationError):
-    """No model was found that keeps the accuracy budget."""
 
 
 class AccuracyEvaluator:
@@ -131,15 +129,7 @@ class AccuracyEvaluator:
     def keeps_budget(self, measured: Measurement) -> bool:
         return self.needed_budget(measured) <= self._max_drop
 
-    def missed(self, measured: Measurement, cause: str, advice: str) -> BudgetError:
-        """The error for a miss. ``cause`` has the verb as "{keeps}"."""
-        shortfall = self._shortfall(measured)
-        cause = cause.replace("{keeps}", "can be shown to keep" if shortfall else "keeps")
-        error = BudgetError(f"{cause}: {describe(measured)}.", shortfall or advice)
-        error.stage = "budget"
-        return error
-
-    def _shortfall(self, measured: Measurement) -> str | None:
+    def shortfall(self, measured: Measurement) -> str | None:
         """For a drop within the budget that does not pass: why not, and what to give."""
         max_drop = self._max_drop
         if not measured.drop <= max_drop < self.needed_budget(measured):
@@ -228,7 +218,7 @@ def describe(measured: Measurement) -> str:
 def as_check(measured: Measurement, max_drop: float) -> Check:
     """The check of what was ``measured`` against the budget ``max_drop``."""
     return Check(
-        name="budget with real rounding" if measured.emulated else "budget",
+        name="budget with real rounding" if measured.emulated else BUDGET_CHECK,
         backend=measured.backend,
         status="passed" if measured.drop <= max_drop else "failed",
         detail=f"{describe(measured)}, and {max_drop:g} is allowed",

@@ -110,7 +110,7 @@ def _refuse_unfit(graph: onnx.ModelProto, conversion: Conversion) -> None:
     for field, rule in _RULES_IT_LACKS.items():
         if getattr(detector.selection, field):
             raise RequestError(f"{_PLUGIN} cannot do {rule}, which this model has.", _LEAVE_OUT)
-    if detector.decoding.settled or detector.selection.iou_threshold == 1:
+    if detector.decoding.has_builtin_nms or detector.selection.iou_threshold == 1:
         raise RequestError(f"This model does not end with NMS, for {_PLUGIN} to do.", _LEAVE_OUT)
     if detector.selection.form != "standard":
         raise RequestError(f"{_PLUGIN} and --nms plain exclude each other.", "Use --nms standard.")

@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from graphport import Bundle, convert
+from graphport import Bundle, VerificationError, convert
 from graphport.plugin import (
     Artifact,
     Candidate,
@@ -29,7 +29,7 @@ from graphport.plugin import (
     run_isolated,
     stage,
 )
-from graphport_quantize.accuracy import AccuracyEvaluator, BudgetError, describe
+from graphport_quantize.accuracy import BUDGET_CHECK, AccuracyEvaluator, describe
 from graphport_quantize.options import BudgetOptions
 from graphport_tune._requests import Choice, Requests
 from graphport_tune._timing import race
@@ -73,7 +73,7 @@ class Trial:
         elif isinstance(error, RequestError | UnavailableError):
             self.outcome = "not supported"
         else:
-            self.outcome = "over budget" if isinstance(error, BudgetError) else "failed"
+            self.outcome = "over budget" if _missed_budget(error) else "failed"
 
 
 @dataclass
@@ -130,7 +130,7 @@ class Trials:
                     self._check(trial, aim, budget)
                 except GraphportError as error:
                     trial.failed(error)
-                    if isinstance(error, BudgetError):
+                    if _missed_budget(error):
                         return
             if trial.outcome != "over budget":
                 return
@@ -182,6 +182,11 @@ class Trials:
             with suppress(subprocess.TimeoutExpired):
                 return run_isolated(call, left)[0]
         raise _OutOfTimeError("The time limit was reached.")
+
+
+def _missed_budget(error: GraphportError) -> bool:
+    checks = error.checks if isinstance(error, VerificationError) else ()
+    return any(check.name == BUDGET_CHECK and check.status == "failed" for check in checks)
 
 
 def _convert(source: str | Path, folder: Path, options: Mapping[str, Any]) -> None:

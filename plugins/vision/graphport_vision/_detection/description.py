@@ -214,7 +214,7 @@ class Decoding(Data):
     rotation: Rotation | None = None
 
     @property
-    def settled(self) -> bool:
+    def has_builtin_nms(self) -> bool:
         """Whether the network has NMS built in."""
         return bool(self.rows and self.rows.kept)
 

@@ -258,7 +258,7 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
     def _select(
         self, decoded: Tensors, outputs: Tensors, feeds: Tensors, rule: Selection
     ) -> Tensors:
-        if self._model.decoding.settled:
+        if self._model.decoding.has_builtin_nms:
             return builtin_nms_detections(decoded, outputs, rule)
         size = feeds[INPUT].shape[2], feeds[INPUT].shape[3]
         return select(decoded, self._model.decoding, rule, size)

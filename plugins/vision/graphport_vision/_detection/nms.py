@@ -116,7 +116,7 @@ def detections(
     decoded: Tensors, maps: Tensors, decoding: Decoding, selection: Selection, size: tuple[int, int]
 ) -> dict[str, Array]:
     """As ``select``, with any coarse masks. ``maps`` are the outputs that those come from."""
-    if decoding.settled:
+    if decoding.has_builtin_nms:
         return builtin_nms_detections(decoded, maps, selection)
     found = select(decoded, decoding, selection, size)
     if rule := decoding.masks:

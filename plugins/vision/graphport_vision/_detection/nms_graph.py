@@ -75,7 +75,7 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
     if cap and all(isinstance(length, int) for length in specs["scores"].shape[1:]):
         cap = min(cap, math.prod(map(int, specs["scores"].shape[1:])))
     filled = min(selection.max_detections, cap or selection.max_detections)
-    if detector.decoding.settled:
+    if detector.decoding.has_builtin_nms:
         picks, scores = _kept(editor, decoded, threshold, limit, filled)
     elif selection.iou_threshold == 1 and not (selection.soft or selection.max_per_class):
         # Nothing is suppressed, so the best are all that it takes.

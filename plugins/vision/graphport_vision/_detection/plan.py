@@ -26,7 +26,7 @@ def plan(
     kind: type[Detector] = Detector,
 ) -> Plan:
     detector = kind.model_validate(model.description)
-    suppresses = detector.selection.iou_threshold < 1 and not detector.decoding.settled
+    suppresses = detector.selection.iou_threshold < 1 and not detector.decoding.has_builtin_nms
     own = detector.selection.model_dump(include=set(SelectionOptions.model_fields))
     given = request.read(SelectionOptions).model_dump(exclude_none=True)
     asked = request.given.get("outputs")
@@ -48,7 +48,7 @@ def plan(
         given["max_per_class"] = nms.max_per_class
     if detector.selection.max_per_class:
         own["max_per_class"] = detector.selection.max_per_class
-    if detector.decoding.settled:
+    if detector.decoding.has_builtin_nms:
         _require_builtin_nms(detector.selection, given, nms)
     elif final:
         given |= _graph_nms(detector, nms, capabilities)
@@ -82,7 +82,7 @@ def plan(
 
 def _require_class_limit(detector: Detector) -> None:
     decoding, rule = detector.decoding, detector.selection
-    if decoding.masks or decoding.settled or rule.soft or rule.across_classes:
+    if decoding.masks or decoding.has_builtin_nms or rule.soft or rule.across_classes:
         raise RequestError(
             "--max-per-class needs a model with plain NMS for each class, and with no masks.",
             "Leave it out. --max-detections limits all classes together.",
