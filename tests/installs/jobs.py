@@ -71,10 +71,10 @@ def do_main_job(extra, scripts, folder, bundle):
     elif extra == "diagnostics":
         convert("new-plugin", "backend", "mine")
         assert (folder / "graphport-mine/pyproject.toml").exists()
-    elif extra in ("quantize", "tune"):
-        command = "dataset" if extra == "quantize" else "tune"
-        cli(command, "--help", program=scripts / "convert")
-        return "its search, which needs a loader and a backend"
+    elif extra in ("quantize", "rounding", "run", "tune"):
+        commands = {"quantize": "dataset", "rounding": "plugins"}
+        cli(commands.get(extra, extra), "--help", program=scripts / "convert")
+        return "its main job, which needs a loader and a backend"
     elif extra == "vacc":
         convert(bundle, "-o", "out", "--backend", extra, "--prepare-only", "--batch", 1)
         assert (folder / "out/vacc/vamc.yaml").exists()

@@ -101,7 +101,7 @@ def test_uneven_channels_are_equalized_and_stay_quantized(backend, lab, inputs, 
     bundle = graphport.convert(source, out, **options)
     assert bundle.manifest.budget.method == "equalized"
     assert loss(source, bundle, SAMPLE) < 1
-    with pytest.raises(graphport.VerificationError, match="No int8 model keeps the budget"):
+    with pytest.raises(graphport.VerificationError, match="no int8 model keeps the budget"):
         graphport.convert(source, out, calibration_method="minmax", **options)
 
 
@@ -179,7 +179,7 @@ def test_untypical_calibration_fails_and_leaves_the_earlier_bundle(chain, inputs
 
 def test_the_budget_is_held_on_the_backend_itself(lab, monkeypatch, chain, inputs, out):
     monkeypatch.setenv("LAB_CARD_GAIN", "1.3")
-    with pytest.raises(graphport.VerificationError, match="budget of 1 on strictcard"):
+    with pytest.raises(graphport.VerificationError, match="budget check failed on strictcard"):
         graphport.convert(chain, out, precision="int8", images=inputs, backend="strictcard")
     assert not out.exists()
 
