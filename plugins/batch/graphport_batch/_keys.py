@@ -5,6 +5,8 @@ from __future__ import annotations
 from difflib import get_close_matches
 from typing import Any
 
+from pydantic import ValidationError
+
 from graphport.plugin import (
     Backend,
     Capabilities,
@@ -71,7 +73,9 @@ class Keys:
                 Request(options).read(owner)
             except RequestError as error:
                 own = [name for name in options if self._owners[name] is owner]
-                named = (n for n in own if error.cause.startswith(f"--{n.replace('_', '-')} "))
+                reason = error.__cause__
+                faults = reason.errors() if isinstance(reason, ValidationError) else []
+                named = (name for fault in faults for name in own if name in fault["loc"][:1])
                 return next(named, own[0]), error
         return None
 
