@@ -57,8 +57,9 @@ def test_masks_that_the_metric_does_not_see_are_checked(images, tmp_path, out):
     weights[f"{branch}conv2.conv.weight"][:, 0] /= 3000
     source = yolo_world.save(tmp_path / "a.pth", weights, yolo_world.config(masks=True))
     fp32 = graphport.convert(source, tmp_path / "fp32", texts="cat,dog", runtime_texts=True)
-    with pytest.raises(graphport.VerificationError, match="int8 masks check failed"):
+    with pytest.raises(graphport.VerificationError) as caught:
         graphport.convert(fp32, out, precision="int8", images=images, max_drop=20)
+    assert "int8 masks" in [check.name for check in caught.value.checks if check.status == "failed"]
     stored = graphport.write_dataset(fp32, out, images=images, format="vacc-npz", count=1)
     assert stored.shapes["text_features"] == (1, 2, yolo_world.TEXT_WIDTH)
 
