@@ -172,8 +172,8 @@ class TolerancePolicy(Record):
 class Reporter(Record):
     """Tells the user more about a conversion. It changes no model and no verdict."""
 
-    #: After a failed comparison: a sentence for the error's cause.
-    explain: Callable[[ConversionJob, Build, Failure], str] | None = None
+    #: After a failed comparison, given the error's cause: a sentence to add to it.
+    explain: Callable[[Work, Failure, str], str] | None = None
     #: Given that cause: may keep the failed work, and then says where.
     keep_failed: Callable[[Work, Destination, str], str | None] | None = None
     #: Writes further files into the folder of a bundle that has passed.

@@ -66,7 +66,7 @@ def _cached_export(job: ConversionJob) -> Graph:
 def _report(error: VerificationError, work: Work, destination: Destination) -> None:
     reporters, kept = work.job.registry.all(Reporter), None
     if failure := work.verification.failure:
-        places = [each.explain(work.job, work.build, failure) for each in reporters if each.explain]
+        places = [each.explain(work, failure, error.cause) for each in reporters if each.explain]
         error.cause = "\n".join([error.cause, *places])
     for keep_failed in filter(None, (each.keep_failed for each in reporters)):
         kept = keep_failed(work, destination, error.cause) or kept

@@ -129,13 +129,13 @@ class Side:
     def ends(self) -> tuple[int, int]:
         """A short and a long length: the ends of a range, or well apart from the usual one."""
         if self.extent.high is None:
-            return self._near(self.usual * 0.55), self._near(self.usual * 1.15)
-        longest = max(self.usual, self._near(_LARGEST_TRIED))
+            return self.near(self.usual * 0.55), self.near(self.usual * 1.15)
+        longest = max(self.usual, self.near(_LARGEST_TRIED))
         return self.extent.low, min(self.extent.high, longest)
 
     @property
     def between(self) -> int:
-        return self._near(0.6 * self.ends[0] + 0.4 * self.ends[1])
+        return self.near(0.6 * self.ends[0] + 0.4 * self.ends[1])
 
     @property
     def axis(self) -> Axis:
@@ -146,8 +146,12 @@ class Side:
             others=others or (self.usual + self.multiple,),
         )
 
-    def _near(self, length: float) -> int:
-        """An odd multiple, since a graph that is wrong off the stride is right at round sizes."""
+    def near(self, length: float) -> int:
+        """An odd multiple, since a graph that is wrong off the stride is right at round sizes.
+
+        Args:
+            length: What it should be close to, as far as the graph takes that.
+        """
         odd = (int(length / self.multiple) | 1) * self.multiple
         return self.extent.clamp(max(odd, self.smallest))
 

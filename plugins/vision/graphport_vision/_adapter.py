@@ -48,7 +48,14 @@ from graphport_vision._options import (
     RunSizeOptions,
     ShowOptions,
 )
-from graphport_vision._plan import check_size, other_sizes, padded_size, sides_of, takes_image_sizes
+from graphport_vision._plan import (
+    check_size,
+    other_sizes,
+    padded_size,
+    sides_of,
+    small_size,
+    takes_image_sizes,
+)
 from graphport_vision._preprocess import make_sample, normalise, own_size
 
 Described = TypeVar("Described", bound=ImageModel)
@@ -232,14 +239,15 @@ class ImageAdapter(Adapter, Generic[Described]):
         given = to_verify(named_images(request.read(InputOptions).images), request)
         own = [path for path, _ in readable(read_image, given)]
         blank = np.zeros((480, 640, 3), np.uint8)
+        # Most faults show at any size, so a large input is kept for a few cases. They come last,
+        # as the first case that fails is the one in which the fault is sought.
+        small = small_size(self.model)
+        repeated = photos[: 1 if small else _PHOTOS_AT_OTHER_SIZES]
+        sizes = [*other_sizes(*sides_of(self.model)), *([None] if small else [])]
         return [
-            *(partial(self._case, photo.stem, photo, None) for photo in photos),
-            partial(self._case, "blank", blank, None),
-            *(
-                partial(self._case, photo.stem, photo, size)
-                for size in other_sizes(*sides_of(self.model))
-                for photo in photos[:_PHOTOS_AT_OTHER_SIZES]
-            ),
+            *(partial(self._case, photo.stem, photo, small) for photo in photos),
+            partial(self._case, "blank", blank, small),
+            *(partial(self._case, photo.stem, photo, size) for size in sizes for photo in repeated),
             *(partial(self._case, str(path), path, None, keep=False) for path in own),
         ]
 

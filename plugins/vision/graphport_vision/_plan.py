@@ -17,6 +17,8 @@ Described = TypeVar("Described", bound=ImageModel)
 # Finer steps would give a runtime many more shapes to prepare for.
 _STRIDE = 32
 _NARROWEST = 0.25
+#: In pixels: an input of more than the first is mostly verified at about the second.
+_LARGE_INPUT, _SMALL_INPUT = 2**19, 2**17
 
 
 def _size(model: ImageModel) -> Size:
@@ -166,6 +168,15 @@ def other_sizes(height: Side, width: Side) -> list[tuple[int, int]]:
     if height.extent.high is not None:
         sizes.append((height.between, width.between))
     return [size for size in dict.fromkeys(sizes) if size != (height.usual, width.usual)]
+
+
+def small_size(model: ImageModel) -> tuple[int, int] | None:
+    """The size for most cases, if the usual one is large and the graph takes a smaller one."""
+    height, width = sides_of(model)
+    pixels = height.usual * width.usual
+    scale = math.sqrt(_SMALL_INPUT / pixels)
+    size = height.near(height.usual * scale), width.near(width.usual * scale)
+    return size if pixels > _LARGE_INPUT and 2 * math.prod(size) < pixels else None
 
 
 def takes_image_sizes(model: ImageModel) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphport.graphs import input_specs
+from graphport.graphs import declare, input_specs
 from graphport.pipeline import TOLERANCE, Expected
 from graphport.plugin import Target, Tensors, scratch_folder
 
@@ -50,6 +51,17 @@ def watch_graph(
     """A compiler needs the inner tensors' types, and gets those of an earlier run."""
     opened = _opened(graph, like.tensors if like else None)
     return replace(run_graph(target, opened, feeds), graph=graph)
+
+
+def inner_bytes(graph: onnx.ModelProto, feeds: Tensors) -> int:
+    """What ``watch_graph`` would hold, as far as shape inference can tell."""
+    fixed = copy(graph)
+    specs = zip(input_specs(graph), feeds.values(), strict=True)
+    declare(fixed, [spec.model_copy(update={"shape": array.shape}) for spec, array in specs])
+    del fixed.graph.value_info[:]
+    inferred = onnx.shape_inference.infer_shapes(fixed, data_prop=True).graph.value_info
+    shapes = ([dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in inferred)
+    return 4 * sum(map(math.prod, shapes))
 
 
 def _opened(graph: onnx.ModelProto, known: Mapping[str, Any] | None) -> onnx.ModelProto:

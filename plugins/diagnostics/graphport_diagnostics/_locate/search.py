@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -21,12 +22,23 @@ from graphport.plugin import (
     Request,
     Target,
     Tensors,
+    Work,
+    note,
     stacked,
     stage,
 )
 from graphport_diagnostics._locate.layers import parting_layer
-from graphport_diagnostics._locate.runs import Run, parting_node, run_graph, watch_graph
+from graphport_diagnostics._locate.runs import (
+    Run,
+    inner_bytes,
+    parting_node,
+    run_graph,
+    watch_graph,
+)
 
+#: The bytes are those of one run. Up to three runs are held at a time.
+_MOST_SECONDS, _MOST_BYTES = 120, 2**31
+_SMALLER = "Convert with a smaller --size or --batch to find it."
 _ELSEWHERE = (
     "No step changes what the graph computes, so the two sides part in the work that this check is "
     "named for: the model's description does not say what the source does there."
@@ -41,11 +53,13 @@ class _Step:
     keeps_outputs: bool = True
 
 
-def locate(job: ConversionJob, build: Build, failure: Failure) -> str:
+def locate(work: Work, failure: Failure, cause: str) -> str:
     """A sentence for the error. It never hides that error behind one of its own."""
+    # Told first, since the search takes long, and the system may end it for its memory.
+    note(f"{cause} The place where the two sides part is now sought.", keep=False)
     try:
         with stage("locate", slow=True):
-            found = _Search(job, build, failure).run()
+            found = _Search(work.job, work.build, failure).run()
     except GraphportError as error:
         return f"The place where the two sides part could not be found. {error.cause}"
     return f"The two sides first part in {found}." if found else _ELSEWHERE
@@ -60,6 +74,7 @@ class _Search:
         plain = Artifact(build.model, job.workspace, axes=interface.axes)
         self._fallback = Target(job.registry.fallback_backend(), Request(), plain)
         self._suspect = failure.target
+        self._deadline = time.monotonic() + _MOST_SECONDS
 
     def run(self) -> str | None:
         network = self._watch(self._graph.network.proto)
@@ -134,7 +149,12 @@ class _Search:
         return parting_node(first, second, self._limit)
 
     def _watch(self, graph: onnx.ModelProto) -> Run:
-        return watch_graph(self._fallback, graph, self._feeds_for(graph))
+        if time.monotonic() > self._deadline:
+            raise GraphportError(f"The search has used its {_MOST_SECONDS} seconds. {_SMALLER}")
+        feeds = self._feeds_for(graph)
+        if (size := inner_bytes(graph, feeds)) > _MOST_BYTES:
+            raise GraphportError(f"The inner tensors would take {size / 2**30:.1f} GiB. {_SMALLER}")
+        return watch_graph(self._fallback, graph, feeds)
 
     def _feeds_for(self, graph: onnx.ModelProto) -> Tensors:
         """Until a step changes them, the inputs are the raw network's."""

@@ -35,6 +35,7 @@ from graphport_vision._names import (
     PROTOTYPES,
     SCORE_THRESHOLD,
 )
+from graphport_vision._plan import small_size
 from graphport_vision._preprocess import to_original
 
 _PROBED_DETECTIONS = 50
@@ -102,7 +103,8 @@ class DetectionAdapter(ImageAdapter[Detector]):
         return "Give --images with typical images that show its objects, or a lower threshold."
 
     def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
-        return [*super().cases(plan, request), lambda: self._case("crowd", crowd(), None)]
+        size = small_size(self.model)
+        return [*super().cases(plan, request), lambda: self._case("crowd", crowd(), size)]
 
     def trace(self, reference: Any, case: Case) -> DetectorTrace:
         if isinstance(reference, NetworkReference):
