@@ -37,7 +37,7 @@ def git_url(repository):
 
 def build_wheels(checkout, wheels):
     pinned = {**os.environ, "GRAPHPORT_PIN_SIBLINGS": "1"}
-    folders = [checkout, *(checkout / "plugins").iterdir()]
+    folders = [checkout, *(path.parent for path in checkout.glob("plugins/*/pyproject.toml"))]
     check_output(
         sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", wheels, *folders, env=pinned
     )
