@@ -45,7 +45,7 @@ class MobileBlocks(ConfigSection):
 
 
 class MobileNet(ConfigSection):
-    fixed: ClassVar = {"in_channels": 3, "num_stages": 4}
+    fixed: ClassVar[Mapping[str, Any]] = {"in_channels": 3, "num_stages": 4}
 
     type: Literal["MobileNetV1"]
     block_cfg: MobileBlocks | None = None
@@ -60,7 +60,7 @@ class ResidualBlocks(ConfigSection):
 
 class ResNet(ConfigSection):
     ignored = ("norm_eval", "frozen_stages", "with_cp", "zero_init_residual", "stage_with_dcn")
-    fixed: ClassVar = {
+    fixed: ClassVar[Mapping[str, Any]] = {
         "in_channels": 3,
         "conv_cfg": None,
         "dcn": None,
@@ -117,7 +117,7 @@ class ResNet(ConfigSection):
 
 class Neck(ConfigSection):
     ignored = ("no_norm_on_lateral",)
-    fixed: ClassVar = {
+    fixed: ClassVar[Mapping[str, Any]] = {
         "end_level": -1,
         "conv_cfg": None,
         "norm_cfg": None,
@@ -136,7 +136,11 @@ class Neck(ConfigSection):
 
 class Anchors(ConfigSection):
     ignored = ("base_sizes", "scale_major")
-    fixed: ClassVar = {"type": "AnchorGenerator", "centers": None, "center_offset": 0}
+    fixed: ClassVar[Mapping[str, Any]] = {
+        "type": "AnchorGenerator",
+        "centers": None,
+        "center_offset": 0,
+    }
 
     strides: tuple[Width, ...]
     ratios: tuple[float, ...] = Field(min_length=1)
@@ -151,7 +155,7 @@ class Anchors(ConfigSection):
 
 class Head(ConfigSection):
     ignored = ("loss_bbox", "loss_kps", "train_cfg", "test_cfg", "reg_decoded_bbox")
-    fixed: ClassVar = {"conv_cfg": None}
+    fixed: ClassVar[Mapping[str, Any]] = {"conv_cfg": None}
 
     type: Literal["SCRFDHead"]
     num_classes: Width

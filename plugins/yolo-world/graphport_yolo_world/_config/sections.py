@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt, model_validator
@@ -58,7 +59,12 @@ class Layers(Section):
 
 class ImageModel(Layers):
     ignored = ("norm_eval",)
-    fixed: ClassVar = {"arch": "P5", "input_channels": 3, "out_indices": (2, 3, 4), "plugins": None}
+    fixed: ClassVar[Mapping[str, Any]] = {
+        "arch": "P5",
+        "input_channels": 3,
+        "out_indices": (2, 3, 4),
+        "plugins": None,
+    }
 
     type: Literal["YOLOv8CSPDarknet"]
     deepen_factor: _Factor = 1
@@ -75,7 +81,7 @@ class Backbone(Section):
 
 class Block(Section):
     ignored = ("use_einsum", "guide_channels")
-    fixed: ClassVar = {"expand_ratio": 0.5}
+    fixed: ClassVar[Mapping[str, Any]] = {"expand_ratio": 0.5}
 
     type: Literal[
         "MaxSigmoidCSPLayerWithTwoConv",
@@ -88,7 +94,7 @@ class Block(Section):
 
 class TextEnhancer(Section):
     ignored = ("use_einsum",)
-    fixed: ClassVar = {"num_feats": 3}
+    fixed: ClassVar[Mapping[str, Any]] = {"num_feats": 3}
 
     type: Literal["ImagePoolingAttentionModule"] = "ImagePoolingAttentionModule"
     embed_channels: PositiveInt = 256
@@ -119,7 +125,7 @@ class Neck(Layers):
 
 class HeadModule(Layers):
     ignored = ("use_einsum", "num_guide")
-    fixed: ClassVar = {"featmap_strides": STRIDES, "num_base_priors": 1}
+    fixed: ClassVar[Mapping[str, Any]] = {"featmap_strides": STRIDES, "num_base_priors": 1}
 
     type: Literal["YOLOWorldHeadModule", "YOLOWorldSegHeadModule", "RepYOLOWorldHeadModule"]
     in_channels: _Levels
@@ -132,11 +138,15 @@ class HeadModule(Layers):
 
 
 class Priors(Section):
-    fixed: ClassVar = {"type": "MlvlPointGenerator", "offset": 0.5, "strides": STRIDES}
+    fixed: ClassVar[Mapping[str, Any]] = {
+        "type": "MlvlPointGenerator",
+        "offset": 0.5,
+        "strides": STRIDES,
+    }
 
 
 class Coder(Section):
-    fixed: ClassVar = {"type": "DistancePointBBoxCoder"}
+    fixed: ClassVar[Mapping[str, Any]] = {"type": "DistancePointBBoxCoder"}
 
 
 class Head(Section):
@@ -158,7 +168,7 @@ class Normalisation(Section):
 
 
 class Nms(Section):
-    fixed: ClassVar = {"type": "nms", "class_agnostic": False}
+    fixed: ClassVar[Mapping[str, Any]] = {"type": "nms", "class_agnostic": False}
 
     iou_threshold: _Share = 0.7
 
@@ -182,7 +192,7 @@ class Detector(Section):
         "prompt_dim",
         "reparameterized",
     )
-    fixed: ClassVar = {"mm_neck": True}
+    fixed: ClassVar[Mapping[str, Any]] = {"mm_neck": True}
 
     type: Literal["YOLOWorldDetector", "SimpleYOLOWorldDetector"]
     data_preprocessor: Normalisation = Field(default_factory=Normalisation)
