@@ -13,7 +13,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import onnx
 import torch
@@ -165,8 +165,9 @@ def _floor_division(opset: int) -> Iterator[None]:
     """torch's ``//`` rounds down, and its exporter's rounds towards zero."""
     from torch.onnx import symbolic_opset10, utils
 
-    def divide(graph: Any, left: Any, right: Any) -> Any:
-        return symbolic_opset10.div(graph, left, right, "floor")
+    # torch 2.0 wants a class as the first annotation, and before Python 3.11 Any is none.
+    def divide(graph: object, left: Any, right: Any) -> Any:
+        return symbolic_opset10.div(cast(Any, graph), left, right, "floor")
 
     # A function that the caller has registered is found only in torch's private registry.
     registry = sys.modules[utils.register_custom_op_symbolic.__module__].registration.registry
@@ -187,9 +188,9 @@ def _cast_bool_inputs(graph: onnx.GraphProto) -> None:
     for place, node in reversed(list(enumerate(graph.node))):
         if node.op_type in types and node.input[0] in booleans:
             name = f"{node.output[0]}_counted"
-            cast = onnx.helper.make_node("Cast", node.input[:1], [name], to=types[node.op_type])
+            new = onnx.helper.make_node("Cast", node.input[:1], [name], to=types[node.op_type])
             node.input[0] = name
-            graph.node.insert(place, cast)
+            graph.node.insert(place, new)
 
 
 def _capture(
