@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from graphport._api.adapter import Adapter, Observation
 from graphport._api.backends import Runner, Target
 from graphport._api.records import Contract
@@ -17,13 +15,8 @@ from graphport._bundle.evidence import Expectation
 from graphport._bundle.manifest import Check, Interface, Tensors
 from graphport._predictor import Session, shapes_of
 from graphport._support.atomic import scratch_folder
-from graphport._support.messages import (
-    GraphportError,
-    UnavailableError,
-    VerificationError,
-    brief,
-    stage,
-)
+from graphport._support.messages import GraphportError, UnavailableError, brief, stage
+from graphport._verify.probe import write_probe
 
 _NEIGHBOURS, _EXAMPLES = 5, 4
 #: The largest batch is tried up to this many input values, which a laptop's memory holds.
@@ -47,7 +40,10 @@ def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> Verific
     """Put each of the ``expectations`` through every backend of ``subject`` that can run here."""
     checks, cases, trials = [], [], {}
     with ExitStack() as stack:
-        probe = subject.targets and _write_probe(subject, stack.enter_context(scratch_folder()))
+        folder = stack.enter_context(scratch_folder())
+        probe = subject.targets and write_probe(
+            subject.model, subject.adapter, subject.contract, folder
+        )
         for target in subject.targets:
             with stage("verify", name := target.backend.name, slow=True):
                 if (availability := target.backend.availability(target.request)).can_run:
@@ -71,34 +67,6 @@ def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> Verific
 
 def not_run(backend: str, reason: str) -> Check:
     return Check(name="results", backend=backend, status="not run", detail=reason)
-
-
-def _write_probe(subject: Subject, folder: Path) -> Path | None:
-    """A copy of the graph with the adapter's taps and constants. None if none is needed."""
-    adapter, graph = subject.adapter, onnx.load(subject.model, load_external_data=False)
-    outputs = {value.name for value in graph.graph.output}
-    computed = {name for node in graph.graph.node for name in node.output}
-    taps = [name for name in adapter.taps if name not in outputs]
-    if subject.contract:  # what it has renamed, it gives back when it is read
-        taps = [name for name in taps if name in computed]
-    if not taps and not adapter.probe_constants:
-        return None
-
-    constants = {tensor.name: tensor for tensor in graph.graph.initializer}
-    if lost := (set(taps) - computed) | (set(adapter.probe_constants) - set(constants)):
-        raise VerificationError(
-            f"The graph has lost tensors that verification reads: {', '.join(sorted(lost))}.",
-            "A postprocessor or a pass has renamed or removed them; it must keep them.",
-        )
-    for name, value in adapter.probe_constants.items():
-        constants[name].CopyFrom(onnx.numpy_helper.from_array(value, name))
-    known = {value.name: value for value in graph.graph.value_info}
-    for name in taps:
-        unshaped = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
-        graph.graph.output.append(known.get(name, unshaped))
-    path = folder / "probe.onnx"
-    onnx.save(graph, path)
-    return path
 
 
 class _ShapeWatcher:
