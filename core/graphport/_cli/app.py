@@ -40,7 +40,7 @@ def dispatch(arguments: Sequence[str], terminal: Terminal) -> int:
         terminal.print(f"graphport {__version__}")
         return 0
     with stage("plugins"):
-        registry = load_plugins()
+        registry = terminal.registry = load_plugins()
     command, rest = _choose_command(registry, arguments or ["--help"])
     program = terminal.program + f" {command.name}" * (command is not CONVERT)
     try:

@@ -1,23 +1,27 @@
 """The two output streams: reports on standard output, progress and errors on standard error."""
 
 import json
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from time import monotonic
 from typing import Any, TextIO
 
 from rich.console import Console
+from rich.live import Live
 from rich.padding import Padding
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from graphport._api.registry import Registry
 from graphport._api.stages import Reporter
 from graphport._bundle.bundle import Bundle
-from graphport._discovery import load_plugins
 from graphport._support.messages import GraphportError, Observer
+from graphport._support.progress import Count
 
 _WIDTH_OF_A_FILE = 160
-_SECONDS_BETWEEN_LINES = 5
+#: Between the lines of a log. The longer a loop has run, the fewer it gets.
+_FEWEST_SECONDS, _MOST_SECONDS = 5, 60
 _STYLES = {"passed": "green", "failed": "bold red", "not run": "yellow"}
 
 
@@ -30,14 +34,18 @@ class Terminal(Observer):
         self.program, self.stream, self.as_json, self._record = program, stream, as_json, record
         self._errors = _console(None, soft_wrap=True)
         self._reports = _console(None if as_json else stream, soft_wrap=False)
-        self._stages: list[str] = []
+        #: The command's plugins, once they are loaded.
+        self.registry = Registry(())
+        #: The open stages, each with whether it is slow.
+        self._stages: list[tuple[str, bool]] = []
+        #: The running loops from the outermost in, each with the number of stages around it.
+        self._counts: dict[Count, int] = {}
         self._shown: set[str] = set()
-        self._last_line = time.monotonic()
+        self._label = ""
+        self._started = self._last_line = monotonic()
         self._stopped = self._json_started = False
-        name = TextColumn("{task.description}", markup=False)
-        columns = SpinnerColumn(), name, BarColumn(), TextColumn("{task.fields[count]}")
-        self._live = Progress(*columns, TimeElapsedColumn(), console=self._errors, transient=True)
-        self._task = self._live.add_task("", total=None, count="")
+        self._spinner = Spinner("dots", style="green")
+        self._live = Live(console=self._errors, transient=True, get_renderable=self._live_line)
 
     def print(self, text: str | Text) -> None:
         """A line that is never wrapped, so that it can be copied."""
@@ -72,7 +80,7 @@ class Terminal(Observer):
         self.stop_progress()
         if self.as_json:
             self.json(bundle.to_json())
-        elif summaries := [r.summarize for r in load_plugins().all(Reporter) if r.summarize]:
+        elif summaries := [r.summarize for r in self.registry.all(Reporter) if r.summarize]:
             for summarize in summaries:
                 summarize(self, bundle)
         else:
@@ -84,12 +92,12 @@ class Terminal(Observer):
             self.json(error.to_json())
 
     def stage_started(self, label: str, slow: bool) -> None:
-        self._stages.append(label)
+        self._stages.append((label, slow))
         self.record("stage", label)
         if self._stopped or not slow:
             return
+        self._label = label
         if self._errors.is_terminal:
-            self._live.update(self._task, description=label)
             self._live.start()
         elif label not in self._shown:
             self._shown.add(label)
@@ -97,17 +105,24 @@ class Terminal(Observer):
 
     def stage_ended(self) -> None:
         self._stages.pop()
+        # A loop that was left early may not have been told so yet.
+        self._counts = {c: depth for c, depth in self._counts.items() if depth <= len(self._stages)}
+        self._label = next((label for label, slow in self._stages[::-1] if slow), self._label)
         if self._stages:
-            self.record("stage", self._stages[-1])
+            self.record("stage", self._stages[-1][0])
 
-    def advanced(self, done: int, total: int) -> None:
-        self._live.update(self._task, completed=done, total=total, count=f"{done}/{total}")
-        now = time.monotonic()
-        if done == 0:
+    def advanced(self, count: Count) -> None:
+        if count.total < 2:
+            return
+        self._counts.setdefault(count, len(self._stages))
+        now, since = monotonic(), next(iter(self._counts)).started
+        pause = min(max((now - since) / 10, _FEWEST_SECONDS), _MOST_SECONDS)
+        if not self._errors.is_terminal and now - max(since, self._last_line) > pause:
             self._last_line = now
-        elif not self._errors.is_terminal and now - self._last_line > _SECONDS_BETWEEN_LINES:
-            self._last_line = now
-            self._errors.print(f"  {done}/{total}")
+            self._errors.print(f"  {_progress(list(self._counts))}")
+
+    def count_ended(self, count: Count) -> None:
+        self._counts.pop(count, None)
 
     def noted(self, text: str) -> None:
         self._errors.print(Text.assemble(("note: ", "yellow"), text))
@@ -118,8 +133,17 @@ class Terminal(Observer):
     def stop_progress(self) -> None:
         """Take the live line away for good, since a report is about to be printed."""
         self._stopped = True
-        if self._live.live.is_started:
+        if self._live.is_started:
             self._live.stop()
+
+    def _live_line(self) -> Table:
+        counts = list(self._counts)  # rich calls this from a thread of its own
+        bar = ProgressBar(1 if counts else None, counts[0].share if counts else 0, width=20)
+        minutes, seconds = divmod(int(monotonic() - self._started), 60)
+        line = Table.grid(padding=(0, 1))
+        elapsed = Text(f"{minutes}:{seconds:02}", "yellow")
+        line.add_row(self._spinner, Text(self._label), bar, elapsed, Text(_progress(counts)))
+        return line
 
     def _write_json(self, text: str) -> None:
         self._make_room()
@@ -132,6 +156,11 @@ class Terminal(Observer):
     def _make_room(self) -> None:
         if self.stream.isatty():
             self.stop_progress()
+
+
+def _progress(counts: Sequence[Count]) -> str:
+    """The outermost loop holds the others, so its time left is the one that matters."""
+    return ", ".join(filter(None, [*map(str, counts), *(c.time_left() for c in counts[:1])]))
 
 
 class _PipeConsole(Console):

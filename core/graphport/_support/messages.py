@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ClassVar, TypeVar
 
+from graphport._support.progress import Count
+
 T = TypeVar("T")
 _log = logging.getLogger("graphport")
 
@@ -97,7 +99,10 @@ class Observer:
     def stage_ended(self) -> None:
         pass
 
-    def advanced(self, done: int, total: int) -> None:
+    def advanced(self, count: Count) -> None:
+        pass
+
+    def count_ended(self, count: Count) -> None:
         pass
 
     def noted(self, text: str) -> None:
@@ -137,12 +142,24 @@ def stage(name: str, subject: str | None = None, *, slow: bool = False) -> Itera
         observer.get().stage_ended()
 
 
-def track(items: Sequence[T]) -> Iterator[T]:
-    """Iterate over ``items``, and show how far the current stage has come."""
-    for done, item in enumerate(items):
-        observer.get().advanced(done, len(items))
-        yield item
-    observer.get().advanced(len(items), len(items))
+def track(
+    items: Sequence[T], unit: str = "", weights: Sequence[float] | None = None
+) -> Iterator[T]:
+    """Iterate over ``items``, and show how far the current stage has come and the time left.
+
+    Args:
+        items: The work.
+        unit: What is counted, in the plural, such as "images".
+        weights: The cost of each item on any scale, such as its pixels, if they differ much.
+    """
+    count, listener = Count(len(items), unit, weights), observer.get()
+    try:
+        for item in items:
+            listener.advanced(count)
+            yield item
+            count.advance()
+    finally:
+        listener.count_ended(count)
 
 
 def note(text: str, *, keep: bool = True) -> None:

@@ -32,7 +32,7 @@ def run(
     unreadable: list[RequestError] = []
 
     def results() -> Iterator[tuple[Path, Result | RequestError]]:
-        for path in track(paths):
+        for path in track(paths, f"{adapter.item_name}s"):
             try:
                 result = predictor(path)
             except RequestError as error:  # one bad file must not cost the others
