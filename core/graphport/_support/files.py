@@ -86,11 +86,16 @@ def read_text(path: Path, most_bytes: int = 2 * _GIB) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_json(path: Path, most_bytes: int = 2 * _GIB) -> Any:
-    """The JSON value at ``path``, read as ``read_text`` reads it."""
+def read_json(
+    path: Path, most_bytes: int = 2 * _GIB, object_hook: Callable[[Any], Any] | None = None
+) -> Any:
+    """The JSON value at ``path``, read as ``read_text`` reads it.
+
+    ``most_bytes`` is that function's, and ``object_hook`` is that of ``json.loads``.
+    """
     text = read_text(path, most_bytes)
     try:
-        return json.loads(text)
+        return json.loads(text, object_hook=object_hook)
     except json.JSONDecodeError as error:
         refuse_failed_download(path)
         raise RequestError(

@@ -36,7 +36,7 @@ def run(
             try:
                 result = predictor(path)
             except RequestError as error:  # one bad file must not cost the others
-                unreadable.append(error)
+                unreadable.append(RequestError(error.cause, error.fix))  # without its frames
                 yield path, error
             else:
                 yield path, adapter.present(path, result, complete=shell.as_json)

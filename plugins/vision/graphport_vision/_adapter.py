@@ -365,7 +365,7 @@ class Predict:
         Args:
             paths: The images. One that cannot be read is noted by name, and left out.
         """
-        return readable(self.read, track(paths))
+        return readable(self.read, track(paths, "images"))
 
 
 class MapsAdapter(ImageAdapter[Described]):

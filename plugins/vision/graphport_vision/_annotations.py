@@ -49,9 +49,11 @@ class Category(Entry):
 Contents = TypeVar("Contents", bound=Entry)
 
 
-def read_annotations(form: type[Contents], path: Path, kind: str, fix: str) -> Contents:
+def read_annotations(
+    form: type[Contents], path: Path, kind: str, fix: str, *, masks: bool = False
+) -> Contents:
     try:
-        contents = form.model_validate(read_annotation_json(path, kind))
+        contents = form.model_validate(read_annotation_json(path, kind, masks=masks))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the top level"
@@ -73,25 +75,6 @@ def locate_images(
 ) -> dict[Path, CocoImage]:
     paths = locate([image.file_name for image in images], folder, annotations)
     return {paths[image.file_name]: image for image in images if image.file_name in paths}
-
-
-def coco_figures(
-    dataset: dict[str, list[Any]], found: list[Any], kind: str, limit: int, **settings: Any
-) -> dict[str, float]:
-    """COCO's AP and AR over all areas, in points, with ``limit`` results for each image."""
-    from faster_coco_eval import COCO, COCOeval_faster  # slow to import
-
-    if not found:
-        return dict.fromkeys(("AP", "AP50", "AP75", "AR"), 0.0)
-    truth = COCO(dataset)
-    evaluation = COCOeval_faster(truth, truth.loadRes(found), kind, **settings)
-    evaluation.params.maxDets = [limit]
-    evaluation.evaluate()
-    evaluation.accumulate()
-    # The axes that remain are IoU, recall (of the precision alone) and class.
-    precision, recall = (evaluation.eval[name][..., 0, -1] for name in ("precision", "recall"))
-    parts = {"AP": precision, "AP50": precision[0], "AP75": precision[5], "AR": recall}
-    return {name: 100 * float(part[part > -1].mean()) for name, part in parts.items()}
 
 
 def match_categories(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import unicodedata
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -275,13 +278,28 @@ def locate(names: Sequence[str], folder: Path, annotations: Path) -> dict[str, P
     return found
 
 
-def read_annotation_json(path: Path, kind: str) -> Any:
+def read_annotation_json(path: Path, kind: str, *, masks: bool = False) -> Any:
+    """Segmentations are most of a COCO file. They are left out but for ``masks``."""
     if path.is_dir():
         raise RequestError(
             f"{path} is a folder, and the labels must be {kind}.",
             "Convert a file for each image, as labelme, VOC and YOLO have, into one JSON file.",
         )
-    return read_json(path)
+    return read_json(path, object_hook=_pack_polygons if masks else _drop_segmentation)
+
+
+def _drop_segmentation(entry: dict[str, Any]) -> dict[str, Any]:
+    entry.pop("segmentation", None)
+    return entry
+
+
+def _pack_polygons(entry: dict[str, Any]) -> dict[str, Any]:
+    """As arrays, which take a quarter of the memory. What is malformed stays, to be refused."""
+    if isinstance(polygons := entry.get("segmentation"), list):
+        with suppress(TypeError, OverflowError):
+            if all(isinstance(each, list) and math.isfinite(sum(each)) for each in polygons):
+                entry["segmentation"] = [array("d", each) for each in polygons]
+    return entry
 
 
 def paired_images(

@@ -108,7 +108,7 @@ def greedy_pairs(ious: Array, probabilities: Array) -> tuple[list[int], list[int
 
 def scorer(tallies: Sequence[Tally], soft: bool, recalls: int = 101) -> Callable[[Array], float]:
     """AP in points, given how often each image counts. It is read at so many ``recalls``."""
-    area = _soft_area if soft else partial(_area, recalls=np.linspace(0, 1, recalls))
+    area = _soft_area if soft else partial(interpolated_area, recalls=np.linspace(0, 1, recalls))
 
     def joined(name: str) -> Array:
         return np.concatenate([getattr(each, name) for each in tallies])
@@ -135,7 +135,7 @@ def scorer(tallies: Sequence[Tally], soft: bool, recalls: int = 101) -> Callable
     return score
 
 
-def _area(hits: Array, counted: Array, total: float, recalls: Array) -> float:
+def interpolated_area(hits: Array, counted: Array, total: float, recalls: Array) -> float:
     right = hits.cumsum(0, np.float64)
     precision = right / np.maximum(counted.cumsum(0), 1)
     best = np.maximum.accumulate(np.vstack([precision, np.zeros(hits.shape[1])])[::-1])[::-1]

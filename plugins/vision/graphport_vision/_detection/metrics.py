@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pydantic import field_validator
 
 from graphport.plugin import Request, RequestError, Tensors, note
 from graphport_onnx import Selection
@@ -18,11 +20,11 @@ from graphport_vision._annotations import (
     CocoImage,
     Entry,
     Id,
-    coco_figures,
     locate_images,
     match_categories,
     read_annotations,
 )
+from graphport_vision._coco import CocoScore, box_ious, mask_ious
 from graphport_vision._description import Array
 from graphport_vision._detection import average_precision
 from graphport_vision._detection.average_precision import Objects, Tally
@@ -64,6 +66,12 @@ class _Annotation(Entry):
     #: Polygons, or run lengths.
     segmentation: list[list[float]] | dict[str, Any] | None = None
 
+    @field_validator("segmentation", mode="wrap")
+    @classmethod
+    def _stays_packed(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        packed = isinstance(value, list) and all(isinstance(each, array) for each in value)
+        return value if packed else validate(value)
+
 
 class _Dataset(Entry):
     images: list[CocoImage]
@@ -74,10 +82,14 @@ class _Dataset(Entry):
 class CocoLabels:
     """The images of a folder that a COCO file names, with their objects of the model's classes."""
 
-    def __init__(self, labels: Sequence[str], folder: Path, annotations: Path) -> None:
+    def __init__(
+        self, labels: Sequence[str], folder: Path, annotations: Path, *, masks: bool = False
+    ) -> None:
         self._file = annotations
         fix = "It needs the lists images, annotations and categories."
-        dataset = read_annotations(_Dataset, annotations, "a COCO annotation file", fix)
+        dataset = read_annotations(
+            _Dataset, annotations, "a COCO annotation file", fix, masks=masks
+        )
         used = (each.category_id for each in dataset.annotations)
         label_of = match_categories(dataset.categories, used, labels, annotations)
         self.images = locate_images(dataset.images, folder, annotations)
@@ -124,7 +136,7 @@ def score_detector(
     annotations: Path,
 ) -> dict[str, float | int]:
     """AP in points, from 0 to 100."""
-    annotated = CocoLabels(labels, folder, annotations)
+    annotated = CocoLabels(labels, folder, annotations, masks=bool(model.decoding.masks))
     if model.selection.score_threshold > _USUAL_THRESHOLD:
         note(
             f"This bundle drops scores below {model.selection.score_threshold}, "
@@ -132,38 +144,35 @@ def score_detector(
             "To compare with published figures, convert it with a --score-threshold such as 0.02."
         )
 
-    truths: list[dict[str, Any]] = []
-    found, listed = [], []
     with_masks = bool(model.decoding.masks) and annotated.has_masks
     if model.decoding.masks and not with_masks:
         note(f"Not every object of {annotations} has a segmentation, so only boxes are scored.")
-    for number, (path, pixels) in enumerate(predict.each_image(list(annotated.images))):
-        listed.append({"id": number, "height": pixels.shape[0], "width": pixels.shape[1]})
-        for truth in annotated.objects(path, pixels.shape[:2]):
-            truths.append({**truth, "id": len(truths) + 1, "image_id": number})
-        result = predict(pixels)
-        for row in (result if with_masks else replace(result, masks=None)).to_json()["detections"]:
-            x1, y1, x2, y2 = row["box"]
-            entry = {"image_id": number, "category_id": row["label"], "score": row["score"]}
-            mask = {"segmentation": row["mask"]} if with_masks else {}
-            found.append({**entry, "bbox": [x1, y1, x2 - x1, y2 - y1], **mask})
+    of_boxes, of_masks = CocoScore(detection_limit(model)), CocoScore(detection_limit(model))
 
-    categories = [{"id": label, "name": str(label)} for label in range(len(labels))]
+    def add(found: Any, size: Sequence[int], truths: Sequence[dict[str, Any]]) -> None:
+        boxes = found.boxes.astype(np.float64)
+        boxes[:, 2:] -= boxes[:, :2]
+        image = truths, found.labels, found.scores, boxes[:, 2:].prod(1)
+        of_boxes.add(*image, lambda rows, objects: box_ious(boxes[rows], objects))
+        if with_masks:
+            of_masks.add(
+                *image,
+                lambda rows, objects: mask_ious((found.masks[r] for r in rows), size, objects),
+            )
 
-    def scored(kind: str) -> dict[str, float]:
-        dataset: Any = {"images": listed, "categories": categories, "annotations": truths}
-        every = coco_figures(dataset, found, kind, detection_limit(model))
-        return {name: every[name] for name in ("AP", "AP50", "AP75")}
-
-    figures = scored("bbox")
-    if with_masks:
-        figures |= {f"mask {name}": value for name, value in scored("segm").items()}
-    return {
-        model.metric: figures[model.metric],
-        **figures,
-        "images": len(listed),
-        "objects": len(truths),
+    counts = {"images": 0, "objects": 0}
+    for path, pixels in predict.each_image(list(annotated.images)):
+        truths = annotated.objects(path, pixels.shape[:2])
+        add(predict(pixels), pixels.shape[:2], truths)
+        counts["images"] += 1
+        counts["objects"] += len(truths)
+    figures = {
+        prefix + name: value
+        for prefix, score in [("", of_boxes), *[("mask ", of_masks)] * with_masks]
+        for name, value in score.figures().items()
+        if name != "AR"
     }
+    return {model.metric: figures[model.metric], **figures, **counts}
 
 
 class DetectionMeter(ImageMeter["DetectionAdapter"]):

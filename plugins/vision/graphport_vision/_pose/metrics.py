@@ -15,14 +15,8 @@ import numpy as np
 
 from graphport.plugin import Request, RequestError, Tensors
 from graphport_vision._adapter import Predict
-from graphport_vision._annotations import (
-    CocoImage,
-    Entry,
-    Id,
-    coco_figures,
-    locate_images,
-    read_annotations,
-)
+from graphport_vision._annotations import CocoImage, Entry, Id, locate_images, read_annotations
+from graphport_vision._coco import CocoScore, keypoint_similarities
 from graphport_vision._description import Array
 from graphport_vision._detection.average_precision import Tally, greedy_pairs, match
 from graphport_vision._detection.metrics import DetectionMeter
@@ -134,31 +128,31 @@ def score_poses(
 ) -> dict[str, float | int]:
     """In points, from 0 to 100. ``find`` gets an image and its annotated boxes."""
     sigmas, annotated = sigmas_of(skeleton), KeypointLabels(keypoints, folder, annotations)
-    truths: list[dict[str, Any]] = []
-    found: list[dict[str, Any]] = []
-    count = 0
-    for number, (path, pixels) in enumerate(predict.each_image(list(annotated.people))):
-        count += 1
-        people, place = annotated.of(path, pixels.shape[:2]), {"image_id": number, "category_id": 1}
-        for person in people:
-            labelled = int(np.count_nonzero(person.points[:, 2])) if person.counts else 0
-            truths.append(
-                person.model_dump(mode="json")
-                | {"id": len(truths) + 1, "area": person.size, "num_keypoints": labelled, **place}
-            )
-        poses = find(pixels, np.array([person.box for person in people if person.counts]))
-        triples = np.dstack([poses.keypoints, np.ones(poses.keypoint_scores.shape)])
-        found += [
-            {"keypoints": points.ravel().tolist(), "score": score, **place}
-            for points, score in zip(triples, poses.scores.tolist(), strict=True)
+    score = CocoScore(MAX_POSES)
+
+    def add(poses: Poses, people: Sequence[Person]) -> None:
+        truths = [
+            {**dict(each), "keypoints": each.points, "area": each.size}
+            | {"category_id": 0, "ignore": not each.counts}
+            for each in people
         ]
-    images = [{"id": number} for number in range(count)]
-    dataset: Any = {"images": images, "categories": [{"id": 1}], "annotations": truths}
-    return {
-        **coco_figures(dataset, found, "keypoints", MAX_POSES, kpt_oks_sigmas=sigmas.tolist()),
-        "images": count,
-        "objects": sum(truth["num_keypoints"] > 0 for truth in truths),
-    }
+        points = poses.keypoints.astype(np.float64)
+        score.add(
+            truths,
+            np.zeros(len(points), int),
+            poses.scores,
+            np.ptp(points, axis=1).prod(1),
+            lambda rows, objects: keypoint_similarities(sigmas, points[rows], objects),
+        )
+
+    counts = {"images": 0, "objects": 0}
+    for path, pixels in predict.each_image(list(annotated.people)):
+        people = annotated.of(path, pixels.shape[:2])
+        boxes = [person.box for person in people if person.counts]
+        add(find(pixels, np.array(boxes)), people)
+        counts["images"] += 1
+        counts["objects"] += len(boxes)
+    return {**score.figures(), **counts}
 
 
 def _read(path: Path, keypoints: int) -> _Dataset:

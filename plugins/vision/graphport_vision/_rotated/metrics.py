@@ -15,6 +15,7 @@ from graphport.plugin import Request, RequestError, Tensors, note, read_text
 from graphport_onnx.inputs import files_below
 from graphport_vision._adapter import Predict
 from graphport_vision._annotations import label_named
+from graphport_vision._coco import Outcomes
 from graphport_vision._description import Array
 from graphport_vision._detection.average_precision import Objects, Tally, scorer
 from graphport_vision._detection.boxes import iou_matrix
@@ -98,13 +99,16 @@ def tally(objects: Objects, found: Detections) -> Tally:
 
 def score_rotated(predict: Predict, labels: DotaLabels) -> dict[str, float | int]:
     """In points, from 0 to 100."""
-    images = predict.each_image(list(labels.objects))
-    tallies = [tally(labels.objects[path], predict(pixels)) for path, pixels in images]
-    return {
-        "mAP": scorer(tallies, soft=False, recalls=RECALLS)(np.ones(len(tallies))),
-        "images": len(tallies),
-        "objects": sum(int(each.object_weights.sum()) for each in tallies),
-    }
+    outcomes, count = Outcomes(1), 0
+    for path, pixels in predict.each_image(list(labels.objects)):
+        count += 1
+        each = tally(labels.objects[path], predict(pixels))
+        outcomes.objects.update(each.object_labels[each.object_weights].tolist())
+        for label in set(each.labels.tolist()):
+            rows = each.labels == label
+            outcomes.add(label, each.scores[rows], each.hits[rows], each.counted[rows])
+    (precision,), _ = outcomes.means(RECALLS)
+    return {"mAP": float(precision), "images": count, "objects": outcomes.objects.total()}
 
 
 class RotatedMeter(DetectionMeter):

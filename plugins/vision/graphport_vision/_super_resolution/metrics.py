@@ -27,6 +27,7 @@ _BGR_TO_LUMA, _BLACK = np.array([24.966, 128.553, 65.481]) / 255, 16
 _WINDOW, _SIGMA = 11, 1.5
 _FOR_MEANS, _FOR_VARIANCES = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 _HIGHEST_PSNR = 100
+_STRIP = 64
 
 # 35 dB. The better the model is taken to be, the more an error costs.
 _USUAL_SQUARED_ERROR = 255**2 / 10**3.5
@@ -44,10 +45,23 @@ def score_upscaler(
         wanted = read_full_size(large, given.shape, model.scale)
         if min(given.shape[:2]) < 2 * model.unscored_border + _WINDOW:
             raise RequestError(f"{large} is too small to be scored.", "Leave that image out.")
-        sides = scored_part(wanted, model), scored_part(given, model)
-        scores.append((psnr(float(np.mean((sides[0] - sides[1]) ** 2))), 100 * _ssim(*sides)))
+        scores.append(_figures(wanted, given, model))
     means = np.mean(scores, axis=0).tolist()
     return {"PSNR": means[0], "SSIM": means[1], "images": len(scores)}
+
+
+def _figures(wanted: Array, given: Array, model: Upscaler) -> tuple[float, float]:
+    """In strips of rows, since SSIM makes a dozen float64 copies of what it is given."""
+    border = 2 * model.unscored_border
+    height = len(given) - border
+    errors, similarities = [], []
+    for top in range(0, height, _STRIP):
+        rows = slice(top, top + _STRIP + _WINDOW - 1 + border)
+        first, second = (scored_part(image[rows], model) for image in (wanted, given))
+        errors += ((first - second)[:_STRIP] ** 2).reshape(-1, first[0].size).mean(1).tolist()
+        if len(first) >= _WINDOW:
+            similarities += [_ssim(first, second)] * (len(first) - _WINDOW + 1)
+    return psnr(float(np.mean(errors))), 100 * float(np.mean(similarities))
 
 
 def psnr(squared_error: float) -> float:
