@@ -11,15 +11,21 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from graphport._bundle.manifest import TensorSpec
 from graphport._support.messages import RequestError
 from graphport._support.onnx_files import read_graph
+from graphport._support.weights import add_weights, all_tensors, is_large, outline, write_graph
 
 __all__ = [
     "GraphEditor",
+    "add_weights",
     "all_nodes",
+    "all_tensors",
     "declare",
     "input_specs",
+    "is_large",
     "opset_of",
+    "outline",
     "output_specs",
     "read_graph",
+    "write_graph",
 ]
 
 

@@ -45,7 +45,7 @@ def test_a_calibration_set_is_read_whole(name, stored, out):
 
 @pytest.mark.parametrize("command", [["verify"], ["run", PHOTOS[0]], ["inspect"], []])
 def test_a_newer_format_asks_for_an_upgrade(command, stored):
-    forge(stored / "bundle", lambda manifest: manifest.update(format_version=2, inputs="new"))
+    forge(stored / "bundle", lambda manifest: manifest.update(format_version=3, inputs="new"))
     error = cli(*command[:1], stored / "bundle", *command[1:], status=3, cwd=stored).stderr
-    assert "has format 2" in error
+    assert "has format 3" in error
     assert "Upgrade graphport" in error

@@ -68,7 +68,7 @@ def test_a_changed_file_is_reported(own_detector, out):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"format_version": 2}, graphport.UnavailableError, "Upgrade graphport"),
+        ({"format_version": 3}, graphport.UnavailableError, "Upgrade graphport"),
         ({"model": "../elsewhere.onnx"}, graphport.RequestError, "inside the bundle"),
         ({"files": {"/etc/passwd": ""}}, graphport.RequestError, "inside the bundle"),
         ({"files": {}}, graphport.RequestError, "does not list"),

@@ -28,7 +28,7 @@ class Availability:
 class Artifact:
     """The files of one backend."""
 
-    #: The ONNX graph.
+    #: The ONNX graph. See ``Backend.external_data`` for one of over 2 GB.
     model: Path
     #: Where the backend's files lie: a folder of its own in a bundle, or beside a single file.
     #: So it names them after ``model``. The folder exists if the backend compiles.
@@ -96,6 +96,8 @@ class Backend(Record):
     #: After ``compile``: the names, order and layouts of its file's inputs and outputs, where they
     #: are not the graph's. Its runner then takes and gives those.
     map_tensors: Callable[[Artifact], Sequence[TensorMap]] | None = None
+    #: Whether it takes a graph of over 2 GB, whose weights lie beside it in ``<model>.data``.
+    external_data: bool = False
 
     def capabilities_for(self, request: Request) -> Capabilities:
         own = self.capabilities(request) if callable(self.capabilities) else self.capabilities

@@ -74,6 +74,7 @@ class ConversionJob:
 class Graph:
     """An ONNX graph on its way, with what has been done to it."""
 
+    #: With its weights, unless it ``is_large``.
     proto: ModelProto
     #: With the opset that the export needed.
     conversion: Conversion

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from graphport._bundle.manifest import Assumption, Check, read_manifest
+from graphport._bundle.manifest import DATA_SUFFIX, PLAIN_FORMAT, Assumption, Check, read_manifest
 from graphport._options import user_path
 from graphport._support.atomic import sweep
 from graphport._support.files import sha256
@@ -83,6 +83,12 @@ class Bundle:
             )
         return path
 
+    def external_data(self, name: str) -> Path | None:
+        """The file with the weights of the graph ``name``, if they are over 2 GB."""
+        data, manifest = name + DATA_SUFFIX, self.manifest
+        listed = manifest.format_version > PLAIN_FORMAT and data in manifest.files
+        return self.file(data) if listed else None
+
     def asset(self, name: str) -> Path:
         """The same for one of ``Model.assets``, whose ``name`` a task has from its description."""
         if name not in self.manifest.assets:
@@ -119,7 +125,7 @@ class Bundle:
                 faults.append(f"{name} is missing")
             elif sha256(path) != digest:
                 faults.append(f"{name} has changed")
-            elif name in graphs and _names_other_files(path):
+            elif name in graphs and _names_other_files(path, self.external_data(name)):
                 faults.append(f"{name} has weights in other files")
         for info in () if self.single_file else manifest.backends:
             # A backend opens its files by their names, listed or not.
@@ -147,17 +153,17 @@ def _manifest_of(path: Path) -> Path:
     return sidecar(path) if path.name and not path.is_dir() else path / MANIFEST
 
 
-def _names_other_files(path: Path) -> bool:
-    """Whether it is a graph with external data, which a runtime would fetch. We write none."""
+def _names_other_files(path: Path, own: Path | None) -> bool:
+    """Whether it is a graph with external data beyond its ``own``, which a runtime would fetch."""
     if not path.stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         # The key, after its length in any spelling. Only then is onnx worth importing.
         if all(data.find(start + b"location") < 0 for start in (b"\x08", b"\x00")):
             return False
-    from graphport._support.onnx_files import has_external_data
+    from graphport._support.onnx_files import data_locations
 
-    return has_external_data(path)
+    return bool(data_locations(path) - {own and own.name})
 
 
 @dataclass(frozen=True)

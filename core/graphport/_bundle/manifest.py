@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 #: Arrays by name.
 Tensors: TypeAlias = Mapping[str, "NDArray[Any]"]
-FORMAT_VERSION = 1
+#: Format 2 is format 1 with external data. A bundle without any says 1, which older releases read.
+PLAIN_FORMAT, FORMAT_VERSION = 1, 2
+#: Added to the name of a graph's file, for the file of its external data.
+DATA_SUFFIX = ".data"
 #: The key of the ONNX metadata entry that repeats the interface.
 METADATA_KEY = "graphport"
 SEAL = "manifest_sha256"
@@ -223,7 +226,15 @@ class Tuning(Stored):
     candidates: tuple[Candidate, ...]
 
 
+def _as_written(schema: dict[str, Any]) -> None:
+    formats = {"type": "integer", "minimum": PLAIN_FORMAT, "maximum": FORMAT_VERSION}
+    schema["properties"] |= {"format_version": formats, SEAL: {"type": "string"}}
+    schema["required"].append(SEAL)
+
+
 class Manifest(Interface):
+    model_config = ConfigDict(json_schema_extra=_as_written)
+
     source: SourceInfo
     #: The source of the first conversion, if this bundle was made from another.
     original_source: SourceInfo | None

@@ -1,21 +1,27 @@
 """Compiling a finished graph for its backends, and verifying what they make of it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from graphport._api.backends import Artifact, Target
 from graphport._api.stages import Build, ConversionJob, Graph, Verification
 from graphport._bundle.evidence import Expectation
-from graphport._bundle.manifest import FORMAT_VERSION, METADATA_KEY, Interface, Tensors
+from graphport._bundle.manifest import (
+    FORMAT_VERSION,
+    METADATA_KEY,
+    PLAIN_FORMAT,
+    Interface,
+    Tensors,
+)
 from graphport._options import Request, user_path
+from graphport._pipeline.graph import check_size
 from graphport._support.messages import UnavailableError, stage
+from graphport._support.weights import is_large, write_graph
 from graphport._verify.checks import Subject, not_run, run_checks
 from graphport._verify.scorecard import Scorecard
 from graphport._version import __version__
@@ -28,8 +34,10 @@ def compile_graph(job: ConversionJob, graph: Graph, calibration: Sequence[Tensor
     ``calibration`` is for a compiler that quantizes.
     """
     conversion, model = graph.conversion, graph.conversion.model
+    if large := is_large(graph.proto) or is_large(graph.network.proto):
+        check_size(job, graph.proto)
     interface = Interface(
-        format_version=FORMAT_VERSION,
+        format_version=FORMAT_VERSION if large else PLAIN_FORMAT,
         name=model.name,
         task=model.task,
         description=dict(conversion.plan.description),
@@ -89,11 +97,15 @@ def _write_model(job: ConversionJob, graph: Graph, interface: Interface) -> Path
     folder.mkdir()
     path = folder / (user_path(job.layout.model).resolve().name if job.layout else "model.onnx")
     path = path.with_suffix(".onnx") if job.layout and job.layout.compiled else path
-    proto = copy(graph.proto)
-    entries = {entry.key: entry.value for entry in proto.metadata_props}
-    onnx.helper.set_model_props(proto, entries | {METADATA_KEY: interface.model_dump_json()})
-    proto.producer_name, proto.producer_version = "graphport", __version__
-    path.write_bytes(proto.SerializeToString())
+    entries = {entry.key: entry.value for entry in graph.proto.metadata_props}
+    entries[METADATA_KEY] = interface.model_dump_json()
+    write_graph(
+        graph.proto,
+        path,
+        producer_name="graphport",
+        producer_version=__version__,
+        metadata_props=[{"key": key, "value": value} for key, value in entries.items()],
+    )
     return path
 
 
@@ -120,7 +132,7 @@ def _on_fallback(job: ConversionJob, graph: Graph, subject: Subject) -> Subject:
         specs = {"inputs": input_specs(portable), "outputs": output_specs(portable)}
         interface = subject.interface.model_copy(update=specs)
         model = job.workspace / "portable.onnx"
-        model.write_bytes(portable.SerializeToString())
+        write_graph(portable, model)
         subject = replace(subject, interface=interface, contract=None, model=model)
     artifact = Artifact(subject.model, job.workspace, axes=graph.axes)
     return replace(subject, targets=[Target(backend, Request(), artifact), *subject.targets])

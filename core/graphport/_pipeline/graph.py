@@ -1,7 +1,7 @@
 """Export and postprocessing, with the graph held to the request after every step."""
 
 from collections.abc import Iterable, Mapping
-from copy import copy
+from copy import deepcopy
 from dataclasses import replace
 
 import onnx
@@ -14,6 +14,7 @@ from graphport._api.stages import ConversionJob, Graph
 from graphport._bundle.manifest import Check, step_entry
 from graphport._options import Request
 from graphport._support.atomic import scratch_folder
+from graphport._support.memory import release_memory
 from graphport._support.messages import (
     GraphportError,
     RequestError,
@@ -22,6 +23,7 @@ from graphport._support.messages import (
     note,
     stage,
 )
+from graphport._support.weights import is_large, outline, settled, weights_in, write_graph
 from graphport.graphs import GraphEditor, all_nodes, input_specs, opset_of, output_specs
 
 _STANDARD_DOMAINS = frozenset({"", "ai.onnx", "ai.onnx.ml"})
@@ -32,11 +34,14 @@ def export(job: ConversionJob) -> Graph:
     """The raw network of ``job`` as ONNX, after the passes that belong to it."""
     with stage("export", job.exporter.name, slow=True):
         conversion, proto = _export(job, job.conversion)
+        check_size(job, proto)
         _require_same("inputs", map(str, conversion.plan.inputs), map(str, input_specs(proto)))
         _require_same("outputs", conversion.model.outputs, (o.name for o in proto.graph.output))
         graph = Graph(proto, conversion, conversion.plan.axes)
         graph = _accept(graph, "export", job.exporter.name, proto)
+        del proto  # or it would outlast the pass that replaces it
     for step in job.network_steps:
+        release_memory()
         graph = apply_step(job, graph, step)
     return replace(graph, origin=None)
 
@@ -45,11 +50,13 @@ def postprocess(job: ConversionJob, network: Graph) -> Graph:
     """The finished graph: ``network`` with the postprocessors, passes and contract of ``job``."""
     graph = network
     for step in job.graph_steps:
+        release_memory()
         graph = apply_step(job, graph, step)
     if job.contract:
         graph = _attach(graph, job.contract)
     with stage("check"):
         _check_and_strip(graph)
+    release_memory()
     return graph
 
 
@@ -57,7 +64,7 @@ def apply_step(job: ConversionJob, graph: Graph, step: Postprocessor | Pass) -> 
     """``graph`` after one ``step`` of ``job``, or that very one if the step changes nothing."""
     kind = "pass" if isinstance(step, Pass) else "postprocess"
     with stage(kind, step.name, slow=True):
-        proto = step.run(copy(graph.proto), graph.conversion)
+        proto = settled(step.run(deepcopy(graph.proto), graph.conversion), job.workspace)
         if proto == graph.proto:
             return graph
         if isinstance(step, Postprocessor):
@@ -82,13 +89,30 @@ def rewritten(
     return _accept(graph, kind, name, proto, domains)
 
 
+def check_size(job: ConversionJob, proto: ModelProto) -> None:
+    """Refuse a large graph where something would need it in one file."""
+    if not is_large(proto):
+        return
+    cause = "The model's weights are over the 2 GB that one ONNX file holds"
+    if lacking := [each.name for each in job.backends if not each.external_data]:
+        cause += f", and {lacking[0]} takes no external data."
+        raise RequestError(cause, "Choose another backend, or a smaller model.")
+    if job.lossy:
+        cause += ", and such a model cannot be taken to a lower precision."
+        raise RequestError(cause, "Keep the source's precision, or use a smaller model.")
+    if job.layout and not job.layout.compiled:
+        cause += ", and this command writes a single one."
+        raise RequestError(cause, "Convert it to a bundle, which has a file for its weights.")
+
+
 def _export(job: ConversionJob, conversion: Conversion) -> tuple[Conversion, ModelProto]:
     highest = min(filter(None, (conversion.capabilities.max_opset, onnx.defs.onnx_opset_version())))
     if conversion.opset > highest:
         cause = f"Opset {conversion.opset} is beyond what the backend and the installed onnx know."
         raise RequestError(cause, f"Use --opset {highest} or lower.")
     try:
-        return conversion, job.exporter.export(conversion)
+        with weights_in(job.workspace):
+            return conversion, settled(job.exporter.export(conversion), job.workspace)
     except OpsetTooLowError as error:
         if job.options.opset or error.needed <= conversion.opset:
             raise
@@ -99,7 +123,8 @@ def _export(job: ConversionJob, conversion: Conversion) -> tuple[Conversion, Mod
 
 def _attach(graph: Graph, contract: Contract) -> Graph:
     with stage("contract", contract.name):
-        editor = GraphEditor(contract.attach(copy(graph.proto), graph.conversion), contract.name)
+        attached = contract.attach(deepcopy(graph.proto), graph.conversion)
+        editor = GraphEditor(attached, contract.name)
         for old, new in contract.inputs.items():
             editor[old].name = new
         proto = editor.finish()
@@ -140,7 +165,7 @@ def _accept(
 
 def _loads(job: ConversionJob, proto: ModelProto) -> bool:
     with scratch_folder() as folder:
-        (folder / "model.onnx").write_bytes(proto.SerializeToString())
+        write_graph(outline(proto), folder / "model.onnx")
         try:
             backend = job.registry.fallback_backend()
             backend.open(Artifact(folder / "model.onnx", folder), Request()).close()
@@ -164,11 +189,8 @@ def _check_and_strip(graph: Graph) -> None:
         )
     for proto in filter(None, (graph.network.proto, graph.portable, graph.proto)):
         _strip(proto)
-    if graph.proto.ByteSize() >= onnx.checker.MAXIMUM_PROTOBUF:
-        cause = "The model is over the 2 GB that one ONNX file holds."
-        raise RequestError(cause, "Use a smaller model.")
     try:
-        onnx.checker.check_model(graph.proto)
+        onnx.checker.check_model(outline(graph.proto))
     except onnx.checker.ValidationError as error:
         cause = f"The graph is not valid ONNX. {brief(error)}"
         raise GraphportError(cause, _FAULTY_STEP) from error

@@ -21,6 +21,7 @@ from graphport._bundle.bundle import MANIFEST, Bundle
 from graphport._bundle.destination import Destination, publish_private
 from graphport._bundle.evidence import write_evidence
 from graphport._bundle.manifest import (
+    DATA_SUFFIX,
     HIDDEN,
     BackendInfo,
     Interface,
@@ -35,6 +36,7 @@ from graphport._pipeline.resolve import asset_file
 from graphport._predictor import stacked, under_file_names
 from graphport._support.files import sha256
 from graphport._support.messages import stage
+from graphport._support.weights import write_graph
 
 _NETWORK, _EVIDENCE, _PRIVATE = "source/network.onnx", "source/results.npz", "private"
 
@@ -47,6 +49,7 @@ def publish(work: Work, destination: Destination) -> Bundle:
             reporter.add_files(job, build, work.verification)
     if job.layout and job.layout.compiled:
         build.model.unlink()
+        build.model.with_name(build.model.name + DATA_SUFFIX).unlink(missing_ok=True)
     manifest = write_bundle(replace(work, build=build), destination)
     if job.layout and job.layout.add_files:
         job.layout.add_files(Bundle(folder / destination.model_name), build.graph.conversion)
@@ -101,7 +104,7 @@ def write_bundle(work: Work, destination: Destination) -> Manifest:
         write_manifest(folder / destination.manifest_name, manifest)
         return manifest
     (folder / _NETWORK).parent.mkdir(exist_ok=True)
-    (folder / _NETWORK).write_bytes(work.build.graph.network.proto.SerializeToString())
+    write_graph(work.build.graph.network.proto, folder / _NETWORK)
     lines = "".join(" ".join(label.splitlines()) + "\n" for label in model.labels)
     (folder / "labels.txt").write_text(lines, encoding="utf-8", newline="\n")
     if cases := work.verification.stored_cases:

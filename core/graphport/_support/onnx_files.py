@@ -1,21 +1,23 @@
 """Reading a user's ONNX file, with its weights from nowhere but its own folder."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
 from graphport._support.files import depends_on, limit_tensors, refuse_failed_download
 from graphport._support.messages import RequestError, brief
+from graphport._support.weights import PAGE, all_tensors, is_external, is_large, point_at, take_in
 
 _FIX = "Download or export it again. A file with external data needs that data beside it."
 
 
 def read_graph(path: Path) -> tuple[onnx.ModelProto, tuple[Path, ...]]:
-    """The graph at ``path`` with its weights, and the files that they came from."""
+    """The graph at ``path`` with its weights, and the files that they came from.
+
+    The weights of a graph that ``is_large`` stay in those files.
+    """
     depends_on(path)
     try:
         limit_tensors(path.stat().st_size, str(path))
@@ -28,35 +30,31 @@ def read_graph(path: Path) -> tuple[onnx.ModelProto, tuple[Path, ...]]:
     if not (graph.graph.node and graph.graph.output and standard):
         refuse_failed_download(path)
         raise RequestError(f"{path} holds no complete ONNX graph.", _FIX)
-    parts = [(tensor, *_place(tensor, path)) for tensor in _external_tensors(graph)]
+    parts = find_weights(graph, path)
     limit_tensors(sum(length for *_, length in parts), f"The weights of {path}")
-    for tensor, file, offset, length in parts:
-        with file.open("rb") as stream:
-            stream.seek(offset)
-            tensor.raw_data = stream.read(length)
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
-    return graph, (path, *sorted({file for _, file, *_ in parts}))
+    large = bool(parts) and is_large(graph)
+    take_in(tensor for tensor, _, length in parts if length < PAGE or not large)
+    return graph, (path, *sorted({file for _, file, _ in parts}))
 
 
-def has_external_data(path: Path) -> bool:
+def find_weights(graph: onnx.ModelProto, path: Path) -> list[tuple[onnx.TensorProto, Path, int]]:
+    """Give the external tensors absolute locations. Returns each with its file and length."""
+    parts = []
+    for tensor in filter(is_external, all_tensors(graph)):
+        file, offset, length = _place(tensor, path)
+        point_at(tensor, os.path.realpath(file), offset, length)
+        parts.append((tensor, file, length))
+    return parts
+
+
+def data_locations(path: Path) -> set[str]:
+    """The files that the graph at ``path`` names for its weights."""
     try:
         graph = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
-        return False
-    return any(_external_tensors(graph))
-
-
-def _external_tensors(message: Any) -> Iterator[onnx.TensorProto]:
-    """Wherever they are. onnx's own search leaves out sparse tensors, among others."""
-    if isinstance(message, onnx.TensorProto):
-        if message.external_data or message.data_location == onnx.TensorProto.EXTERNAL:
-            yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type and field.message_type.name != "ValueInfoProto":
-            for inner in [value] if isinstance(value, Message) else value:
-                yield from _external_tensors(inner)
+        return set()
+    entries = (entry for tensor in all_tensors(graph) for entry in tensor.external_data)
+    return {entry.value for entry in entries if entry.key == "location"}
 
 
 def _place(tensor: onnx.TensorProto, model: Path) -> tuple[Path, int, int]:

@@ -7,12 +7,16 @@ import onnx
 from graphport._api.adapter import Adapter
 from graphport._api.records import Contract
 from graphport._support.messages import VerificationError
+from graphport._support.onnx_files import find_weights
+from graphport._support.weights import write_graph
 
 
 def write_probe(
     model: Path, adapter: Adapter, contract: Contract | None, folder: Path
 ) -> Path | None:
     """A copy of the graph with the adapter's taps and constants. None if none is needed."""
+    if not adapter.taps and not adapter.probe_constants:
+        return None
     graph = onnx.load(model, load_external_data=False)
     outputs = {value.name for value in graph.graph.output}
     computed = {name for node in graph.graph.node for name in node.output}
@@ -35,5 +39,6 @@ def write_probe(
         unshaped = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
         graph.graph.output.append(known.get(name, unshaped))
     path = folder / "probe.onnx"
-    onnx.save(graph, path)
+    find_weights(graph, model)
+    write_graph(graph, path)
     return path

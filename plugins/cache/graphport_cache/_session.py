@@ -116,11 +116,13 @@ class _Session:
         return self._fetch(self._network_key(job), unpack)
 
     def keep_network(self, job: ConversionJob, network: Graph, notes: Sequence[str]) -> None:
-        import onnx
+        from graphport.graphs import is_large, write_graph
 
-        if not network.added_domains and network.proto.ByteSize() < onnx.checker.MAXIMUM_PROTOBUF:
+        if not (network.added_domains or is_large(network.proto)):
             data = {"steps": network.steps, "notes": notes, "opset": network.conversion.opset}
-            self._keep(self._network_key(job), data, {_NETWORK: network.proto.SerializeToString()})
+            write_graph(network.proto, file := self.workspace / _NETWORK)
+            self._keep(self._network_key(job), data, {_NETWORK: file})
+            file.unlink()
 
     def restore(self, key: Sequence[object]) -> Any:
         return self._fetch(self._key(*key), lambda data, archive: data)

@@ -9,7 +9,6 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from graphport.plugin import Manifest, Registry, Shell, Task, stage
 
-_FORMAT_VERSION, _SEAL = 1, "manifest_sha256"
 _MODE: Literal["serialization"] = "serialization"
 
 
@@ -35,11 +34,6 @@ def _manifest_schema(registry: Registry) -> dict[str, Any]:
         for key in ("description", "title", "additionalProperties"):
             part.pop(key, None)
     manifest = parts.pop(Manifest.__name__)
-    manifest["properties"] |= {
-        "format_version": {"const": _FORMAT_VERSION},
-        _SEAL: {"type": "string"},
-    }
-    manifest["required"].append(_SEAL)
     by_task = [
         {
             "if": {"properties": {"task": {"const": name}}},
@@ -52,7 +46,7 @@ def _manifest_schema(registry: Registry) -> dict[str, Any]:
     ]
     return {
         "$schema": _Plain.schema_dialect,
-        "title": f"graphport's manifest.json, format {_FORMAT_VERSION}",
+        "title": "graphport's manifest.json",
         **manifest,
         **({"allOf": by_task} if by_task else {}),
         "$defs": parts,

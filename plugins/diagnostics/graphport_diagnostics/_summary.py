@@ -30,7 +30,8 @@ def show_summary(shell: Shell, bundle: Bundle) -> None:
 def bundle_rows(bundle: Bundle) -> list[tuple[str, str]]:
     """The main facts of ``bundle``, as a table for people."""
     manifest, budget, precision = bundle.manifest, bundle.manifest.budget, bundle.manifest.precision
-    size = f", {bundle.model.stat().st_size / 1e6:.1f} MB" if bundle.model.is_file() else ""
+    files = [f for f in (bundle.model, bundle.external_data(manifest.model)) if f and f.is_file()]
+    size = f", {sum(file.stat().st_size for file in files) / 1e6:.1f} MB" if files else ""
     rows = []
     if budget and budget.share is not None:
         how = f"{budget.share:.1f}% of the multiply-accumulates"

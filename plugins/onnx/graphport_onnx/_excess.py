@@ -10,16 +10,16 @@ from pathlib import Path
 import onnx
 from onnx import helper, numpy_helper
 
+from graphport.graphs import outline
 from graphport.plugin import RequestError, limit_tensors
 
 _MAX_ROUNDS = 1_000_000
-# Shape inference reads the values of small tensors alone.
-_SMALL = 1024
 
 
 def refuse_excess(model: onnx.ModelProto, path: Path) -> None:
     """As far as the file shows it. What depends on the inputs is left to the runtime."""
-    sketch = _without_weights(model)
+    sketch = outline(model)
+    sketch.graph.ClearField("value_info")
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         sketch = onnx.shape_inference.infer_shapes(sketch, data_prop=True)
     for graph in _graphs(sketch.graph):
@@ -38,30 +38,6 @@ def refuse_excess(model: onnx.ModelProto, path: Path) -> None:
             f"{path} has a loop of more rounds than the limit of {_MAX_ROUNDS:,}.",
             "Check that this is the right file.",
         )
-
-
-def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
-    graph = model.graph
-    small = [each for each in graph.initializer if math.prod(each.dims) <= _SMALL]
-    declared = {value.name for value in graph.input} | {each.name for each in small}
-    weights = [
-        helper.make_tensor_value_info(each.name, each.data_type, each.dims)
-        for each in graph.initializer
-        if each.name not in declared
-    ]
-    sketch = onnx.GraphProto(
-        node=graph.node,
-        input=[*graph.input, *weights],
-        output=graph.output,
-        initializer=small,
-        sparse_initializer=graph.sparse_initializer,
-    )
-    return onnx.ModelProto(
-        graph=sketch,
-        ir_version=model.ir_version,
-        opset_import=model.opset_import,
-        functions=model.functions,
-    )
 
 
 def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -11,7 +11,7 @@ import math
 
 import onnx
 
-from graphport.graphs import opset_of
+from graphport.graphs import opset_of, outline
 from graphport.plugin import Conversion
 
 _SMALL_MAP = 8 * 8
@@ -21,14 +21,8 @@ _AXES_ARE_AN_INPUT_FROM = 18
 def exact_means(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
     if not any(node.op_type == "GlobalAveragePool" for node in graph.graph.node):
         return graph
-    changed: onnx.ModelProto = onnx.shape_inference.infer_shapes(graph)
-    for field in ("input", "output"):  # inference renames their axes
-        changed.graph.ClearField(field)
-        getattr(changed.graph, field).extend(getattr(graph.graph, field))
-    shapes = {
-        v.name: v.type.tensor_type.shape.dim
-        for v in (*changed.graph.input, *changed.graph.value_info)
-    }
+    inferred = onnx.shape_inference.infer_shapes(outline(graph)).graph
+    shapes = {v.name: v.type.tensor_type.shape.dim for v in (*inferred.input, *inferred.value_info)}
     nodes = []
     for node in graph.graph.node:
         dims = shapes.get(node.input[0], ()) if node.op_type == "GlobalAveragePool" else ()
@@ -36,12 +30,13 @@ def exact_means(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelPro
             nodes.append(node)
             continue
         rows = f"{node.output[0]}/rows"
-        nodes += [_mean(changed, node.input[0], 3, rows), _mean(changed, rows, 2, node.output[0])]
+        nodes += [_mean(graph, node.input[0], 3, rows), _mean(graph, rows, 2, node.output[0])]
     if len(nodes) == len(graph.graph.node):
         return graph
-    changed.graph.ClearField("node")
-    changed.graph.node.extend(nodes)
-    return changed
+    for field, values in (("node", nodes), ("value_info", inferred.value_info)):
+        graph.graph.ClearField(field)
+        getattr(graph.graph, field).extend(values)
+    return graph
 
 
 def _mean(graph: onnx.ModelProto, source: str, axis: int, result: str) -> onnx.NodeProto:

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import deepcopy
 from typing import Any
 
 import onnx
 from onnx import helper, shape_inference
+
+from graphport.graphs import outline
 
 #: Eight steps of a float32, as for PyTorch's layers.
 _SIZE = 2**-20
@@ -28,9 +31,9 @@ def rounding_noise() -> Iterator[None]:
 
 
 def with_noise(source: onnx.ModelProto) -> onnx.ModelProto:
-    model = shape_inference.infer_shapes(source)
+    model, known = deepcopy(source), shape_inference.infer_shapes(outline(source)).graph
     graph, nodes = model.graph, []
-    typed = ((each.name, each.type.tensor_type) for each in (*graph.value_info, *graph.output))
+    typed = ((each.name, each.type.tensor_type) for each in (*known.value_info, *known.output))
     floats = {name for name, kind in typed if kind.elem_type == onnx.TensorProto.FLOAT}
     for seed, node in enumerate(graph.node):
         nodes.append(node)

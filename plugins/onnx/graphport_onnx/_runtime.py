@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from functools import cached_property
+from copy import deepcopy
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import onnx
 
-from graphport.plugin import Extent, RequestError, Tensors, brief
+from graphport.graphs import all_tensors, is_large, write_graph
+from graphport.plugin import Extent, RequestError, Tensors, brief, scratch_folder
 from graphport_onnx._noise import noisy_sessions, with_noise
 
 _FATAL_ONLY = 4
+_CPU = "CPUExecutionProvider"
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 def import_runtime() -> Any:
@@ -35,15 +40,33 @@ def _open(graph: onnx.ModelProto) -> Any:
     runtime = import_runtime()
     options = runtime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY  # the source's wrong declarations get repaired
+    start = partial(runtime.InferenceSession, sess_options=options, providers=[_CPU])
     try:
-        return runtime.InferenceSession(
-            graph.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        if is_large(graph):
+            graph, folder = _with_relative_locations(graph)
+            options.add_session_config_entry(_DATA_FOLDER, folder)
+            return start(graph.SerializeToString())
+        with scratch_folder() as scratch:  # a session would keep a copy of the bytes
+            write_graph(graph, scratch / "source.onnx")
+            return start(str(scratch / "source.onnx"))
+    except (MemoryError, OSError):
+        raise
     except Exception as error:
         raise RequestError(
             f"ONNX Runtime cannot load the source, so nothing could be checked. {brief(error)}",
             "Export it again with standard operators, or upgrade ONNX Runtime.",
         ) from error
+
+
+def _with_relative_locations(graph: onnx.ModelProto) -> tuple[onnx.ModelProto, str]:
+    """ONNX Runtime takes no others. Also gives the folder that they start from."""
+    graph = deepcopy(graph)
+    entries = (entry for tensor in all_tensors(graph) for entry in tensor.external_data)
+    locations = [entry for entry in entries if entry.key == "location"]
+    folder = os.path.commonpath([Path(entry.value).parent for entry in locations] or ["."])
+    for entry in locations:
+        entry.value = Path(entry.value).relative_to(folder).as_posix()
+    return graph, folder
 
 
 class SourceRunner:

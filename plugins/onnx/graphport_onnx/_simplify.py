@@ -13,14 +13,27 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
-from graphport.graphs import all_nodes, declare, input_specs, opset_of, output_specs
-from graphport.plugin import Conversion, Plan, note
+from graphport.graphs import (
+    all_nodes,
+    all_tensors,
+    declare,
+    input_specs,
+    is_large,
+    opset_of,
+    outline,
+    output_specs,
+)
+from graphport.plugin import Conversion, Plan, Tensors, note
 from graphport_onnx._options import SimplifyOptions
-from graphport_onnx._runtime import SourceRunner, import_runtime
+from graphport_onnx._runtime import SourceRunner, import_runtime, reads
 from graphport_onnx.examples import example_feeds
 
 _CHOOSING = {"NonMaxSuppression", "NonZero", "TopK"}
+_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+#: With constants for their other inputs, these can be fused into a layer's weights.
+_AFFINE = {"Add", "BatchNormalization", "Div", "Mul", "Sub"}
 #: A share of an output's peak that no rounding error reaches.
 _GROSS = 0.01
 
@@ -66,16 +79,14 @@ def _quietly() -> Iterator[None]:
             os.write(2, b"".join(line for line in printed if b"WARNING: failed to run" not in line))
 
 
-def _outputs_match(graph: onnx.ModelProto, other: onnx.ModelProto, plan: Plan) -> bool:
+def _outputs_match(graph: onnx.ModelProto, other: onnx.ModelProto, feeds: Tensors) -> bool:
     """Whether the other graph runs, and gives about the same. Verification looks more closely."""
-    shortest = {name: min(axis.others) for name, axis in plan.axes.items() if axis.others}
-    feeds = example_feeds(plan, shortest)
     try:
-        expected = SourceRunner(graph)(feeds)
+        expected = _run(graph, feeds)
     except Exception:  # nothing to judge by, and no fault of onnxsim's
         return True
     try:
-        actual = SourceRunner(other)(feeds)
+        actual = _run(other, feeds)
     except Exception:
         return False
     # After a choice, such as NMS, rounding alone can move whole rows.
@@ -83,11 +94,55 @@ def _outputs_match(graph: onnx.ModelProto, other: onnx.ModelProto, plan: Plan) -
     return chooses or all(_close(expected[name], actual[name]) for name in expected)
 
 
+def _run(graph: onnx.ModelProto, feeds: Tensors) -> Tensors:
+    return SourceRunner(graph)({spec.name: feeds[spec.name] for spec in input_specs(graph)})
+
+
+def _feeds(light: onnx.ModelProto, graph: onnx.ModelProto, plan: Plan) -> Tensors:
+    """With the weights that are inputs of ``light``. A runtime is quick to load it without them."""
+    shortest = {name: min(axis.others) for name, axis in plan.axes.items() if axis.others}
+    names = {spec.name for spec in input_specs(light)}
+    weights = (tensor for tensor in graph.graph.initializer if tensor.name in names)
+    arrays = {tensor.name: np.array(ir.from_proto(tensor).numpy()) for tensor in weights}
+    return {**example_feeds(plan, shortest), **arrays}
+
+
 def _close(expected: Any, actual: Any) -> bool:
     if expected.shape != actual.shape or expected.dtype.kind != "f":
         return bool(expected.shape == actual.shape)
     peak = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     return np.allclose(actual, expected, rtol=0, atol=_GROSS * peak + 1e-6, equal_nan=True)
+
+
+def _foldable(graph: onnx.GraphProto) -> set[str]:
+    """The weights whose values onnxsim may need. The others would only make it slow."""
+    weights = {tensor.name for tensor in graph.initializer}
+    constants, affine = {"", *weights}, set()
+    for node in graph.node:
+        if constants.issuperset(reads(node)):
+            constants.update(node.output)
+        elif node.op_type in _AFFINE and constants.intersection(node.input):
+            affine.update([*node.input, *node.output])
+    needed: set[str] = set()
+    for node in graph.node:
+        ends = (*node.input[:1], *node.output)
+        if node.op_type not in _LAYERS or any(n in affine or n in constants for n in ends):
+            needed.update(reads(node))
+    return needed & weights
+
+
+def _put_weights_back(simplified: onnx.GraphProto, graph: onnx.GraphProto) -> None:
+    present = {tensor.name for tensor in simplified.initializer}
+    given = {value.name for value in simplified.input} - present
+    used = {name for node in simplified.node for name in reads(node)}
+    used |= {value.name for value in simplified.output}
+    weights = {tensor.name: tensor for tensor in graph.initializer if tensor.name in given}
+    inputs = [value for value in simplified.input if value.name not in weights]
+    simplified.ClearField("input")
+    simplified.input.extend(inputs)
+    for name, tensor in weights.items():
+        if name in used:
+            simplified.initializer.add().CopyFrom(tensor)
 
 
 def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
@@ -98,6 +153,9 @@ def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
         stored = conversion.model.network
         if (input_specs(stored), opset_of(stored)) == (input_specs(graph), opset_of(graph)):
             return graph  # nothing has been narrowed since
+    light = outline(graph, () if is_large(graph) else _foldable(graph.graph))
+    if any(tensor.external_data for tensor in all_tensors(light)):
+        return graph  # a large graph with weights inside its nodes
     onnxsim = import_onnxsim()
     specs = (*input_specs(graph), *output_specs(graph))
     # No shapes are passed, since onnxsim would write them into the graph.
@@ -105,14 +163,15 @@ def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
         try:
             with _quietly():
                 simplified: onnx.ModelProto = onnxsim.simplify(
-                    graph, skip_constant_folding=not folding
+                    light, skip_constant_folding=not folding
                 )[0]
         except MemoryError:
             raise
         except Exception:
             continue
         declare(simplified, specs)  # shape inference renames the varying axes of outputs
-        if _outputs_match(graph, simplified, conversion.plan):
+        if _outputs_match(light, simplified, _feeds(light, graph, conversion.plan)):
+            _put_weights_back(simplified.graph, graph.graph)
             if not folding:
                 note("onnxsim's constant folding breaks this network, and is left out.")
             return simplified

@@ -125,7 +125,7 @@ def load_bundle(source: Source, request: Request) -> Model:
             "Copy the bundle again, or convert the original source.",
         )
     network = bundle.file(manifest.network)
-    graph, _ = _read(network)
+    graph, parts = _read(network)
     return Model(
         name=manifest.name,
         task=manifest.task,
@@ -135,7 +135,7 @@ def load_bundle(source: Source, request: Request) -> Model:
         description=manifest.description,
         reference=NetworkReference(SourceRunner(graph, manifest.batch)),
         labels=manifest.labels,
-        files=(network,),
+        files=parts,
         assets={name: partial(_copy, bundle.file(name)) for name in manifest.assets},
         checks=(files,),
         batch=manifest.batch,

@@ -30,6 +30,7 @@ def graphport_backends() -> Iterator[Backend]:
         open=deferred("graphport_onnxruntime._runner:SessionRunner"),
         capabilities=Capabilities(precisions=frozenset({"fp32", "fp16", "int8"})),
         default=True,
+        external_data=True,
         needs_gpu=_needs_gpu,
         snippet=_SNIPPET,
         read_config=deferred("graphport_onnxruntime._deploy_config:read_config"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -19,7 +20,7 @@ from graphport_openvino._options import FileOptions
 
 def write_ir(artifact: Artifact, request: Request) -> dict[str, Any]:
     openvino, device = import_openvino(), Device(request)
-    graph = onnx.load(artifact.model)
+    graph = onnx.load(artifact.model, load_external_data=False)
     built = Built(
         openvino=openvino.__version__,
         inputs={
@@ -28,11 +29,12 @@ def write_ir(artifact: Artifact, request: Request) -> dict[str, Any]:
         },
         outputs=tuple(value.name for value in graph.graph.output),
     )
-    if artifact.precision == "bf16":
-        graph = _with_bf16_layers(graph)
+    bf16 = artifact.precision == "bf16"
+    source = _with_bf16_layers(graph).SerializeToString() if bf16 else artifact.model
+    del graph
     if artifact.precision == "fp16" and "fp16" not in device.native:
         note(f"{device} has no native FP16, so OpenVINO computes in FP32 on the FP16 weights.")
-    model = _translate(device, graph)
+    model = _translate(device, source)
     device.compile(model, device.settings(artifact.precision))  # what it cannot take fails now
     if shapes := request.read(FileOptions).openvino_input_shape:
         _state_shapes(model, built, shapes)
@@ -48,9 +50,9 @@ def write_ir(artifact: Artifact, request: Request) -> dict[str, Any]:
     return built.model_dump(mode="json")
 
 
-def _translate(device: Device, graph: onnx.ModelProto) -> Any:
+def _translate(device: Device, source: Path | bytes) -> Any:
     try:
-        return device.core.read_model(graph.SerializeToString())
+        return device.core.read_model(source)
     except RuntimeError as error:
         fix = "Choose another backend, or try another --opset or a newer OpenVINO."
         if lacking := re.search("No conversion rule found for operations: (.*)", str(error)):

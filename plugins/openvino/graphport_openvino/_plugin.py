@@ -38,6 +38,7 @@ def graphport_backends() -> Iterator[Backend]:
         open=deferred("graphport_openvino._runner:IrRunner"),
         needs_gpu=_needs_gpu,
         snippet=_SNIPPET,
+        external_data=True,
         read_config=deferred("graphport_openvino._deploy_config:read_config"),
     )
 

@@ -34,7 +34,7 @@ def compile_engine(artifact: Artifact, request: Request) -> dict[str, Any]:
     earlier = artifact.built.get("tensorrt")  # the probe of a bundle is built as the bundle was
     library = find_library(request, Target.parse(earlier).module if earlier else None)
     options = request.read(EngineOptions)
-    graph = Graph(onnx.load(artifact.model))
+    graph = Graph(onnx.load(artifact.model, load_external_data=False))
     profile = make_profile(graph.inputs, artifact.axes, options)
     gpu = _gpu(library, request)
     library.start(request)
@@ -115,7 +115,7 @@ def _parse(library: Library, parser: Any, network: Any, model: Path) -> None:
             place = f"Node {name!r} ({error.node_operator()}): " if name else ""
             cause = place + " ".join(error.desc().split())
             if not name and error.node() >= 0:
-                node = onnx.load(model).graph.node[error.node()]
+                node = onnx.load(model, load_external_data=False).graph.node[error.node()]
                 cause = f"Node {node.name or node.output[0]!r} ({node.op_type}): {cause}"
         raise GraphportError(
             f"{library.target} cannot read the graph. {cause}",

@@ -29,6 +29,7 @@ def graphport_backends() -> Iterator[Backend]:
         needs_gpu=lambda request: True,
         read_config=deferred("graphport_tensorrt._deploy_config:read_for_deploy"),
         check_plan=deferred("graphport_tensorrt._profiles:require_bounds"),
+        external_data=True,
     )
 
 

@@ -52,7 +52,7 @@ _HARDWARE = {"ampere-plus": "ampere+", "same-compute-capability": "sameComputeCa
 
 def prepare(artifact: Artifact, request: Request) -> dict[str, Any]:
     target = find_target(request)
-    graph = Graph(onnx.load(artifact.model))
+    graph = Graph(onnx.load(artifact.model, load_external_data=False))
     graph.check(target, target.lacks)
     if not explicit(request).read(MachineOptions).tensorrt_plugin:
         graph.check_plugins(target, lambda name: name.endswith("_TRT") and not target.rtx)

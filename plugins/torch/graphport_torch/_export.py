@@ -18,7 +18,7 @@ from typing import Any, cast
 import onnx
 import torch
 
-from graphport.graphs import declare, opset_of
+from graphport.graphs import add_weights, declare, opset_of
 from graphport.plugin import (
     Conversion,
     GraphportError,
@@ -38,6 +38,8 @@ from graphport_torch._state import patched
 _HIGHEST_TORCHSCRIPT_OPSET = 20
 _COMPARISONS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Not", "And", "Or")
 _LOWEST_DYNAMO_OPSET = 18
+#: Weights of more elements are taken from torch as they are, and not from its file.
+_FEW = 1024
 #: The lengths of their outputs can depend on values.
 _COUNTING = {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
 
@@ -143,7 +145,7 @@ def _trace(
         if any(isinstance(part, torch.jit.ScriptModule) for part in network.modules()):
             # The exporter's own tracing refuses those.
             network = torch.jit.trace(network, example, check_trace=False)
-        with rounding:
+        with rounding, _weights_set_aside() as weights:
             torch.onnx.export(network, example, file, dynamic_axes=_varying(conversion), **settings)
     except Exception as error:
         text = str(error)
@@ -157,7 +159,33 @@ def _trace(
         ) from error
     graph = onnx.load_from_string(file.getvalue())
     _cast_bool_inputs(graph.graph)
+    inputs = [value for value in graph.graph.input if value.name not in weights]
+    graph.graph.ClearField("input")
+    graph.graph.input.extend(inputs)
+    add_weights(graph, weights)
     return graph
+
+
+@contextmanager
+def _weights_set_aside() -> Iterator[dict[str, Any]]:
+    """Gives the folded weights, which the exporter then writes as inputs.
+
+    It would hold four more copies of them, and no more than 2 GB.
+    """
+    weights: dict[str, Any] = {}
+    name = "_jit_pass_onnx_deduplicate_initializers"  # its last pass over the weights
+    last_pass = getattr(torch._C, name, None)
+
+    def set_aside(*arguments: Any) -> dict[str, torch.Tensor]:
+        assert last_pass
+        tensors = last_pass(*arguments)
+        for key, tensor in tensors.items():
+            if tensor.numel() > _FEW and tensor.dtype == torch.float32:
+                weights[key] = tensor.detach().numpy()
+        return {key: tensor for key, tensor in tensors.items() if key not in weights}
+
+    with patched(vars(torch._C), {name: set_aside} if last_pass else {}):
+        yield weights
 
 
 @contextmanager
@@ -219,8 +247,12 @@ def _capture(
             "Try --exporter torchscript, or fixed shapes.",
         ) from error
     assert program is not None
+    stored = program.model.graph.initializers
+    names = [n for n, v in stored.items() if v.const_value and v.const_value.size > _FEW]
+    weights = {name: cast(Any, stored.pop(name).const_value).numpy() for name in names}
     graph: onnx.ModelProto = program.model_proto
     graph.graph.ClearField("value_info")  # it speaks of axes by the exporter's own names
+    add_weights(graph, weights)
     return graph
 
 

@@ -35,7 +35,7 @@ def limited_network(origin: str) -> Iterator[None]:
             size += part.size().numel() * part.element_size()
         if size > _MOST_GIB * 2**30:
             cause = f"The weights of {origin} take over {_MOST_GIB} GiB, the limit."
-            fix = "Check its widths. A model that large does not fit in one ONNX file."
+            fix = "Check its widths."
         elif layers > _MOST_LAYERS:
             cause = f"The network of {origin} has over {_MOST_LAYERS:,} layers, the limit."
             fix = "Check its depth."

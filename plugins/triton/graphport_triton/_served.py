@@ -53,6 +53,8 @@ def choose(bundle: Bundle, asked: str | None) -> Served:
     files = {_FILES[name][path.suffix]: path for path in paths if path.suffix in _FILES[name]}
     if len(files) < len(_FILES[name]):
         raise RequestError(f"{bundle.path} lacks the files of {name}.", again)
+    if name == "onnxruntime" and (data := bundle.external_data(bundle.manifest.model)):
+        files[data.name] = data
     if name == "openvino":
         return _openvino(files, asked=bool(asked))
     return _engine(bundle, files, info.built) if name == "tensorrt" else Served(name, files)

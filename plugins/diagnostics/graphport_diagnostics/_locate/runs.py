@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphport.graphs import declare, input_specs
+from graphport.graphs import declare, input_specs, outline, write_graph
 from graphport.pipeline import TOLERANCE, Expected
 from graphport.plugin import Target, Tensors, scratch_folder
 
@@ -38,7 +37,7 @@ def run_graph(target: Target, graph: onnx.ModelProto, feeds: Tensors) -> Run:
     feeds = dict(zip((spec.name for spec in input_specs(graph)), feeds.values(), strict=True))
     with scratch_folder() as folder:
         artifact = replace(target.artifact, model=folder / "model.onnx", folder=folder)
-        artifact.model.write_bytes(graph.SerializeToString())
+        write_graph(graph, artifact.model)
         with closing(replace(target, artifact=artifact).compile().open()) as runner:
             outputs = runner.run(feeds)
     arrays = {name: each for name, each in outputs.items() if isinstance(each, np.ndarray)}
@@ -55,7 +54,7 @@ def watch_graph(
 
 def inner_bytes(graph: onnx.ModelProto, feeds: Tensors) -> int:
     """What ``watch_graph`` would hold, as far as shape inference can tell."""
-    fixed = copy(graph)
+    fixed = outline(graph)
     specs = zip(input_specs(graph), feeds.values(), strict=True)
     declare(fixed, [spec.model_copy(update={"shape": array.shape}) for spec, array in specs])
     del fixed.graph.value_info[:]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import onnx
+import onnx_ir as ir
 from onnx import helper
 
 from graphport.plugin import Tensors
@@ -37,7 +38,7 @@ class PiecewiseRunner:
             if stage % 2:
                 for node in nodes:
                     inputs = [
-                        values[n] if n in values else onnx.numpy_helper.to_array(self._weights[n])
+                        values[n] if n in values else ir.from_proto(self._weights[n]).numpy()
                         for n in node.input
                     ]
                     results = DEFINITIONS[node.op_type](*inputs, **attributes(node))

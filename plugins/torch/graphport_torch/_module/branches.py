@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from graphport import VerificationError
+from graphport.graphs import write_graph
 from graphport.plugin import Axis, Plan, Runner, Tensors, open_graph, scratch_folder
 from graphport_onnx.examples import example_feeds
 from graphport_torch._diagnosis import RoundingNoise
@@ -55,7 +56,7 @@ def check_branches(
         @cache
         def runner() -> Runner:
             path = stack.enter_context(scratch_folder()) / "model.onnx"
-            path.write_bytes(graph.SerializeToString())
+            write_graph(graph, path)
             return stack.enter_context(closing(open_graph(path)))
 
         traced = {name: axis.traced for name, axis in plan.axes.items()}

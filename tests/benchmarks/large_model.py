@@ -1,0 +1,108 @@
+"""Peak memory for a seeded ViT-H of 2.5 GB, as a multiple of its weights.
+
+Each way is a whole process, and its children count. So does the caller's own module, where that is
+the source. Fails if a way does, or if it takes over four times the weights. It needs 10 GB of
+memory, and 25 GB in the temporary folder. Name some ways to run only those.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+MOST = 4
+# A small input keeps the arithmetic short. The weights are what is measured.
+NAME, SIDE = "vit_huge_patch14_224", 56
+MODULE = f"""
+import timm, torch
+torch.manual_seed(0)
+module = timm.create_model("{NAME}", img_size={SIDE}, num_classes=1000, exportable=True).eval()
+example = torch.rand(1, 3, {SIDE}, {SIDE})
+"""
+CONFIG = {
+    "architecture": NAME,
+    "num_classes": 1000,
+    "model_args": {"img_size": SIDE},
+    "pretrained_cfg": {
+        "input_size": [3, SIDE, SIDE],
+        "fixed_input_size": True,
+        "mean": [0.5] * 3,
+        "std": [0.5] * 3,
+    },
+}
+SOURCES = {
+    "timm": "from safetensors.torch import save_file\n"
+    "save_file(module.state_dict(), 'timm/model.safetensors')",
+    "onnx": "torch.onnx.export(module, (example,), 'onnx/model.onnx', dynamo=False)",
+}
+CONVERT = "import graphport\ngraphport.convert(module, 'out', example_inputs=example{})"
+PHOTO = next(Path(__file__).resolve().parents[2].glob("plugins/vision/**/*.jpg"))
+
+
+def command(words):
+    return ["-m", "graphport", *words.split()]
+
+
+#: The ways after the first use its bundle.
+WAYS = {
+    "checkpoint": command("timm -o bundle"),
+    "run": [*command("run bundle"), str(PHOTO)],
+    "verify": command("verify bundle"),
+    "inspect": command("inspect bundle"),
+    "bundle": command("bundle -o out"),
+    "openvino": command("bundle -o out --backend openvino"),
+    "checkpoint-dynamo": command("timm -o out --exporter dynamo"),
+    "module": ["-c", MODULE + CONVERT.format("")],
+    "module-dynamo": ["-c", MODULE + CONVERT.format(", exporter='dynamo'")],
+    "onnx": command("onnx/model.onnx -o out"),
+}
+
+
+def cost(arguments, folder):
+    """Seconds, and the most resident bytes of the process and its children together."""
+    start, peak = time.monotonic(), 0
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen([sys.executable, *arguments], cwd=folder, stdout=log, stderr=log)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                tree = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(each.memory_info().rss for each in tree))
+            time.sleep(0.05)
+        if process.returncode:
+            log.seek(0)
+            sys.exit(log.read())
+    return time.monotonic() - start, peak
+
+
+def main(ways):
+    if unknown := set(ways) - set(WAYS):
+        sys.exit(f"No such way: {', '.join(unknown)}. There are: {', '.join(WAYS)}.")
+    if any("bundle" in WAYS[way] for way in ways):
+        ways = dict.fromkeys(["checkpoint", *ways])
+    with tempfile.TemporaryDirectory() as name:
+        folder, ratios = Path(name), []
+        for source in SOURCES:
+            (folder / source).mkdir()
+        (folder / "timm/config.json").write_text(json.dumps(CONFIG))
+        writers = [SOURCES["timm"], SOURCES["onnx"] * ("onnx" in ways)]
+        cost(["-c", "\n".join([MODULE, *writers])], folder)
+        weights = (folder / "timm/model.safetensors").stat().st_size
+        print(f"The weights have {weights / 1e9:.2f} GB.")
+        for way in ways:
+            seconds, peak = cost(WAYS[way], folder)
+            ratios.append(peak / weights)
+            line = f"{way:18} {seconds:4.0f} s {peak / 1e9:5.1f} GB {ratios[-1]:4.1f} times"
+            print(line, flush=True)
+            shutil.rmtree(folder / "out", ignore_errors=True)
+    if max(ratios) > MOST:
+        sys.exit(f"That is over {MOST} times the weights.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(WAYS))
