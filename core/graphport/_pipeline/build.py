@@ -20,6 +20,7 @@ from graphport._bundle.manifest import (
 )
 from graphport._options import Request, user_path
 from graphport._pipeline.graph import check_size
+from graphport._support.memory import release_memory
 from graphport._support.messages import UnavailableError, stage
 from graphport._support.weights import is_large, write_graph
 from graphport._verify.checks import Subject, not_run, run_checks
@@ -89,6 +90,7 @@ def verify(
         elif not targets or all(each.backend.framework and not job.lossy for each in targets):
             subject = _on_fallback(job, build.graph, subject)  # no other run covers the ONNX file
         found = run_checks(subject, cases)
+    release_memory()
     return replace(found, checks=[*found.checks, *map(not_run, reasons, reasons.values())])
 
 
