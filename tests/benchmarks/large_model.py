@@ -7,7 +7,6 @@ memory, and 25 GB in the temporary folder. Name some ways to run only those.
 
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 import time

@@ -108,7 +108,9 @@ def test_the_bundle_is_used_like_any_other(source, tmp_path, out):
     np.testing.assert_allclose(graphport.load(again)({"x": X})["y"], EXPECTED, atol=1e-4)
 
 
-@pytest.mark.parametrize("exporter", ["torchscript", pytest.param("dynamo", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "exporter", ["torchscript", pytest.param("dynamo", marks=pytest.mark.long)]
+)
 def test_a_module(exporter, out):
     torch.manual_seed(0)
     module = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64)).eval()

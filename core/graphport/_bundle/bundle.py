@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from graphport._bundle.manifest import DATA_SUFFIX, PLAIN_FORMAT, Assumption, Check, read_manifest
+from graphport._bundle.manifest import PLAIN_FORMAT, Assumption, Check, read_manifest
 from graphport._options import user_path
 from graphport._support.atomic import sweep
-from graphport._support.files import sha256
+from graphport._support.files import DATA_SUFFIX, sha256
 from graphport._support.messages import RequestError, VerificationError
 
 MANIFEST = "manifest.json"

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 Tensors: TypeAlias = Mapping[str, "NDArray[Any]"]
 #: Format 2 is format 1 with external data. A bundle without any says 1, which older releases read.
 PLAIN_FORMAT, FORMAT_VERSION = 1, 2
-#: Added to the name of a graph's file, for the file of its external data.
-DATA_SUFFIX = ".data"
 #: The key of the ONNX metadata entry that repeats the interface.
 METADATA_KEY = "graphport"
 SEAL = "manifest_sha256"

@@ -21,7 +21,6 @@ from graphport._bundle.bundle import MANIFEST, Bundle
 from graphport._bundle.destination import Destination, publish_private
 from graphport._bundle.evidence import write_evidence
 from graphport._bundle.manifest import (
-    DATA_SUFFIX,
     HIDDEN,
     BackendInfo,
     Interface,
@@ -34,7 +33,7 @@ from graphport._pipeline.graph import graph_check
 from graphport._pipeline.privacy import PrivatePaths, without_paths
 from graphport._pipeline.resolve import asset_file
 from graphport._predictor import stacked, under_file_names
-from graphport._support.files import sha256
+from graphport._support.files import DATA_SUFFIX, sha256
 from graphport._support.messages import stage
 from graphport._support.weights import write_graph
 

@@ -15,6 +15,8 @@ from graphport._support.atomic import is_workspace
 from graphport._support.messages import RequestError, brief, note
 
 T = TypeVar("T")
+#: Added to the name of a graph's file, for the file of its external data.
+DATA_SUFFIX = ".data"
 # These lie far above real use.
 _GIB = 2**30
 _MOST_TENSOR_BYTES = 4 * _GIB

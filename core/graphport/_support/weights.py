@@ -11,15 +11,14 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import onnx
 from google.protobuf.message import Message
 from onnx import GraphProto, ModelProto, TensorProto
 
-from graphport._bundle.manifest import DATA_SUFFIX
+from graphport._support.files import DATA_SUFFIX
 
-M = TypeVar("M", bound=Message)
 #: Of weights in one ONNX file. Protocol Buffers end at 2 GiB, and the nodes need room too.
 MOST_BYTES = 2 * 10**9
 #: Runtimes map weights by pages. Smaller tensors stay in the graph, for shape inference to read.
@@ -96,7 +95,7 @@ def outline(graph: ModelProto, keep: Collection[str] = ()) -> ModelProto:
 
     It is for tools that copy what they are given, such as onnx's checker and shape inference.
     """
-    model = _part(graph, lambda field: field.name != "graph")
+    model: ModelProto = _part(graph, lambda field: field.name != "graph")
     model.graph.CopyFrom(_without_initializers(graph.graph))
     inputs = {value.name for value in graph.graph.input}
     for each in graph.graph.initializer:
@@ -181,10 +180,11 @@ def _size(tensor: TensorProto) -> int:
 
 
 def _without_initializers(graph: GraphProto) -> GraphProto:
-    return _part(graph, lambda field: field.name != "initializer")
+    body: GraphProto = _part(graph, lambda field: field.name != "initializer")
+    return body
 
 
-def _part(message: M, wanted: Callable[[Any], bool]) -> M:
+def _part(message: Any, wanted: Callable[[Any], bool]) -> Any:
     return type(message)(**{f.name: value for f, value in message.ListFields() if wanted(f)})
 
 

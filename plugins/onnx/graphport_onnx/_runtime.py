@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from copy import deepcopy
 from functools import cached_property, partial
@@ -52,8 +53,9 @@ def _open(graph: onnx.ModelProto) -> Any:
     except (MemoryError, OSError):
         raise
     except Exception as error:
+        reason = re.sub(r"Load model from .*? failed:", "", brief(error))
         raise RequestError(
-            f"ONNX Runtime cannot load the source, so nothing could be checked. {brief(error)}",
+            f"ONNX Runtime cannot load the source, so nothing could be checked. {reason}",
             "Export it again with standard operators, or upgrade ONNX Runtime.",
         ) from error
 
@@ -63,7 +65,7 @@ def _with_relative_locations(graph: onnx.ModelProto) -> tuple[onnx.ModelProto, s
     graph = deepcopy(graph)
     entries = (entry for tensor in all_tensors(graph) for entry in tensor.external_data)
     locations = [entry for entry in entries if entry.key == "location"]
-    folder = os.path.commonpath([Path(entry.value).parent for entry in locations] or ["."])
+    folder = os.path.commonpath([Path(entry.value).parent for entry in locations] or [Path()])
     for entry in locations:
         entry.value = Path(entry.value).relative_to(folder).as_posix()
     return graph, folder
