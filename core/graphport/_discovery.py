@@ -16,6 +16,7 @@ from graphport._api.hookspecs import API_VERSION
 from graphport._api.records import Record
 from graphport._api.registry import SWITCH, Plugin, R, Registry
 from graphport._options import Options, Request
+from graphport._support import lazy_imports
 from graphport._support.messages import brief, observer
 from graphport._support.process import CRASHED_PLUGINS
 
@@ -67,6 +68,7 @@ def _records_of(point: metadata.EntryPoint) -> Iterator[Record]:
     wanted = getattr(module, "GRAPHPORT_API", None)
     if wanted != API_VERSION:
         raise ValueError(f"its GRAPHPORT_API is {wanted}, and this graphport offers {API_VERSION}")
+    lazy_imports.declare(getattr(module, "GRAPHPORT_LAZY_IMPORTS", {}))
     # A manager for each plugin, so that records and faults can be traced to their owner.
     manager = pluggy.PluginManager("graphport")
     manager.add_hookspecs(hookspecs)

@@ -12,6 +12,7 @@ import torch
 import yaml
 
 from graphport import GraphportError, RequestError, UnavailableError
+from graphport._support.messages import Observer
 from graphport_openmmlab import _index
 from graphport_openmmlab._index import fetch_model, is_model_name
 
@@ -96,6 +97,13 @@ def test_a_damaged_entry_is_fetched_again(cache, weights, name):
     _, file = fetch_model(f"mmfake:{name}")
     file.write_bytes(weights[:5000] + b"\xff" + weights[5001:])
     assert fetch_model(f"mmfake:{name}")[1].read_bytes() == weights
+
+
+def test_a_download_shows_its_progress(cache, monkeypatch):
+    shown = []
+    monkeypatch.setattr(Observer, "advanced", lambda self, count: shown.append(str(count)))
+    fetch_model("mmfake:plain")
+    assert shown == [f"{done} of 3 MB downloaded" for done in range(3)]
 
 
 def test_a_server_need_not_tell_the_length(cache, server, weights):

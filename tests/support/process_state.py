@@ -1,5 +1,7 @@
 """What a training process could notice of a conversion that ran in it."""
 
+import builtins
+import gc
 import logging
 import os
 import pickle
@@ -38,6 +40,9 @@ def snapshot():
     state = {
         "environment": dict(os.environ),
         "sys.path": list(sys.path),
+        "import function": builtins.__import__,
+        "our finders": [each for each in sys.meta_path if "graphport" in each.__module__],
+        "garbage collector": (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
         "warnings": list(warnings.filters),
         "root logger": (logging.root.level, list(logging.root.handlers)),
         "torch.onnx logger": logging.getLogger("torch.onnx").level,

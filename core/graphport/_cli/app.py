@@ -16,7 +16,7 @@ from graphport._api.registry import Registry
 from graphport._cli.terminal import Terminal
 from graphport._discovery import load_plugins
 from graphport._options import Options, flag
-from graphport._pipeline.convert import convert
+from graphport._pipeline.convert import convert_with
 from graphport._support.messages import RequestError, stage
 from graphport._version import __version__
 
@@ -24,7 +24,7 @@ _OUTPUT_HELP = "Folder to write. Default: the source's name with -bundle."
 CONVERT = Command(
     name="convert",
     summary="Convert a trained model for a runtime, and check the result against the original.",
-    main=lambda shell, registry, /, **given: shell.report(convert(**given)),
+    main=lambda shell, registry, /, **given: shell.report(convert_with(registry, **given)),
     arguments=(
         Argument("source", "A checkpoint, an ONNX file, a bundle, or a name that a loader knows."),
         Argument("output", _OUTPUT_HELP, ("--output", "-o"), "DIR", required=False),

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, TextIO
 
+from graphport._support import lazy_imports
 from graphport._support.messages import explain, observer
 
 #: At the usual 10, importing a framework sets off a dozen of them, which find nothing.
@@ -48,12 +49,10 @@ def _work() -> int:
 
 
 def run(program: str, arguments: list[str], record: Callable[[str, object], None]) -> int:
-    gc.disable()  # modules are no garbage, and searching them takes a twentieth of a short command
+    lazy_imports.enable()
     from graphport._cli.app import dispatch
     from graphport._cli.terminal import Terminal
 
-    gc.freeze()
-    gc.enable()
     debug = "--debug" in arguments
     if debug:
         faulthandler.enable()

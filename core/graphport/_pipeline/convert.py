@@ -6,6 +6,7 @@ from typing import Any
 
 from graphport._api.data import FileLayout, Source
 from graphport._api.records import Contract
+from graphport._api.registry import Registry
 from graphport._api.stages import Cache
 from graphport._bundle.bundle import Bundle
 from graphport._bundle.destination import Destination
@@ -31,7 +32,22 @@ def convert(
         options: The command line's flags, with underscores: ``size="480x640"``, ``batch="1..8"``.
     """
     with stage("request"):
-        registry, given = load_plugins(), Source.of(source)
+        registry = load_plugins()
+    return convert_with(registry, source, output, contract=contract, **options)
+
+
+def convert_with(
+    registry: Registry,
+    /,
+    source: object,
+    output: str | os.PathLike[str] | FileLayout | None = None,
+    *,
+    contract: str | Contract | None = None,
+    **options: Any,
+) -> Bundle:
+    """``convert``, with plugins that are loaded already."""
+    with stage("request"):
+        given = Source.of(source)
         request = registry.request("convert", options)
         layout, place = (output, output.model) if isinstance(output, FileLayout) else (None, output)
         replaces = request.read(ConvertOptions).replace

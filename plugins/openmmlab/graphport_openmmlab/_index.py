@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import difflib
 import hashlib
+import math
 import os
 import re
-import socket
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,12 +24,15 @@ from graphport.plugin import (
     brief,
     install_line,
     scratch_folder,
+    track,
 )
 from graphport_openmmlab._stack import CODEBASES
 from graphport_torch import read_checkpoint
 
 _TIMEOUT_SECONDS = 60
+_MEGABYTE = 10**6
 _BY_HAND = "get the file yourself, and convert it with --config."
+_TRY_AGAIN = f"It was cut short, or a proxy has answered. Try again, or {_BY_HAND}"
 
 
 def is_model_name(text: str) -> bool:
@@ -112,10 +117,8 @@ def _cached(url: str) -> Path:
     with scratch_folder(weights) as scratch:
         _download(url, new := scratch / weights.name)
         if not _is_readable(new):
-            raise GraphportError(
-                f"The download of {url} does not read as a checkpoint.",
-                f"It was cut short, or a proxy has answered. Try again, or {_BY_HAND}",
-            )
+            cause = f"The download of {url} does not read as a checkpoint."
+            raise GraphportError(cause, _TRY_AGAIN)
         if cached or not weights.exists():  # a faster process may be reading its own by now
             new.replace(weights)
     return weights
@@ -129,16 +132,23 @@ def _is_readable(weights: Path) -> bool:
 
 
 def _download(url: str, target: Path) -> None:
-    from torch.hub import download_url_to_file
+    from urllib.request import Request, urlopen
 
-    digest = re.search(r"-([0-9a-f]{8})\.pth$", url)  # most names hold the start of their SHA-256
-    timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(timeout or _TIMEOUT_SECONDS)  # the function takes none
+    request, digest = Request(url, headers={"User-Agent": "graphport"}), hashlib.sha256()
     try:
-        download_url_to_file(url, str(target), digest[1] if digest else None, progress=False)
+        with urlopen(request, timeout=_TIMEOUT_SECONDS) as answer, target.open("wb") as file:
+            megabytes = range(math.ceil((answer.length or 0) / _MEGABYTE))
+            chunks = iter(partial(answer.read, _MEGABYTE), b"")
+            steps = chain(track(megabytes, "MB downloaded"), count())  # the length may be unknown
+            for _, chunk in zip(steps, chunks, strict=False):
+                digest.update(chunk)
+                file.write(chunk)
     except Exception as error:
         raise GraphportError(
             f"Could not download {url}. {brief(error)}", f"Check the network, or {_BY_HAND}"
         ) from error
-    finally:
-        socket.setdefaulttimeout(timeout)
+    named = re.search(r"-([0-9a-f]{8})\.pth$", url)  # most names hold the start of their SHA-256
+    if named and not digest.hexdigest().startswith(named[1]):
+        raise GraphportError(
+            f"The download of {url} has an invalid hash: {digest.hexdigest()[:8]}.", _TRY_AGAIN
+        )

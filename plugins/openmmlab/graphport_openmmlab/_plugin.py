@@ -7,9 +7,11 @@ from graphport_mmconfig import ConfigOptions
 from graphport_openmmlab._index import is_model_name
 from graphport_openmmlab._options import ResizeOptions, ValidationOptions
 from graphport_openmmlab._stack import libraries
+from graphport_openmmlab._stack.lazy_imports import LAZY_IMPORTS
 from graphport_torch import is_checkpoint, read_checkpoint
 
 GRAPHPORT_API = 1
+GRAPHPORT_LAZY_IMPORTS = LAZY_IMPORTS
 
 
 def _claim(source: Source) -> Claim:

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ExtensionFileLoader
+from itertools import dropwhile
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -76,8 +77,9 @@ def _imports_since(before: dict[str, Any]) -> Iterator[_Change]:
     """The new modules of the libraries, and of packages that build on them (custom_imports)."""
     new = {name: module for name, module in sys.modules.copy().items() if name not in before}
     packages = set(LIBRARIES)
-    for name, module in new.items():
-        if _package(name) not in packages and any(map(_is_openmmlab, _globals(module))):
+    # A module enters the table anew when it has run. Those before the libraries hold none of them.
+    for name in dropwhile(lambda name: _package(name) not in LIBRARIES, sys.modules.copy()):
+        if _package(name) not in packages and any(map(_is_openmmlab, _globals(new.get(name)))):
             packages.add(_package(name))
     for name, module in new.items():
         # A compiled module stays, since it may not start a second time.

@@ -33,6 +33,8 @@ _UNUSED: dict[str, dict[str, Sequence[str]]] = {
     },
     "mmrotate": {"e2cnn": ("nn", "gspaces")},
 }
+#: Other codebases that each imports where it finds them, for models that are not supported.
+_OPTIONAL = {"mmdet": {"mmpretrain"}, "mmyolo": {"mmpose", "mmrotate"}}
 #: The __init__ of each imports all that lies below it, with a dozen libraries. Parents come first.
 _LAZY_IN_MMAGIC = (
     "utils",
@@ -81,10 +83,9 @@ def importable(codebase: str) -> Iterator[None]:
         if switches := sys.modules.get("mmpretrain.utils.dependency"):
             # Its multimodal models do not import with transformers 5.
             undo.enter_context(patched(vars(switches), {"WITH_MULTIMODAL": False}))
-        if codebase == "mmyolo":  # which imports these two where it finds them
-            hidden = dict.fromkeys({"mmpose", "mmrotate"} - sys.modules.keys())
-            undo.enter_context(patched(sys.modules, hidden))
-        elif codebase == "mmrotate":
+        hidden = dict.fromkeys(_OPTIONAL.get(codebase, set()) - sys.modules.keys())
+        undo.enter_context(patched(sys.modules, hidden))
+        if codebase == "mmrotate":
             undo.enter_context(patched(vars(collections), {"Sequence": Sequence}))
         elif codebase == "mmagic":
             import numpy as np
