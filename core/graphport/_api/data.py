@@ -129,12 +129,19 @@ class Plan:
     #: The inputs of the raw network, and the axes that they name.
     inputs: tuple[TensorSpec, ...]
     axes: Mapping[str, Axis] = field(default_factory=dict)
+    #: Stand-ins for some ``axes``, with shorter lengths, where the usual ones are slow to run.
+    short_axes: Mapping[str, Axis] = field(default_factory=dict)
     #: Batch sizes along the first axis of every input and output; None if there is no such axis.
     batch: Extent | None = None
     #: Inputs that the network is known to take, to trace it with. Without them it gets noise.
     example: Tensors | None = None
     #: Values taken from the model for options that the user left open, by option name.
     settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def traced_axes(self) -> Mapping[str, Axis]:
+        """The lengths at which an exporter runs the network."""
+        return {**self.axes, **self.short_axes}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,6 +27,11 @@ FLOOR = 1e-6
 _STORED_VALUES = 8192
 
 
+def _parts(values: NDArray[Any]) -> list[NDArray[Any]]:
+    """Pieces that fit the CPU's cache. A whole tensor in float64 can take a gigabyte."""
+    return np.array_split(values, values.size // 2**16 + 1)
+
+
 @dataclass(frozen=True)
 class Expected:
     """A tensor to compare with: every ``stride``-th of its values."""
@@ -42,12 +47,13 @@ class Expected:
     @classmethod
     def of(cls, array: NDArray[Any]) -> Expected:
         values = np.ravel(array)
-        finite = values[np.isfinite(values)].astype(np.float64)
-        return cls(array.shape, float(np.abs(finite).max(initial=0)), 1, values)
+        finite = (part[np.isfinite(part)].astype(np.float64) for part in _parts(values))
+        peak = max(float(np.abs(part).max(initial=0)) for part in finite)
+        return cls(array.shape, peak, 1, values)
 
     @property
     def all_nan(self) -> bool:
-        return bool(self.values.size and np.isnan(self.values).all())
+        return bool(self.values.size and all(np.isnan(p).all() for p in _parts(self.values)))
 
     def thinned(self) -> Expected:
         stride = max(1, math.ceil(self.values.size / _STORED_VALUES))
@@ -66,12 +72,15 @@ class Expected:
             tied = self.limit > TOLERANCE and share <= self.limit
             fault = f"differs in {unequal} of {values.size} values"
             return share, fault if unequal and not tied else None
-        finite = np.isfinite(self.values)
-        if not np.array_equal(values[~finite], self.values[~finite], equal_nan=True):
-            return math.inf, "is not infinite or NaN where the source is"
-        gap = float(np.abs(values[finite].astype(np.float64) - self.values[finite]).max(initial=0))
-        if not math.isfinite(gap):
-            return math.inf, "holds NaN or infinity"
+        gap = 0.0
+        for given, wanted in zip(_parts(values), _parts(self.values), strict=True):
+            if not (finite := np.isfinite(wanted)).all():
+                if not np.array_equal(given[~finite], wanted[~finite], equal_nan=True):
+                    return math.inf, "is not infinite or NaN where the source is"
+                given, wanted = given[finite], wanted[finite]
+            gaps = np.abs(np.subtract(given, wanted, dtype=np.float64))
+            if not math.isfinite(gap := float(gaps.max(initial=gap))):
+                return math.inf, "holds NaN or infinity"
         share = gap / (self.peak + self.floor / self.limit + sys.float_info.min)
         if share <= self.limit:
             return share, None

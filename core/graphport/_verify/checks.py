@@ -18,8 +18,8 @@ from graphport._support.atomic import scratch_folder
 from graphport._support.messages import GraphportError, UnavailableError, brief, stage
 from graphport._verify.probe import write_probe
 
-_NEIGHBOURS, _EXAMPLES = 5, 4
-#: The largest batch is tried up to this many input values, which a laptop's memory holds.
+_NEIGHBOURS, _EXAMPLES, _SHAPES = 5, 4, 8
+#: Batches are tried up to this many input values, which a laptop's memory holds.
 _MOST_VALUES = 2**23
 
 
@@ -57,6 +57,7 @@ def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> Verific
                     expected = trial.add(expected)
             if use != "once":
                 cases.append(replace(expected.thinned(), use=use))
+            del expected  # before the source runs on the next
         for name, trial in trials.items():
             with stage("verify", name, slow=True):
                 checks += trial.finish()
@@ -67,6 +68,17 @@ def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> Verific
 
 def not_run(backend: str, reason: str) -> Check:
     return Check(name="results", backend=backend, status="not run", detail=reason)
+
+
+def _open(target: Target, stack: ExitStack) -> Runner:
+    runner = stack.enter_context(closing(target.open()))
+    if spare_memory := getattr(runner, "spare_memory", None):
+        spare_memory()
+    return runner
+
+
+def _values(shapes: Iterable[Iterable[int]]) -> int:
+    return sum(map(math.prod, shapes)) or 1
 
 
 class _ShapeWatcher:
@@ -108,7 +120,7 @@ class _Trial:
         self._alone: dict[tuple[tuple[int, ...], ...], list[Expectation]] = {}
         self.examples: list[tuple[str, Tensors, Tensors, Tensors]] = []
         self.failure: Failure | None = None
-        runner = stack.enter_context(closing(target.open()))
+        runner = _open(target, stack)
         self._watcher = _ShapeWatcher(runner, subject.interface)
         self._model = Session(self._watcher, subject.interface, subject.contract)
         self._probe: Session | None = self._model
@@ -121,8 +133,7 @@ class _Trial:
             self._why_not_run = f"it needs a second build, and {backend.name} cannot compile here"
         elif probe:
             artifact = replace(target.artifact, model=probe, folder=probe.parent / backend.name)
-            compiled = replace(target, artifact=artifact).compile()
-            runner = stack.enter_context(closing(compiled.open()))
+            runner = _open(replace(target, artifact=artifact).compile(), stack)
             self._probe = Session(runner, subject.interface, subject.contract, subject.adapter.taps)
 
     def add(self, expected: Expectation) -> Expectation:
@@ -133,24 +144,32 @@ class _Trial:
             sides = [each.results.get(Observation.FINAL) for each in (expected, seen)]
             if sides[0] is not None and sides[1] is not None and len(self.examples) < _EXAMPLES:
                 self.examples.append((expected.name, expected.sample, sides[0], sides[1]))
-            batch = self._subject.interface.batch
-            if batch and batch.high != 1:
-                feeds = self._subject.adapter.feed(expected.sample)
-                if len(group := self._alone.setdefault(shapes_of(feeds), [])) < _NEIGHBOURS:
-                    name = f"{expected.name}, in a batch"
-                    alone = Expectation.of(name, expected.sample, seen.tensors, seen.results)
-                    alone = replace(alone.with_limits_of(expected), unstable=expected.unstable)
-                    group.append(alone)
+            if (batch := self._subject.interface.batch) and batch.high != 1:
+                self._keep_for_batches(expected, seen)
         return expected
 
+    def _keep_for_batches(self, expected: Expectation, seen: Observation) -> None:
+        shapes = shapes_of(self._subject.adapter.feed(expected.sample))
+        group = self._alone.get(shapes, [])
+        if len(group) < _NEIGHBOURS and (group or len(self._alone) < _SHAPES):
+            name = f"{expected.name}, in a batch"
+            alone = Expectation.of(name, expected.sample, seen.tensors, seen.results)
+            alone = replace(alone.with_limits_of(expected), unstable=expected.unstable)
+            large = _NEIGHBOURS * _values(shapes) > _MOST_VALUES
+            self._alone[shapes] = [*group, alone.thinned() if large else alone]
+
     def finish(self) -> list[Check]:
-        groups = sorted(self._alone.values(), key=len, reverse=True)
+        fitting = {shapes: _MOST_VALUES // _values(shapes) for shapes in self._alone}
+        order = sorted(fitting, key=lambda each: (fitting[each] < 3, -len(self._alone[each])))
         # At two shapes, since a batch can be right at the traced one alone.
-        for group in groups[:2]:
-            self._mix(group, 3)
-        for group in groups[:1]:
-            self._mix(group[::-1], _NEIGHBOURS)
-        self._try_largest_batch()
+        for shapes in order[:2]:
+            self._mix(self._alone[shapes], 3 if shapes is order[0] or fitting[shapes] > 2 else 2)
+        for shapes in order[:1]:
+            self._mix(self._alone[shapes][::-1], max(2, min(_NEIGHBOURS, fitting[shapes])))
+        if (batch := self._subject.interface.batch) and batch.high and not batch.fixed and order:
+            smallest = max(order, key=fitting.__getitem__)
+            if (size := min(batch.high, fitting[smallest])) > _NEIGHBOURS:
+                self._mix(self._alone[smallest], size)
         fault, seen = self._watcher.fault, sorted(self._watcher.seen)
         shown = seen if len(seen) < 4 else [seen[0], f"{seen[-1]} and {len(seen) - 2} more"]
         shapes = Check(
@@ -160,16 +179,6 @@ class _Trial:
             detail=fault or f"as declared, for input shapes {', '.join(shown)}",
         )
         return [*self._scorecard.checks(self._why_not_run), shapes]
-
-    def _try_largest_batch(self) -> None:
-        batch = self._subject.interface.batch
-        if batch and batch.high and not batch.fixed and self._alone:
-            values, group = min(
-                ((sum(map(math.prod, shapes)), group) for shapes, group in self._alone.items()),
-                key=lambda each: each[0],
-            )
-            if (size := min(batch.high, _MOST_VALUES // values)) > _NEIGHBOURS:
-                self._mix(group, size)
 
     def _mix(self, group: Sequence[Expectation], size: int) -> None:
         """Run the cases side by side: no result may depend on its neighbours."""

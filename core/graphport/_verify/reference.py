@@ -66,6 +66,7 @@ def source_expectations(
             yield expected
         elif expected:
             yield replace(expected, use="private" if job.lossy and not case.optional else "once")
+        del expected  # one case at a time
 
 
 def stored_expectations(bundle: Bundle) -> list[Expectation]:

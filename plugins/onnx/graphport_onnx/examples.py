@@ -14,7 +14,7 @@ __all__ = ["example_feeds", "measure_outputs"]
 
 def example_feeds(plan: Plan, lengths: Mapping[str, int] | None = None) -> Tensors:
     """The example of ``plan``, or seeded noise, at these ``lengths`` or else the traced ones."""
-    lengths = {name: axis.traced for name, axis in plan.axes.items()} | dict(lengths or {})
+    lengths = {name: axis.traced for name, axis in plan.traced_axes.items()} | dict(lengths or {})
     if plan.example:
         return {s.name: _repeated(plan.example[s.name], s.shape_at(lengths)) for s in plan.inputs}
     random = np.random.default_rng(0)
@@ -50,7 +50,9 @@ def measure_outputs(run: Callable[[Tensors], Tensors], plan: Plan) -> tuple[Tens
     base = outputs_at({})
     shapes: dict[str, list[int | str]] = {name: list(array.shape) for name, array in base.items()}
     trials = [
-        (name, axis.traced, other) for name, axis in plan.axes.items() for other in axis.others
+        (name, axis.traced, other)
+        for name, axis in plan.traced_axes.items()
+        for other in axis.others
     ]
     for axis, traced, other in trials:
         for name, array in outputs_at({axis: other}).items():

@@ -93,9 +93,15 @@ class SessionRunner:
         self._settings = _settings(self._provider, request)
         self._session = self._open({}) if self._provider == _CPU else self._open_off_the_cpu()
         self._names = [output.name for output in self._session.get_outputs()]
+        self._run_options = self._runtime.RunOptions()
 
     def run(self, feeds: Tensors) -> Tensors:
-        return dict(zip(self._names, self._session.run(self._names, dict(feeds)), strict=True))
+        outputs = self._session.run(self._names, dict(feeds), self._run_options)
+        return dict(zip(self._names, outputs, strict=True))
+
+    def spare_memory(self) -> None:
+        if self._provider == _CPU:
+            self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
 
     def close(self) -> None:
         self._session = None

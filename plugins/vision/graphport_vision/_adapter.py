@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -55,6 +57,7 @@ from graphport_vision._plan import (
     sides_of,
     small_size,
     takes_image_sizes,
+    usual_pixels,
 )
 from graphport_vision._preprocess import make_sample, normalise, own_size
 
@@ -63,7 +66,8 @@ Described = TypeVar("Described", bound=ImageModel)
 _DEFAULT_MIN_SCORE = 0.3
 _PICTURED = (3, 20)
 _ROUNDING, _STRAY_SHARE = 8, 0.01
-_PHOTOS_AT_OTHER_SIZES = 2
+#: A fixed size of more pixels than this gets only a few of the photos.
+_HUGE_INPUT, _FEW = 2**20, 2
 
 #: As a share of a map's peak. Two values that are each within tolerance can close this lead.
 TIE = 2e-4
@@ -238,16 +242,22 @@ class ImageAdapter(Adapter, Generic[Described]):
         photos = shipped_photos()
         given = to_verify(named_images(request.read(InputOptions).images), request)
         own = [path for path, _ in readable(read_image, given)]
-        blank = np.zeros((480, 640, 3), np.uint8)
-        # Most faults show at any size, so a large input is kept for a few cases. They come last,
-        # as the first case that fails is the one in which the fault is sought.
-        small = small_size(self.model)
-        repeated = photos[: 1 if small else _PHOTOS_AT_OTHER_SIZES]
-        sizes = [*other_sizes(*sides_of(self.model)), *([None] if small else [])]
+        small, sizes = small_size(self.model), other_sizes(self.model)
+        few = small or usual_pixels(self.model) > _HUGE_INPUT
+        items: dict[str, Any] = {photo.stem: photo for photo in photos[: _FEW if few else None]}
+        items["blank"] = np.zeros((480, 640, 3), np.uint8)
+        makers = [partial(self._case, name, item, small) for name, item in items.items()]
+        if small:
+            # Most faults show at any size, so the full one is kept for one case. It comes late,
+            # as the first case that fails is the one in which the fault is sought.
+            makers += [partial(self._mosaic_case, size) for size in sizes]
+            makers.append(partial(self._case, photos[0].stem, photos[0], None))
+        else:
+            makers += [
+                partial(self._case, p.stem, p, size) for size in sizes for p in photos[:_FEW]
+            ]
         return [
-            *(partial(self._case, photo.stem, photo, small) for photo in photos),
-            partial(self._case, "blank", blank, small),
-            *(partial(self._case, photo.stem, photo, size) for size in sizes for photo in repeated),
+            *makers,
             *(partial(self._case, str(path), path, None, keep=False) for path in own),
         ]
 
@@ -333,6 +343,14 @@ class ImageAdapter(Adapter, Generic[Described]):
         sample = self._sample(image, size)
         height, width = sample["pixels"].shape[:2]
         return Case(f"{name} at {height}x{width}", image, sample, keep)
+
+    def _mosaic_case(self, size: tuple[int, int]) -> Case:
+        """All photos in a row or a column, since one alone would leave a strip mostly padding."""
+        photos, along = self.examples(), int(size[1] >= size[0])
+        tile = [*size]
+        tile[along] = math.ceil(size[along] / len(photos))
+        tiles = [cv2.resize(each, tile[::-1], interpolation=cv2.INTER_AREA) for each in photos]
+        return self._case("mosaic", np.concatenate(tiles, along), size)
 
     def _checked_size(self, asked: Size | None) -> tuple[int, int] | None:
         if asked is None:

@@ -6,7 +6,16 @@ import math
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from graphport.plugin import Capabilities, Extent, Plan, Request, RequestError, TensorSpec, note
+from graphport.plugin import (
+    Axis,
+    Capabilities,
+    Extent,
+    Plan,
+    Request,
+    RequestError,
+    TensorSpec,
+    note,
+)
 from graphport_onnx.inputs import Side, Size, SizeOptions, batch_axis
 from graphport_vision._description import ImageModel, MapsModel, SizeRule
 from graphport_vision._names import IMAGE_SIZES, INPUT
@@ -17,8 +26,8 @@ Described = TypeVar("Described", bound=ImageModel)
 # Finer steps would give a runtime many more shapes to prepare for.
 _STRIDE = 32
 _NARROWEST = 0.25
-#: In pixels: an input of more than the first is mostly verified at about the second.
-_LARGE_INPUT, _SMALL_INPUT = 2**19, 2**17
+#: In pixels: an input of more than the first is traced and mostly verified at smaller sizes.
+_LARGE_INPUT, _SMALL_INPUT, _TRACED_INPUT = 2**19, 2**17, 2**16
 
 
 def _size(model: ImageModel) -> Size:
@@ -129,6 +138,7 @@ def plan_images(
         description=model.model_copy(update={"preprocess": preprocess}).as_json(),
         inputs=(spec, sizes) if takes_image_sizes(model) else (spec,),
         axes=axes,
+        short_axes=_short_axes(model),
         batch=batch,
         settings={"size": str(size), **inherited, **settings},
     )
@@ -162,21 +172,45 @@ def check_size(size: Size, own: tuple[int, int], rule: SizeRule) -> None:
                 )
 
 
-def other_sizes(height: Side, width: Side) -> list[tuple[int, int]]:
-    """The sizes to verify at, beside the usual one."""
-    sizes = [(height.ends[0], width.ends[1]), (height.ends[1], width.ends[0])]
+def other_sizes(model: ImageModel) -> list[tuple[int, int]]:
+    """The sizes to verify at, beside the usual one and the small one."""
+    height, width = sides_of(model)
+    short = small_size(model) and _scaled(model, _TRACED_INPUT / 2)
     if height.extent.high is not None:
+        sizes = [(height.ends[0], width.ends[1]), (height.ends[1], width.ends[0])]
         sizes.append((height.between, width.between))
+    else:  # strips show a long side at a fraction of the cost
+        short = short or (height.ends[0], width.ends[0])
+        sizes = [(short[0], width.ends[1]), (height.ends[1], short[1])]
     return [size for size in dict.fromkeys(sizes) if size != (height.usual, width.usual)]
 
 
 def small_size(model: ImageModel) -> tuple[int, int] | None:
     """The size for most cases, if the usual one is large and the graph takes a smaller one."""
-    height, width = sides_of(model)
-    pixels = height.usual * width.usual
-    scale = math.sqrt(_SMALL_INPUT / pixels)
-    size = height.near(height.usual * scale), width.near(width.usual * scale)
+    size, pixels = _scaled(model, _SMALL_INPUT), usual_pixels(model)
     return size if pixels > _LARGE_INPUT and 2 * math.prod(size) < pixels else None
+
+
+def usual_pixels(model: ImageModel) -> int:
+    return math.prod(side.usual for side in sides_of(model))
+
+
+def _scaled(model: ImageModel, pixels: float) -> tuple[int, int]:
+    height, width = sides_of(model)
+    scale = math.sqrt(pixels / usual_pixels(model))
+    return height.near(height.usual * scale), width.near(width.usual * scale)
+
+
+def _short_axes(model: ImageModel) -> dict[str, Axis]:
+    """A large input's graph is traced at a small size, and so verified at no size that it knows."""
+    if not small_size(model):
+        return {}
+    sides = zip(("height", "width"), sides_of(model), _scaled(model, _TRACED_INPUT), strict=True)
+    return {
+        name: Axis(extent=side.extent, traced=length, others=(side.near(2 * length),))
+        for name, side, length in sides
+        if not side.extent.fixed and side.near(2 * length) != length
+    }
 
 
 def takes_image_sizes(model: ImageModel) -> bool:

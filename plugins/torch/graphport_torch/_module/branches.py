@@ -59,7 +59,7 @@ def check_branches(
             write_graph(graph, path)
             return stack.enter_context(closing(open_graph(path)))
 
-        traced = {name: axis.traced for name, axis in plan.axes.items()}
+        traced = {name: axis.traced for name, axis in plan.traced_axes.items()}
         _Search(network, plan, runner, keeps_numbers).explore(tape, traced, _DEPTH)
 
 
