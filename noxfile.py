@@ -32,6 +32,7 @@ MMDEPLOY_SDK = ("mmdeploy-runtime==1.3.1", "numpy<2", "opencv-python-headless<4.
 ENV = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""}
 # ONNX Runtime has no wheels for a later one.
 PYTHONS = {"OLDEST": "3.10", "NEWEST": "3.14"}
+RELEASE = "60eaebb"
 CONDA_2023 = "python=3.11 mmcv=2.0.1=cpu* pytorch=2.0.*=cpu* torchvision=*=cpu* pip"
 PIP_2023 = (
     "mmdet==3.3.0 mmyolo==0.6.0 mmpretrain==1.2.0 mmsegmentation==1.2.2 mmengine==0.10.7 "
@@ -226,17 +227,31 @@ def mmdeploy_files(session: nox.Session) -> None:
     pytest(session, development_python(session), *arguments, GRAPHPORT_MMDEPLOY_EXPORTER=exporter)
 
 
+def released_packages(session: nox.Session, python: str) -> str:
+    """A folder with the first release, without its requirements."""
+    folder = Path(".nox/release")
+    if not folder.exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            archive, tree = Path(scratch, "release.zip"), Path(scratch, "tree")
+            session.run_install("git", "archive", "-o", str(archive), RELEASE)
+            shutil.unpack_archive(archive, tree)
+            parts = [str(tree), *(str(file.parent) for file in tree.glob("plugins/*/*.toml"))]
+            install = (python, "-m", "pip", "install", "--no-deps", "--target", str(folder))
+            session.run_install(*install, *parts, env=PINNED, silent=True)
+    return str(folder)
+
+
 @nox.session(python=False)
 def bench(session: nox.Session) -> None:
     """graphport beside its peers. It writes docs/performance.md, and needs the reference data."""
-    mmdeploy = mmdeploy_python(session)
-    exporters = ("ultralytics==8.4.*", "onnx", "onnxslim", "onnxscript", "onnxruntime")
-    peers = (
-        shared_python(session, "insightface", *INSIGHTFACE),
-        shared_python(session, "ultralytics", *TORCH, *exporters),
-        mmdeploy,
-    )
-    session.run(development_python(session), "tests/benchmarks/peers/measure.py", *peers, env=ENV)
+    python = development_python(session)
+    sides = ["--mmdeploy", mmdeploy_python(session)]
+    sides += ["--insightface", shared_python(session, "insightface", *INSIGHTFACE)]
+    sides += ["--release", released_packages(session, python)]
+    if not session.posargs or "yolo-world" in session.posargs:
+        exporters = ("ultralytics==8.4.*", "onnx", "onnxslim", "onnxscript", "onnxruntime")
+        sides += ["--ultralytics", shared_python(session, "ultralytics", *TORCH, *exporters)]
+    session.run(python, "tests/benchmarks/peers/measure.py", *sides, *session.posargs, env=ENV)
 
 
 @nox.session(python=False)

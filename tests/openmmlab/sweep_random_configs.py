@@ -7,13 +7,14 @@ import argparse
 import random
 import sys
 from collections import Counter
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 if __name__ in ("__main__", "__mp_main__"):
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from openmmlab.zoo import ROWS, run_rows
+from openmmlab.zoo import ROWS, run_rows, small_outcome
 
 #: The last of a codebase's words that is in a config's path gives its task.
 TASKS = {
@@ -58,7 +59,7 @@ def main():
     options = parser.parse_args()
     picked = random.Random(options.seed).sample(list(stock_rows()), options.count)
     rows = {key: row for key, row in picked if any(part in key for part in options.k or [""])}
-    outcomes = run_rows(rows, options.jobs, ("onnxruntime",))
+    outcomes = run_rows(rows, options.jobs, partial(small_outcome, ("onnxruntime",)))
     counts = Counter(verdict(each["onnxruntime"]) for each in outcomes.values())
     print(", ".join(f"{count} {name}" for name, count in counts.items()))
     return int("FAILED" in counts)

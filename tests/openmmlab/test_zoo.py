@@ -21,12 +21,14 @@ def test_a_row_passes_with_a_free_batch_and_size(key, tmp_path):
 
 def test_the_page_owns_up_to_rows_that_failed_or_were_not_run():
     atss, fcos, *_ = zoo.ROWS
-    passed = {"size": "128..256", "batch": "dynamic", "onnxruntime": "yes", "tensorrt": "Too big."}
-    page = zoo.support_page(zoo.ROWS, {atss: passed, fcos: {"onnxruntime": "It broke."}})
-    assert "models, 1 are verified in ONNX Runtime" in page
-    assert "| yes | yes (128..256) | verified | not run | **no** |" in page
+    passed = {"size": "dynamic", "usual": [8, 9], "seconds": 7, "gigabytes": 1.5}
+    stock = {atss: passed | {"onnxruntime": "yes"}, fcos: {"onnxruntime": "It broke."}}
+    small = {atss: {"batch": "dynamic", "onnxruntime": "yes", "tensorrt": "Too big."}}
+    page = zoo.support_page(zoo.ROWS, stock, small)
+    assert f"1 of {len(zoo.ROWS)} models are verified in ONNX Runtime, and 115 are not run" in page
+    assert "| verified | dynamic (8x9) | 7 s | 1.5 GB | verified | not run | **no** |" in page
     assert "- FCOS (mmdet): It broke." in page
-    assert "| FoveaBox | `fovea_r50_fpn_4xb4-1x_coco` |  |  | not run | not run | not run |" in page
+    assert "| FoveaBox | `fovea_r50_fpn_4xb4-1x_coco` | not run |  |  |  | not run |" in page
 
 
 def test_the_manual_lists_every_row():

@@ -1,14 +1,20 @@
-"""Converts and verifies the models of zoo.tsv, with seeded weights. Run by `nox -s zoo`."""
+"""Converts and verifies the models of zoo.tsv, with seeded weights. Run by `nox -s zoo`.
+
+Each is converted as users do it, with no flags. With --small, it gets a dynamic batch, small sizes
+and every runtime.
+"""
 
 import argparse
 import csv
 import json
 import multiprocessing
+import os
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
@@ -24,12 +30,15 @@ import graphport  # noqa: E402
 from graphport.plugin import brief  # noqa: E402
 from openmmlab.zoo_page import support_page  # noqa: E402
 from support import PHOTOS, ROOT  # noqa: E402
+from support.measuring import measure  # noqa: E402
 from support.running import operators  # noqa: E402
 
 with (HERE / "zoo.tsv").open(encoding="utf-8") as table:
     ROWS = {f"{r['codebase']}/{r['config']}": r for r in csv.DictReader(table, delimiter="\t")}
 
-RESULTS = HERE / "zoo.json"
+RESULTS = {"stock": HERE / "zoo.json", "small": HERE / "zoo_small.json"}
+#: A row is stopped at twice the time that it should take at most.
+LIMIT = 1200
 #: On a small input PointRend refines every point, which hides how it chooses among them.
 OWN_SIZES = {"PointRend": ("320x640",)}
 #: ViT-L takes over 20 GB at the batch of five that a free one is verified with.
@@ -67,6 +76,11 @@ def check(row, folder, backends=("onnxruntime",)):
     sizes = OWN_SIZES.get(row["model"]) or seeder.SIZES
     batch, options = OWN_BATCHES.get(row["model"], "dynamic"), getattr(seeder, "OPTIONS", {})
     bundle = convert(checkpoint, folder / "out", sizes, backends, batch, **options)
+    _require_results(bundle, seeder)
+    return bundle
+
+
+def _require_results(bundle, seeder):
     assert bundle.verified, [each for each in bundle.manifest.checks if each.status != "passed"]
     # Of one size, or their masks could not be equal.
     sides = getattr(seeder, "PHOTO_SIZE", (256, 192))
@@ -78,7 +92,36 @@ def check(row, folder, backends=("onnxruntime",)):
     assert first.size, "the first photo gives no result"
     assert second.size, "the second photo gives no result"
     assert not np.array_equal(first, second), "both photos give the same result"
-    return bundle
+
+
+def _cause(error, place):
+    return brief(error, 600).replace(place, "").partition(" Nothing was written")[0]
+
+
+def stock_outcome(row, place):
+    """The command with no flags: "yes" or why not, with its time and memory."""
+    from support import seeding
+    from support.openmmlab import seeded_checkpoint
+
+    checkpoint, out = Path(place, "model.pth"), Path(place, "out")
+    seeded_checkpoint(checkpoint, row["codebase"], row["config"], None, row["task"], True)
+    command = Path(sys.executable).with_name("convert"), checkpoint, "-o", out, "--json"
+    run = measure(*command, limit=LIMIT, check=False, env=os.environ | {"GRAPHPORT_CACHE_MB": "0"})
+    outcome = {"seconds": round(run.seconds), "gigabytes": round(run.memory / 1e9, 1)}
+    if run.seconds > LIMIT:
+        return outcome | {"onnxruntime": f"It was stopped after {LIMIT // 60} minutes."}
+    if run.status:
+        error = json.loads(run.stdout)["error"]
+        cause = " ".join(f"{error['stage']}: {error['cause']}".replace(place, "").split())
+        return outcome | {"onnxruntime": cause}
+    bundle = graphport.Bundle(out)
+    description = bundle.manifest.description
+    outcome |= {"size": description["size"], "usual": description["preprocess"]["size"]}
+    try:
+        _require_results(bundle, seeding.of_task(row["task"]))
+    except Exception as error:
+        return outcome | {"onnxruntime": _cause(error, place)}
+    return outcome | {"onnxruntime": "yes"}
 
 
 def _raise_any_refusal(row, folder):
@@ -107,13 +150,10 @@ def _build_engine(bundle, folder, more):
     assert (built.path / "tensorrt/model.engine").stat().st_size
 
 
-def _outcome(row, place, runtimes):
+def small_outcome(runtimes, row, place):
     """For each runtime that was tried: "yes", or why not."""
     folder, outcome, bundle = Path(place), {}, None
     runtimes = OWN_RUNTIMES.get(row["model"], runtimes)
-
-    def cause(error):
-        return brief(error, 600).replace(place, "").partition(" Nothing was written")[0]
 
     # Together first, as the source then runs only once.
     backends = [each for each in runtimes if each != "tensorrt"]
@@ -121,7 +161,7 @@ def _outcome(row, place, runtimes):
         try:
             bundle = check(row, folder, tuple(backends))
         except Exception as error:
-            outcome[backends.pop()] = cause(error)
+            outcome[backends.pop()] = _cause(error, place)
     if not bundle:
         return {"onnxruntime": outcome["onnxruntime"]}
     outcome |= dict.fromkeys(backends, "yes")
@@ -135,11 +175,11 @@ def _outcome(row, place, runtimes):
             _build_engine(bundle, folder / "engine", more)
             outcome["tensorrt"] = "yes"
         except Exception as error:
-            outcome["tensorrt"] = cause(error)
+            outcome["tensorrt"] = _cause(error, place)
     return outcome
 
 
-def _work(rows, waiting, results, runtimes):
+def _work(rows, waiting, results, outcome_of):
     """Rows share a process, as the imports are slow, until one of them ends it."""
     while not waiting.empty():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -152,7 +192,7 @@ def _work(rows, waiting, results, runtimes):
                 started = time.monotonic()
                 with tempfile.TemporaryDirectory(prefix="zoo-") as folder:
                     try:
-                        outcome = process.submit(_outcome, rows[key], folder, runtimes).result()
+                        outcome = process.submit(outcome_of, rows[key], folder).result()
                     except BrokenProcessPool:
                         outcome, alive = {"onnxruntime": "The process crashed."}, False
                 _merged(results, {key: outcome})
@@ -171,14 +211,14 @@ def _merged(results, outcomes):
     return known
 
 
-def run_rows(rows, jobs, runtimes, results=None):
+def run_rows(rows, jobs, outcome_of, results=None):
     """The outcome of each row, with those that the results file already held."""
     waiting = SimpleQueue()
     for key in rows:
         waiting.put(key)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(jobs) as threads:
         results = results or Path(folder, "zoo.json")
-        for job in [threads.submit(_work, rows, waiting, results, runtimes) for _ in range(jobs)]:
+        for job in [threads.submit(_work, rows, waiting, results, outcome_of) for _ in range(jobs)]:
             job.result()
         return _merged(results, {})
 
@@ -191,23 +231,29 @@ def main():
         metavar="SUBSTRING",
         help="only the rows with this in CODEBASE/CONFIG; may be repeated",
     )
-    parser.add_argument("--jobs", type=int, default=1, help="rows to convert at a time")
+    parser.add_argument("--small", action="store_true", help="a dynamic batch and every runtime")
+    parser.add_argument("--jobs", type=int, default=1, help="with --small: rows at a time")
     parser.add_argument(
         "--runtimes", type=int, choices=(1, 2, 3), default=3, help=f"the first few of {RUNTIMES}"
     )
     parser.add_argument("--results", type=Path, help="a JSON file that gathers several runs")
     parser.add_argument(
-        "--write-docs", action="store_true", help="update zoo.json, and docs/support.md from it"
+        "--write-docs", action="store_true", help="store the outcomes, and write docs/support.md"
     )
     options = parser.parse_args()
     keys = [key for key in ROWS if any(part in key for part in options.k or [""])]
     if not keys and not options.write_docs:
         parser.error("-k matches no row")
-    results = options.results or (RESULTS if options.write_docs else None)
+    if options.jobs > 1 and not options.small:
+        parser.error("rows that run side by side cannot be timed; add --small")
+    stored = RESULTS["small" if options.small else "stock"]
+    results = options.results or (stored if options.write_docs else None)
+    small = partial(small_outcome, RUNTIMES[: options.runtimes])
     rows = {key: ROWS[key] for key in keys}
-    outcomes = run_rows(rows, options.jobs, RUNTIMES[: options.runtimes], results)
+    outcomes = run_rows(rows, options.jobs, small if options.small else stock_outcome, results)
     if options.write_docs:
-        (ROOT / "docs/support.md").write_text(support_page(ROWS, outcomes), encoding="utf-8")
+        page = support_page(ROWS, *(_merged(file, {}) for file in RESULTS.values()))
+        (ROOT / "docs/support.md").write_text(page, encoding="utf-8")
     passed = sum(outcomes[key]["onnxruntime"] == "yes" for key in keys)
     print(f"{passed} of {len(keys)} passed")
     return int(passed < len(keys))

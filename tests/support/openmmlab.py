@@ -20,14 +20,15 @@ def stock_config(codebase, config):
     return Path(import_codebase(codebase).__file__).parent / ".mim" / "configs" / config
 
 
-def seeded_checkpoint(path, codebase, config, overrides=None, task=None):
+def seeded_checkpoint(path, codebase, config, overrides=None, task=None, stock_limits=False):
     """Write a checkpoint as mmengine does. ``overrides`` has dotted keys, as --cfg-options does."""
     file = stock_config(codebase, config)
     from mmengine import MODELS, Config, DefaultScope
     from mmengine.model import revert_sync_batchnorm
 
     settings = Config.fromfile(file)
-    _fewer_candidates(settings.model)
+    if not stock_limits:
+        _fewer_candidates(settings.model)
     settings.merge_from_dict(overrides or {})
     text = settings.pretty_text
     with torch.random.fork_rng(), torch.no_grad(), DefaultScope.overwrite_default_scope(codebase):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import onnx
 from onnx import version_converter
 
@@ -19,11 +21,13 @@ from graphport_onnx._mmdeploy.nodes import lowest_opset, own_nodes
 from graphport_onnx._mmdeploy.rewrite import with_standard_operators
 from graphport_onnx._runtime import SourceRunner
 from graphport_onnx.examples import measure_outputs
+from graphport_onnx.memory import graph_activations, graph_weights, require_memory
 
 
 def export(conversion: Conversion) -> onnx.ModelProto:
     model, plan = conversion.model, conversion.plan
     _refuse_widening(conversion)
+    require_memory(plan, graph_weights(model.network), partial(graph_activations, model.network))
     rewritten = not model.custom_domains and own_nodes(model.network)
     if rewritten and conversion.opset < (needed := lowest_opset(model.network)):
         raise OpsetTooLowError(

@@ -30,6 +30,7 @@ from graphport.plugin import (
     brief,
 )
 from graphport_onnx.examples import example_feeds, measure_outputs
+from graphport_torch._memory import require_room
 from graphport_torch._module.branches import check_branches, trace
 from graphport_torch._module.flat import Flat
 from graphport_torch._module.tape import recording
@@ -79,6 +80,7 @@ def _export(conversion: Conversion, write: Callable[..., onnx.ModelProto]) -> on
         tensors = [outputs] if isinstance(outputs, torch.Tensor) else outputs
         return {name: tensor.numpy() for name, tensor in zip(names, tensors, strict=True)}
 
+    require_room(network, plan)
     # A loader knows what its own networks do. Of a user's module nothing is known.
     unknown = isinstance(network, Flat)
     checked = unknown and conversion.request.given.get("verify", True)

@@ -1,18 +1,18 @@
 """graphport beside its peers, for docs/performance.md. `nox -s bench` installs them and runs this.
 
-measure.py INSIGHTFACE_PYTHON ULTRALYTICS_PYTHON MMDEPLOY_PYTHON. It needs Linux and the reference
-data, and a machine that does nothing else.
+It needs Linux, the reference data, and a machine that does nothing else. Name some parts to measure
+only those; the others keep their figures from results.json.
 """
 
+import argparse
 import contextlib
 import io
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +21,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import graphport
-from report import Row, write_report
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+import conversions
+from report import Row, write_report
 from support import DATA, SHARED, recipe, yolo_world
 
 HERE = Path(__file__).resolve().parent
@@ -31,7 +32,6 @@ IMAGES, WEIGHTS = SHARED / "data/images", SHARED / "data/weights"
 FACES = IMAGES / "widerface_val/images", IMAGES / "widerface_val/annotations.json"
 PEOPLE = IMAGES / "coco_val2017/images", IMAGES / "coco_val2017/instances_val2017.json"
 RTMDET = WEIGHTS / "rtmdet/rtmdet_nano_person"
-CONVERT = Path(sys.executable).with_name("convert")
 ROUNDS = 3
 CORES = sorted(os.sched_getaffinity(0))[:2]
 
@@ -89,30 +89,49 @@ def average_precision(found, images, annotations):
     return 100 * scoring.eval["precision"][:, :, 0, 0, -1].mean()
 
 
-def detector(name, source, peer, data, goals, scratch):
+def detector(name, source, peer, data, goals, release, scratch):
+    """With the folder of a ``release``, its INT8 and its tuning are measured too."""
     listing, unseen = halves(data[0], scratch)
     plain = graphport.convert(source, scratch / "plain")
-    tuned = graphport.tune(source, scratch / "tuned", images=listing, threads=1)
-    tuning = tuned.manifest.tuning
+    jobs = {"`tune`": ("tune", source, "--threads", 1)}
+    if release:
+        jobs["INT8"] = (source, "--precision", "int8")
+        jobs["INT8 for OpenVINO"] = (*jobs["INT8"], "--backend", "openvino")
+    runs, bundles = {}, {}
+    for number, (job, words) in enumerate(jobs.items()):
+        for side in (*[release] * bool(release), None):
+            bundles[job, side] = scratch / f"{number}-{'release' if side else 'now'}"
+            flags = ("--images", listing, "-o", bundles[job, side])
+            runs[job, side] = conversions.convert(*words, *flags, release=side)
+    tuning = graphport.Bundle(bundles["`tune`", None]).manifest.tuning
     for each in tuning.candidates:
         print(name, *each.model_dump(exclude={"measured"}).values(), flush=True)
-    ours = [(sys.executable, "graphport", bundle.path) for bundle in (plain, tuned)]
-    times, found = race([peer, *ours], unseen)
-    scores = [average_precision(each, unseen, data[1]) for each in found]
+    ours = {"plain": plain.path, **bundles}
+    sides = {"peer": peer} | {key: (sys.executable, "graphport", at) for key, at in ours.items()}
+    times, found = (dict(zip(sides, each, strict=True)) for each in race(sides.values(), unseen))
+    scores = {key: average_precision(each, unseen, data[1]) for key, each in found.items()}
     won = next(each for each in tuning.candidates if each.outcome == "chosen")
     flags = [
         f"--{k.replace('_', '-')}{'' if v is True else f' {v}'}" for k, v in won.options.items()
     ]
     choice = f"{won.backend} {won.precision}" + (f" `{' '.join(flags)}`" if flags else "")
-    for side, title in ((1, "default FP32"), (2, "tuned")):
+    for side, title, goal in (
+        ("plain", "default FP32", goals[0]),
+        (("`tune`", None), "tuned", goals[1]),
+    ):
         yield Row(
             f"{name}, {title}",
             peer[1],
-            (times[0], times[side]),
-            goals[side - 1],
-            scores=(scores[0], scores[side]),
-            tuned=f"{choice}, in {tuning.seconds} s" if side == 2 else "",
+            (times["peer"], times[side]),
+            goal,
+            scores=(scores["peer"], scores[side]),
+            tuned=choice * (title == "tuned"),
         )
+    for job in jobs if release else ():
+        pair = (job, release), (job, None)
+        row = conversions.row(f"{job} of {name}", "0.1.0", *map(runs.get, pair), goal=2.5)
+        row.delivered, row.scores = [times[k] for k in pair], [scores[k] for k in pair]
+        yield row
 
 
 def world(python, scratch):
@@ -137,67 +156,36 @@ def world(python, scratch):
     yield Row("YOLO-World v2-S, 80 texts, FP32", "ultralytics", times, (1, 1))
 
 
-def commands(mmdeploy, scratch):
-    cache = scratch / "cache"
-    env = {**os.environ, "GRAPHPORT_CACHE": str(cache), "GRAPHPORT_CACHE_MB": "2000"}
-
-    def milliseconds(*command):
-        start = time.perf_counter()
-        pinned = ["taskset", "-c", ",".join(map(str, CORES)), *command]
-        subprocess.run(pinned, env=env, check=True, stdout=subprocess.DEVNULL, cwd=scratch)
-        return 1000 * (time.perf_counter() - start)
-
-    def one_round():
-        shutil.rmtree(cache, ignore_errors=True)
-        source = f"{RTMDET}.config.json", f"{RTMDET}.pth", next(PEOPLE[0].glob("*.jpg"))
-        return [
-            milliseconds(mmdeploy, HERE / "export_mmdeploy.py", *source, "theirs"),
-            *(milliseconds(CONVERT, source[1], "-o", "ours") for _ in range(2)),
-            milliseconds(sys.executable, "-c", "import torch"),
-            milliseconds(CONVERT, "--help"),
-        ]
-
-    one_round()  # for the disk's cache, and Python's bytecode
-    theirs, first, again, torch_import, usage = np.median([one_round() for _ in range(5)], 0)
-    yield Row("Converting RTMDet-nano, verified", "`torch2onnx`", (theirs, first), (1, 1))
-    yield Row("The same again", "the first time", (first, again), (5, 5))
-    yield Row("`convert --help`", "`import torch`", (torch_import, usage), (4, 4))
-
-
-def main(insightface, ultralytics, mmdeploy):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for peer in ("insightface", "ultralytics", "mmdeploy"):
+        parser.add_argument(f"--{peer}", metavar="PYTHON")
+    parser.add_argument("--release", type=Path, help="a folder with graphport 0.1.0's packages")
+    parser.add_argument("parts", nargs="*")
+    given = parser.parse_args()
     os.environ |= {"GRAPHPORT_CACHE_MB": "0", "YOLO_AUTOINSTALL": "false", "YOLO_OFFLINE": "true"}
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        small, large = (WEIGHTS / f"scrfd/{name}.onnx" for name in ("det_500m", "scrfd_2.5g_bnkps"))
-        exported = (insightface, "mmdeploy", f"{RTMDET}_end2end.onnx")
-        parts = [
-            commands(mmdeploy, scratch),
-            world(ultralytics, scratch),
-            detector("RTMDet-nano", f"{RTMDET}.pth", exported, PEOPLE, (None, (2, 1.5)), scratch),
-            detector(
-                "SCRFD 2.5G",
-                large,
-                (insightface, "insightface", large),
-                FACES,
-                ((1, 1), (4, 2.5)),
-                scratch,
-            ),
-            detector(
-                "SCRFD 500M",
-                small,
-                (insightface, "insightface", small),
-                FACES,
-                ((1, 1), (2.5, 2)),
-                scratch,
-            ),
-        ]
-        for part in parts:
-            measured = list(part)
-            print(*measured, sep="\n", flush=True)
-            rows[:0] = measured
-    write_report(rows)
+    small, large = (WEIGHTS / f"scrfd/{name}.onnx" for name in ("det_500m", "scrfd_2.5g_bnkps"))
+
+    def faces(name, file, *more):
+        return partial(detector, name, file, (given.insightface, "insightface", file), FACES, *more)
+
+    exported = (given.insightface, "mmdeploy", f"{RTMDET}_end2end.onnx")
+    people = ("RTMDet-nano", f"{RTMDET}.pth", exported, PEOPLE, (None, (2, 1.5)), given.release)
+    photo = min(PEOPLE[0].glob("*.jpg"))
+    parts = {
+        "scrfd-500m": faces("SCRFD 500M", small, ((1, 1), (2.5, 2)), given.release),
+        "scrfd-2.5g": faces("SCRFD 2.5G", large, ((1, 1), (4, 2.5)), None),
+        "rtmdet": partial(detector, *people),
+        "yolo-world": partial(world, given.ultralytics),
+        "small": partial(conversions.small_model, given.mmdeploy, RTMDET, photo),
+        "large": partial(conversions.large_models, given.mmdeploy),
+    }
+    for name in given.parts or parts:
+        with tempfile.TemporaryDirectory() as folder:
+            rows = list(parts[name](Path(folder)))
+        print(*rows, sep="\n", flush=True)
+        write_report(parts, name, rows)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

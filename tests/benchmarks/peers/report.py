@@ -1,12 +1,14 @@
 """Writing the measured part of docs/performance.md, and its chart."""
 
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 DOCS = Path(__file__).resolve().parents[3] / "docs"
+RESULTS = Path(__file__).with_name("results.json")
 HEADING = "## Measured\n"
 BLUE, ORANGE = "#2a6fb0", "#c8681c"
 
@@ -21,6 +23,11 @@ class Row:
     goals: tuple | None
     scores: tuple | None = None
     tuned: str = ""
+    #: Of a command: each side's peak in gigabytes, and the most that ours may take.
+    memory: tuple | None = None
+    most_memory: float | None = None
+    #: The milliseconds that each side's model then takes for an image.
+    delivered: tuple | None = None
 
     @property
     def ratio(self):
@@ -31,10 +38,16 @@ class Row:
 
     def missed(self, vnni):
         lost = self.scores and self.scores[0] - self.scores[1] > 1
-        return bool(self.goals and (self.ratio < self.goal(vnni) or lost))
+        too_large = self.most_memory and self.memory[1] > self.most_memory
+        return bool(self.goals and (self.ratio < self.goal(vnni) or lost or too_large))
 
 
-def write_report(rows):
+def write_report(parts, measured, rows):
+    """With the new ``rows`` of the part that was ``measured``, and the stored ones of the others."""
+    stored = json.loads(RESULTS.read_text()) | {measured: list(map(asdict, rows))}
+    RESULTS.write_text(json.dumps(stored, indent=1) + "\n")
+    rows = [Row(**row) for part in parts for row in stored.get(part, ())]
+    models, commands = ([row for row in rows if bool(row.memory) == kind] for kind in (False, True))
     cpu = Path("/proc/cpuinfo").read_text()
     name, vnni = re.search(r"model name\s*: (.*)", cpu)[1], "vnni" in cpu
     features = "AVX-512" if "avx512f" in cpu else "AVX2"
@@ -42,24 +55,34 @@ def write_report(rows):
         f"On {name} ({features}, {'with' if vnni else 'without'} VNNI), with ONNX Runtime "
         f"{version('onnxruntime')} and OpenVINO {version('openvino')}.",
         "",
+        "### Models",
+        "",
         "![How many times as fast graphport is](performance.svg)",
         "",
         "| Work | Against | Theirs | Ours | Ratio | Aim | AP, theirs and ours |",
         "|---|---|---|---|---|---|---|",
     ]
-    for row in rows:
-        times = [
-            f"{ms:.1f} ms" if row.times[0] < 1000 else f"{ms / 1000:.2f} s" for ms in row.times
-        ]
-        aim = f"{row.goal(vnni):g}x{', **missed**' * row.missed(vnni)}" if row.goals else ""
-        scores = ", ".join(f"{score:.1f}" for score in row.scores or ())
-        cells = [row.work, row.against, *times, f"{row.ratio:.2f}x", aim, scores]
-        lines.append(f"| {' | '.join(cells)} |")
+    lines += [_line(row, vnni, _pair(row.scores)) for row in models]
     lines += ["", "What tuning chose:", ""]
-    lines += [f"- {row.work.partition(',')[0]}: {row.tuned}" for row in rows if row.tuned]
+    lines += [f"- {row.work.partition(',')[0]}: {row.tuned}" for row in models if row.tuned]
+    lines += ["", "### Commands", "", "Each pair of figures has theirs first.", ""]
+    lines += ["| Work | Against | Theirs | Ours | Ratio | Aim | Memory, GB | Result, ms | AP |"]
+    lines += ["|---" * 9 + "|"]
+    lines += [_line(r, vnni, *map(_pair, (r.memory, r.delivered, r.scores))) for r in commands]
     page = DOCS / "performance.md"
     page.write_text(page.read_text().partition(HEADING)[0] + "\n".join([HEADING, *lines, ""]))
-    (DOCS / "performance.svg").write_text(chart(rows, vnni))
+    (DOCS / "performance.svg").write_text(chart(models, vnni))
+
+
+def _line(row, vnni, *more):
+    times = [f"{ms:.1f} ms" if not row.memory else f"{ms / 1000:.3g} s" for ms in row.times]
+    aim = f"{row.goal(vnni):.2g}x" if row.goals else ""
+    aim += f", {row.most_memory} GB" * bool(row.most_memory) + ", **missed**" * row.missed(vnni)
+    return f"| {' | '.join([row.work, row.against, *times, f'{row.ratio:.2f}x', aim, *more])} |"
+
+
+def _pair(figures):
+    return ", ".join(f"{figure:.1f}" for figure in figures or ())
 
 
 def chart(rows, vnni):
