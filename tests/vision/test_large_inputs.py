@@ -4,10 +4,11 @@ import math
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import graphport
-from support import graphs
+from support import PHOTOS, graphs
 from support.running import cli
 
 PLUGIN = """
@@ -17,15 +18,17 @@ GRAPHPORT_API = 1
 FED = []
 
 class Fault(Options):
+    longest: int = option(10**9, "The longest side at which the outputs are right.")
     wrong_from: int = option(10**9, "The number of pixels from which the outputs are wrong.")
 
 class Runner:
     def __init__(self, artifact, request):
         self.session = onnxruntime.InferenceSession(artifact.model)
-        self.wrong_from = request.read(Fault).wrong_from
+        self.fault = request.read(Fault)
     def run(self, feeds):
-        FED.append(size := feeds["images"].shape[2:])
-        gain = 1.02 if size[0] * size[1] >= self.wrong_from else 1
+        FED.append(feeds["images"].shape)
+        size, fault = FED[-1][2:], self.fault
+        gain = 1.02 if size[0] * size[1] >= fault.wrong_from or max(size) > fault.longest else 1
         names = [output.name for output in self.session.get_outputs()]
         return {name: gain * each for name, each in zip(names, self.session.run(None, feeds))}
     def close(self):
@@ -58,13 +61,44 @@ def classifier():
 
 def test_few_cases_have_the_full_size(fed, out):
     assert graphport.convert(classifier(), out, size="dynamic", **OPTIONS).verified
-    assert (SIDE, SIDE) in fed
-    assert sum(map(math.prod, fed)) < 0.5 * len(fed) * SIDE**2
+    assert (1, 3, SIDE, SIDE) in fed
+    assert sum(map(math.prod, fed)) < 0.4 * len(fed) * 3 * SIDE**2
 
 
 def test_a_fault_that_shows_only_at_the_full_size_is_found(fed, out):
     with pytest.raises(graphport.VerificationError, match=f"at {SIDE}x{SIDE}"):
         graphport.convert(classifier(), out, size="dynamic", wrong_from=SIDE**2, **OPTIONS)
+
+
+def test_a_fault_that_shows_only_beyond_the_full_size_is_found(fed, out):
+    with pytest.raises(graphport.VerificationError, match="mosaic at"):
+        graphport.convert(classifier(), out, size="dynamic", longest=SIDE, **OPTIONS)
+
+
+def test_the_source_runs_at_the_full_size_once(out):
+    seen = []
+
+    class Watching(nn.Module):
+        def forward(self, images):
+            if not torch.jit.is_tracing():
+                seen.append(images.numel())
+            return images
+
+    module = nn.Sequential(Watching(), classifier()).eval()
+    options = OPTIONS | {"backend": "onnxruntime"}
+    assert graphport.convert(module, out, size="dynamic", **options).verified
+    assert [count for count in seen if count > SIDE**2] == [3 * SIDE**2]
+
+
+def test_batches_of_large_images_of_the_user_are_not_tried(fed, tmp_path, out):
+    for number, photo in enumerate(PHOTOS * 2):
+        Image.open(photo).rotate(number).save(tmp_path / f"{number}.jpg")
+    options = OPTIONS | {"preprocess": OPTIONS["preprocess"] | {"size": 1024}}
+    graphport.convert(
+        classifier(), out, size="dynamic", batch="dynamic", images=tmp_path, **options
+    )
+    assert {shape[0] for shape in fed if shape[2:] == (1024, 1024)} == {1}
+    assert {shape[0] for shape in fed} == {1, 3, 5}
 
 
 def test_the_failed_check_is_told_before_a_search_that_would_not_fit(fed, tmp_path, out):

@@ -60,12 +60,13 @@ def test_weights_that_do_not_fit_are_refused(machine, out):
         graphport.convert(wide(), out, **OPTIONS)
 
 
-def test_an_onnx_file_is_refused_too(tmp_path, out):
-    text = """g (float[1, n, 4] x) => (float[1, n, 4] y) {
+def test_an_onnx_file_is_refused_too(machine, tmp_path, out):
+    machine(10**9)
+    text = """g (float[1, 20000, 64] x) => (float[1, 20000, 64] y) {
         turned = Transpose <perm = [0, 2, 1]> (x)
         pairs = MatMul (x, turned)
         y = MatMul (pairs, x)
     }"""
     source = graphs.write(tmp_path / "attention.onnx", text)
-    with pytest.raises(graphport.RequestError, match=r"at least 4,000\.0 GB"):
-        graphport.convert(source, out, shape="x=1x1000000x4")
+    with pytest.raises(graphport.RequestError, match=r"at least 1\.6 GB"):
+        graphport.convert(source, out)

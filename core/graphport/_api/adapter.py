@@ -140,7 +140,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
-        """Makers of the inputs to verify with. They vary every axis but the plan's batch."""
+        """Makers of the inputs to verify with. They vary every axis but the plan's batch.
+
+        For the time left, a maker may have an attribute ``cost``, which is 1 for a usual input.
+        """
 
     @abstractmethod
     def expect(self, reference: Any, case: Case) -> Observation:

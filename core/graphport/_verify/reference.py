@@ -57,7 +57,8 @@ def source_expectations(
     policy = job.registry.sole(TolerancePolicy)
     expect = policy.start(job, graph.network) if policy else partial(_at_the_usual_limit, job)
     yield from reference.inherited
-    for make in track(reference.makers):
+    costs = [getattr(make, "cost", 1) for make in reference.makers]
+    for make in track(reference.makers, "inputs", costs):
         with stage("verify", "source", slow=True):
             case = make()
             needed = not reference.inherited if case.keep else job.options.verify

@@ -246,20 +246,15 @@ class ImageAdapter(Adapter, Generic[Described]):
         few = small or usual_pixels(self.model) > _HUGE_INPUT
         items: dict[str, Any] = {photo.stem: photo for photo in photos[: _FEW if few else None]}
         items["blank"] = np.zeros((480, 640, 3), np.uint8)
-        makers = [partial(self._case, name, item, small) for name, item in items.items()]
+        makers = [self._maker(name, item, small) for name, item in items.items()]
         if small:
             # Most faults show at any size, so the full one is kept for one case. It comes late,
             # as the first case that fails is the one in which the fault is sought.
-            makers += [partial(self._mosaic_case, size) for size in sizes]
-            makers.append(partial(self._case, photos[0].stem, photos[0], None))
+            makers += [self._maker("mosaic", partial(self._mosaic, size), size) for size in sizes]
+            makers.append(self._maker(photos[0].stem, photos[0], None))
         else:
-            makers += [
-                partial(self._case, p.stem, p, size) for size in sizes for p in photos[:_FEW]
-            ]
-        return [
-            *makers,
-            *(partial(self._case, str(path), path, None, keep=False) for path in own),
-        ]
+            makers += [self._maker(p.stem, p, size) for size in sizes for p in photos[:_FEW]]
+        return [*makers, *(self._maker(str(path), path, None, keep=False) for path in own)]
 
     def with_leeway(self, sample: Tensors, leeway: float) -> Tensors:
         return {**sample, LEEWAY: np.array(leeway)}
@@ -338,19 +333,26 @@ class ImageAdapter(Adapter, Generic[Described]):
         )
         return make_sample(image, rule, size or (None if fits else rule.size))
 
-    def _case(self, name: str, item: Any, size: tuple[int, int] | None, keep: bool = True) -> Case:
-        image = self.read(item)
-        sample = self._sample(image, size)
-        height, width = sample["pixels"].shape[:2]
-        return Case(f"{name} at {height}x{width}", image, sample, keep)
+    def _maker(
+        self, name: str, item: Any, size: tuple[int, int] | None, keep: bool = True
+    ) -> Callable[[], Case]:
+        """``item`` is what ``read`` takes, or a function that gives it."""
 
-    def _mosaic_case(self, size: tuple[int, int]) -> Case:
+        def make() -> Case:
+            image = self.read(item() if callable(item) else item)
+            sample = self._sample(image, size)
+            height, width = sample["pixels"].shape[:2]
+            return Case(f"{name} at {height}x{width}", image, sample, keep)
+
+        return _Maker(make, math.prod(size) / usual_pixels(self.model) if size else 1)
+
+    def _mosaic(self, size: tuple[int, int]) -> Array:
         """All photos in a row or a column, since one alone would leave a strip mostly padding."""
         photos, along = self.examples(), int(size[1] >= size[0])
         tile = [*size]
         tile[along] = math.ceil(size[along] / len(photos))
         tiles = [cv2.resize(each, tile[::-1], interpolation=cv2.INTER_AREA) for each in photos]
-        return self._case("mosaic", np.concatenate(tiles, along), size)
+        return np.concatenate(tiles, along)
 
     def _checked_size(self, asked: Size | None) -> tuple[int, int] | None:
         if asked is None:
@@ -365,6 +367,15 @@ class ImageAdapter(Adapter, Generic[Described]):
             )
         check_size(asked, self.model.preprocess.size, self.model.size_rule)
         return asked.height.low, asked.width.low
+
+
+@dataclass(frozen=True)
+class _Maker:
+    make: Callable[[], Case]
+    cost: float
+
+    def __call__(self) -> Case:
+        return self.make()
 
 
 @dataclass(frozen=True)

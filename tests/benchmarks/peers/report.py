@@ -43,7 +43,7 @@ class Row:
 
 
 def write_report(parts, measured, rows):
-    """With the new ``rows`` of the part that was ``measured``, and the stored ones of the others."""
+    """With the ``rows`` of the part that was ``measured``, and the stored ones of the others."""
     stored = json.loads(RESULTS.read_text()) | {measured: list(map(asdict, rows))}
     RESULTS.write_text(json.dumps(stored, indent=1) + "\n")
     rows = [Row(**row) for part in parts for row in stored.get(part, ())]

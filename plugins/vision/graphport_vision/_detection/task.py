@@ -103,8 +103,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
         return "Give --images with typical images that show its objects, or a lower threshold."
 
     def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
-        size = small_size(self.model)
-        return [*super().cases(plan, request), lambda: self._case("crowd", crowd(), size)]
+        return [*super().cases(plan, request), self._maker("crowd", crowd, small_size(self.model))]
 
     def trace(self, reference: Any, case: Case) -> DetectorTrace:
         if isinstance(reference, NetworkReference):
