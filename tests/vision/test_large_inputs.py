@@ -85,7 +85,7 @@ def test_the_source_runs_at_the_full_size_once(out):
             return images
 
     module = nn.Sequential(Watching(), classifier()).eval()
-    options = OPTIONS | {"backend": "onnxruntime"}
+    options = OPTIONS | {"backend": "onnxruntime", "example_inputs": torch.rand(1, 3, 64, 64)}
     assert graphport.convert(module, out, size="dynamic", **options).verified
     assert [count for count in seen if count > SIDE**2] == [3 * SIDE**2]
 

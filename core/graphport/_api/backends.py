@@ -51,7 +51,11 @@ class Artifact:
 
 
 class Runner(Protocol):
-    """Threads take turns at one, unless it has an attribute ``thread_safe`` that is true."""
+    """Threads take turns at one, unless it has an attribute ``thread_safe`` that is true.
+
+    If it has a method ``spare_memory``, verification calls that first. From then on, it should
+    free its working memory after each run.
+    """
 
     def run(self, feeds: Tensors) -> Tensors:
         """All of the graph's outputs by name, as arrays that a later call does not change.

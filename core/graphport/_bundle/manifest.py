@@ -64,7 +64,7 @@ class Axis(Stored):
     """An input axis that varies."""
 
     extent: ExtentText
-    #: The length at which the network is traced.
+    #: The usual length. The network is traced at it, unless the plan has a shorter one.
     traced: int
     #: Other lengths to try. Far from the first, so that all that depends on the axis changes too.
     others: tuple[int, ...]

@@ -172,13 +172,13 @@ class _Trial:
                 self._mix(self._alone[smallest], size)
         fault, seen = self._watcher.fault, sorted(self._watcher.seen)
         shown = seen if len(seen) < 4 else [seen[0], f"{seen[-1]} and {len(seen) - 2} more"]
-        shapes = Check(
+        declared = Check(
             name="shapes",
             backend=self._backend,
             status="failed" if fault else "passed" if seen else "not run",
             detail=fault or f"as declared, for input shapes {', '.join(shown)}",
         )
-        return [*self._scorecard.checks(self._why_not_run), shapes]
+        return [*self._scorecard.checks(self._why_not_run), declared]
 
     def _mix(self, group: Sequence[Expectation], size: int) -> None:
         """Run the cases side by side: no result may depend on its neighbours."""

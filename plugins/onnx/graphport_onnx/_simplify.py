@@ -101,6 +101,7 @@ def _run(graph: onnx.ModelProto, feeds: Tensors) -> Tensors:
 def _feeds(light: onnx.ModelProto, graph: onnx.ModelProto, plan: Plan) -> Tensors:
     """With the weights that are inputs of ``light``. A runtime is quick to load it without them."""
     shortest = {name: min(axis.others) for name, axis in plan.axes.items() if axis.others}
+    shortest |= {name: axis.traced for name, axis in plan.short_axes.items()}
     names = {spec.name for spec in input_specs(light)}
     weights = (tensor for tensor in graph.graph.initializer if tensor.name in names)
     arrays = {tensor.name: np.array(ir.from_proto(tensor).numpy()) for tensor in weights}

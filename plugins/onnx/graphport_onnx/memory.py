@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import psutil
 
-from graphport.graphs import declare
+from graphport.graphs import declare, outline
 from graphport.plugin import Plan, RequestError, TensorSpec
 
 __all__ = ["graph_activations", "graph_weights", "require_memory"]
@@ -97,18 +97,13 @@ def graph_activations(graph: onnx.ModelProto, inputs: Sequence[TensorSpec]) -> i
 
     A runtime may fuse nodes and work in place, so no more than that is certain.
     """
-    outline = onnx.ModelProto(ir_version=graph.ir_version, opset_import=graph.opset_import)
-    outline.graph.node.extend(graph.graph.node)
-    outline.graph.output.extend(onnx.ValueInfoProto(name=v.name) for v in graph.graph.output)
-    outline.graph.input.extend(v for v in graph.graph.input if v.name in {s.name for s in inputs})
-    declare(outline, inputs)
-    for tensor in graph.graph.initializer:  # shapes depend on the values of small ones alone
-        if math.prod(tensor.dims) < 64 and not tensor.external_data:
-            outline.graph.initializer.append(tensor)
-        else:
-            describe = onnx.helper.make_tensor_value_info
-            outline.graph.input.append(describe(tensor.name, tensor.data_type, tensor.dims))
-    inferred = onnx.shape_inference.infer_shapes(outline, data_prop=True).graph
-    kinds = (value.type.tensor_type for value in (*inferred.value_info, *inferred.output))
+    light = outline(graph)
+    light.graph.ClearField("value_info")
+    for value in light.graph.output:
+        value.ClearField("type")
+    declare(light, inputs)
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        light = onnx.shape_inference.infer_shapes(light, data_prop=True)
+    kinds = (value.type.tensor_type for value in (*light.graph.value_info, *light.graph.output))
     sizes = (_bytes([dim.dim_value for dim in kind.shape.dim], kind.elem_type) for kind in kinds)
     return max(sizes, default=0)
