@@ -2,10 +2,12 @@
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 import torch
 
 import graphport
+from graphport.graphs import all_nodes
 from support import PHOTOS
 from support.openmmlab import seeded_checkpoint
 from support.running import declared
@@ -21,6 +23,7 @@ THIN = {
     "model.auxiliary_head": None,
     "test_dataloader.dataset.pipeline.1.scale": (128, 64),
 }
+SLIDE = {"model.test_cfg": {"mode": "slide", "crop_size": (32, 48), "stride": (13, 48)}}
 OWN_CLASSES = """
 from mmseg.models import EncoderDecoder, FCNHead
 from mmseg.registry import MODELS
@@ -63,7 +66,7 @@ def own_mask(checkpoint, image):
     "changes",
     [
         {"model.decode_head.align_corners": True},
-        {"model.test_cfg": {"mode": "slide", "crop_size": (32, 48), "stride": (13, 48)}},
+        SLIDE,
         {"model.decode_head": {"num_classes": 2, "out_channels": 1, "threshold": 0.6}},
     ],
     ids=["whole", "slide", "one-channel"],
@@ -77,6 +80,25 @@ def test_the_mask_is_that_of_mmseg(tmp_path, out, changes):
     wanted = own_mask(checkpoint, image)
     assert len(np.unique(wanted)) > 1
     assert np.count_nonzero(graphport.load(bundle)(image).mask != wanted) <= 2  # ties
+
+
+def convolutions(bundle):
+    """How many there are outside of loops, and how many in all."""
+    graph = onnx.load(bundle.model)
+    return [sum(n.op_type == "Conv" for n in each) for each in (graph.graph.node, all_nodes(graph))]
+
+
+def test_windows_run_in_a_loop_where_the_backend_can_and_else_as_a_batch(tmp_path, out):
+    checkpoint = seeded_checkpoint(tmp_path / "model.pth", "mmseg", FCN, SLIDE | THIN)
+    options = {"size": (64, 100), "batch": 2, "embed_preprocess": True}
+    looped = graphport.convert(checkpoint, out, backend=["onnxruntime", "openvino"], **options)
+    assert looped.verified
+    outside, every = convolutions(looped)
+    assert outside == 0 < every
+    target = {"backend": "tensorrt", "tensorrt_version": "10.3", "prepare_only": True}
+    batched = graphport.convert(looped.path, tmp_path / "batched", **target)
+    assert convolutions(batched) == [every, every]
+    assert "Compress" not in {node.op_type for node in onnx.load(batched.model).graph.node}
 
 
 def test_a_fixed_size_pads_and_the_raw_logits_are_the_heads(fcn, out):

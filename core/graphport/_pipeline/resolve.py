@@ -253,6 +253,7 @@ def _shared_capabilities(
         usual_opset=min((c.usual_opset for c in each if c.usual_opset), default=None),
         unsupported_operators=frozenset.union(*(c.unsupported_operators for c in each)),
         avoided_operators=frozenset.union(*(c.avoided_operators for c in each)),
+        layers_in_loops=all(c.layers_in_loops for c in each),
         custom_domains=frozenset.intersection(*(c.custom_domains for c in each)),
         max_top_k=min((c.max_top_k for c in each if c.max_top_k), default=None),
         postprocessing=all(c.postprocessing for c in each),

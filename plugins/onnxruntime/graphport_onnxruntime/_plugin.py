@@ -28,7 +28,9 @@ def graphport_backends() -> Iterator[Backend]:
         options=(ProviderOptions,),
         availability=deferred("graphport_onnxruntime._runner:availability"),
         open=deferred("graphport_onnxruntime._runner:SessionRunner"),
-        capabilities=Capabilities(precisions=frozenset({"fp32", "fp16", "int8"})),
+        capabilities=Capabilities(
+            precisions=frozenset({"fp32", "fp16", "int8"}), layers_in_loops=True
+        ),
         default=True,
         external_data=True,
         needs_gpu=_needs_gpu,

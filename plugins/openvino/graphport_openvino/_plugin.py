@@ -30,6 +30,7 @@ def graphport_backends() -> Iterator[Backend]:
         options=(DeviceOptions, FileOptions),
         capabilities=Capabilities(
             precisions=frozenset({"fp32", "fp16", "bf16", "int8"}),
+            layers_in_loops=True,
             # Its kernels go on in float through bias and activation. Q/DQ in between splits them.
             float_bias=True,
         ),

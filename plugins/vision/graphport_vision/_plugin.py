@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from graphport.plugin import (
     CalibrationFormat,
     Library,
+    Pass,
     Postprocessor,
     Task,
     deferred,
@@ -62,6 +63,11 @@ def graphport_postprocessors() -> Iterator[Postprocessor]:
     )
     for package in _PACKAGES:
         yield from getattr(package, "POSTPROCESSORS", ())
+
+
+@hookimpl
+def graphport_passes() -> Iterator[Pass]:
+    yield from _segmentation.PASSES
 
 
 @hookimpl

@@ -53,6 +53,7 @@ def describe_segmenter(built: Built) -> Parts:
         threshold=threshold,
         reduce_zero_label=_reduces_zero_label(built.config),
         refinements=_refinements(model, sliding=bool(windows)),
+        windows=windows and {"size": windows[0], "stride": windows[1]},
     )
     whole = Refining if description.refinements else WholeImage
     return Parts(

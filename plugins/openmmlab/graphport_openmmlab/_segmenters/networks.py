@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from itertools import product
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -80,7 +81,7 @@ def recorded_choices(model: Any) -> Iterator[list[Tensor]]:
 class SlidingWindows(nn.Module):
     """The mean of overlapping windows' logits, for any input that holds a window.
 
-    The windows run as one batch, so their number is dynamic in a trace.
+    In a trace the windows are one batch, so their number is dynamic. The task makes a loop of it.
     """
 
     def __init__(self, model: Any, crop: tuple[int, int], stride: tuple[int, int]) -> None:
@@ -90,19 +91,54 @@ class SlidingWindows(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         rows, columns = map(_Windows, images.shape[2:], self.crop, self.stride)
+        traced = cast(Any, torch.jit).is_tracing()
+        if not (traced or torch.onnx.is_in_onnx_export()):
+            return self._in_turn(images, rows, columns)
         # A sheet has the windows side by side, as [B, C, rows * height, columns * width].
         sheet = columns.spread(rows.spread(images, 2), 3)
         colours = int(images.shape[1])
         tiles = sheet.reshape(-1, colours, rows.count, rows.crop, columns.count, columns.crop)
-        scores = _scores(
-            self.model, tiles.permute(0, 2, 4, 1, 3, 5).reshape(-1, colours, *self.crop)
-        )
-        tiles = scores.reshape(-1, rows.count, columns.count, self.channels, *self.crop)
+        tiles = tiles.permute(0, 2, 4, 1, 3, 5).reshape(-1, colours, *self.crop)
+        if traced:
+            few = _Mark.apply(tiles, (2, colours))
+            scores = _Mark.apply(_scores(self.model, few), (len(tiles), 1))
+        else:
+            scores = _scores(self.model, tiles)
+        channels = scores.shape[1]
+        tiles = scores.reshape(-1, rows.count, columns.count, channels, *self.crop)
         # Channels last: OpenVINO 2026 gathers wrongly along the last axis of so large a tensor.
         sheet = tiles.permute(0, 1, 4, 2, 5, 3).reshape(
-            -1, rows.count * rows.crop, columns.count * columns.crop, self.channels
+            -1, rows.count * rows.crop, columns.count * columns.crop, channels
         )
         return columns.merge(rows.merge(sheet, 1), 2).permute(0, 3, 1, 2)
+
+    def _in_turn(self, images: Tensor, rows: _Windows, columns: _Windows) -> Tensor:
+        sums = images.new_zeros(len(images), self.channels, *images.shape[2:])
+        overlaps = images.new_zeros(images.shape[2:])
+        for y, x in product(rows.starts.tolist(), columns.starts.tolist()):
+            window = ..., slice(y, y + rows.crop), slice(x, x + columns.crop)
+            sums[window] += _scores(self.model, images[window])
+            overlaps[window] += 1
+        return sums.div_(overlaps)
+
+
+class _Mark(torch.autograd.Function):
+    """Where the work on windows starts or ends: in the graph, a Compress that keeps every row.
+
+    While it is traced it gives so many rows and channels as ``lengths`` says. So the network runs
+    on few windows, and a single class is merged.
+    """
+
+    @staticmethod
+    def forward(context: Any, batch: Tensor, lengths: tuple[int, int]) -> Tensor:
+        return batch[:1, : lengths[1]].expand(*lengths, -1, -1)
+
+    @staticmethod
+    def symbolic(graph: Any, batch: Any, lengths: tuple[int, int]) -> Any:
+        first = graph.op("Constant", value_t=torch.tensor([0]))
+        rows = graph.op("Gather", graph.op("Shape", batch), first)
+        every = graph.op("ConstantOfShape", rows, value_t=torch.tensor([True]))
+        return graph.op("Compress", batch, every, axis_i=0)
 
 
 class _Windows:

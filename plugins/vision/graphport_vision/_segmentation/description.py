@@ -6,13 +6,21 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from graphport.plugin import RequestError, Tensors, TensorSpec
+from graphport_onnx import Data
 from graphport_vision._description import Array, ImageModel, Preprocess
 from graphport_vision._names import LOGITS
 
 COARSE = "coarse_logits"
+
+
+class Windows(Data):
+    """A sliding window's height and width, and its steps. The last one ends with the input."""
+
+    size: tuple[PositiveInt, PositiveInt]
+    stride: tuple[PositiveInt, PositiveInt]
 
 
 class Segmenter(ImageModel):
@@ -37,6 +45,8 @@ class Segmenter(ImageModel):
     #: How often it enlarges its logits and recomputes the least certain points, as PointRend does.
     #: If it does, ``inner_outputs`` follow the logits.
     refinements: NonNegativeInt = 0
+    #: Where the network itself slides a window over its input, and averages the logits.
+    windows: Windows | None = None
 
     @classmethod
     def for_module(cls, classes: int) -> tuple[dict[str, Any], int]:

@@ -14,6 +14,9 @@ def resize(planes: Iterable[Array], size: Iterable[int], align_corners: bool) ->
     """Bilinear, as in torch. One plane at a time, since all at a photo's size can fill memory."""
     height, width = size
     for plane in planes:
+        if plane.shape == (height, width):
+            yield plane
+            continue
         left, right, share = _neighbours(plane.shape[1], width, align_corners)
         wide = plane.take(left, 1) * (1 - share) + plane.take(right, 1) * share
         above, below, share = _neighbours(plane.shape[0], height, align_corners)
@@ -28,7 +31,7 @@ def decide(planes: Iterable[Array], cut: float | None) -> tuple[Array, Array]:
         return (best > cut).astype(np.int32), np.abs(best - cut)
     labels, second = np.zeros(best.shape, np.int32), np.full_like(best, -np.inf)
     for label, plane in enumerate(rest, 1):
-        labels[plane > best] = label
+        np.putmask(labels, plane > best, label)
         np.maximum(second, np.minimum(best, plane), out=second)
         np.maximum(best, plane, out=best)
     return labels, best - second

@@ -27,7 +27,7 @@ def record(model: Segmenter, inner: Tensors, scores: Array, tie: float) -> dict[
     kept = {
         SCORES: subsample(scores, _KEPT_VALUES),
         "shape": np.array(scores.shape),
-        "peak": np.abs(scores).max(),
+        "peak": np.maximum(scores.max(), -scores.min()),
         "tie": np.array(tie),
     }
     for doubts, points in model.choices:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
         if self.model.outputs == "final":
             mask = masks.nearest(outputs[MASK][0], sample, self.model.align_corners)
         else:
-            mask, _ = self._decide_at_original(self._scores(outputs, sample), sample)
+            mask, _ = self._decide_at_original(self._planes(outputs, sample), sample)
         return Segmentation(mask, self.labels)
 
     def source_result(self, reference: Any, image: Array, sample: Tensors) -> Segmentation:
@@ -108,21 +108,29 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
         first_label = int(self.model.reduce_zero_label)
         return score_segmenter(predict, len(self.labels), first_label, images, annotations)
 
+    def _planes(self, outputs: Tensors, sample: Tensors) -> Iterator[Array]:
+        """Each class's scores at the input's size."""
+        logits = outputs[SCORES if SCORES in outputs else LOGITS][0]
+        return masks.resize(logits, sample["pixels"].shape[:2], self.model.align_corners)
+
     def _scores(self, outputs: Tensors, sample: Tensors) -> Array:
         """[C, H, W] of the input."""
-        if SCORES in outputs:
-            return np.asarray(outputs[SCORES][0])
-        size = sample["pixels"].shape[:2]
-        return np.stack(list(masks.resize(outputs[LOGITS][0], size, self.model.align_corners)))
+        logits, size = (
+            outputs[SCORES if SCORES in outputs else LOGITS][0],
+            sample["pixels"].shape[:2],
+        )
+        if logits.shape[1:] == size:
+            return np.asarray(logits)
+        return np.fromiter(self._planes(outputs, sample), (np.float32, size), len(logits))
 
-    def _decide_at_original(self, scores: Array, sample: Tensors) -> tuple[Array, Array]:
+    def _decide_at_original(self, planes: Iterable[Array], sample: Tensors) -> tuple[Array, Array]:
         size = sample["original_size"].tolist()
-        planes = masks.resize(masks.unpadded(scores, sample), size, self.model.align_corners)
-        return masks.decide(planes, self.model.cut)
+        inner = (masks.unpadded(plane, sample) for plane in planes)
+        return masks.decide(masks.resize(inner, size, self.model.align_corners), self.model.cut)
 
     def _steps(self, scores: Array, inner: Tensors, sample: Tensors) -> tuple[_Steps, _Steps]:
         """An observation's tensors and results, from the network on."""
-        model, tie = self.model, _TIE * leeway_of(sample) * np.abs(scores).max()
+        model, tie = self.model, _TIE * leeway_of(sample) * max(scores.max(), -scores.min())
         if not model.refinements:
             return {"network": {SCORES: scores}}, self._masks(scores, sample, tie)
         if COARSE not in inner:
