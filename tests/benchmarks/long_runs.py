@@ -1,7 +1,7 @@
 """Time and peak memory of `run`, `eval` and `dataset` on 200 images and on 2,000.
 
-Fails if ten times the images take over 12 times the time, or if anything but `eval` takes over 20%
-more memory. It runs on Linux and macOS.
+Fails if ten times the images take over 12 times the time, or over 20% more memory.
+It runs on Linux and macOS.
 """
 
 import json
@@ -81,7 +81,7 @@ def main():
     failed = False
     for name in WAYS:
         (short, small), (long, large) = few[name], many[name]
-        grows = long > MOST_TIME * short or (name != "eval" and large > MOST_MEMORY * small)
+        grows = long > MOST_TIME * short or large > MOST_MEMORY * small
         failed |= grows
         figures = f"{short:.1f} s | {long:.1f} s | {small:.0f} MB | {large:.0f} MB"
         print(f"| {name} | {figures} |{' GROWS' * grows}")
