@@ -103,7 +103,7 @@ class Capabilities:
     unsupported_operators: frozenset[str] = frozenset()
     #: Operators that it takes, and that a step uses only if asked to or if it has no other way.
     avoided_operators: frozenset[str] = frozenset()
-    #: It runs a whole network well inside a ``Loop``, with weights from outside the loop.
+    #: It runs a whole network well inside a ``Loop``.
     layers_in_loops: bool = False
     #: Operator domains, beside the standard ones, that steps may add for it.
     custom_domains: frozenset[str] = frozenset()

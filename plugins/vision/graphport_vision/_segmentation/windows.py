@@ -114,7 +114,7 @@ def _typed(value: ir.Value, dtype: ir.DataType, shape: list[Any]) -> ir.Value:
 def _as_body(inputs: list[ir.Value], outputs: list[ir.Value], images: ir.Value) -> ir.Graph:
     """Moves the nodes between ``inputs`` and ``outputs`` out of their graph.
 
-    The weights' own nodes go with them, since runtimes fuse those with the layers.
+    The weights and their own nodes go with them, or runtimes would choose slower kernels.
     """
     graph = images.graph
     assert isinstance(graph, ir.Graph)
@@ -130,7 +130,13 @@ def _as_body(inputs: list[ir.Value], outputs: list[ir.Value], images: ir.Value) 
     for node in varying - moved:  # these merged the batch
         for place in range(len(node.inputs)):
             node.replace_input_with(place, None)
-    return ir.Graph(inputs, outputs, nodes=nodes, name="window")
+    own = [
+        n
+        for n, value in graph.initializers.items()
+        if value.uses() and moved >= {*value.consumers()}
+    ]
+    weights = [graph.initializers.pop(name) for name in own]
+    return ir.Graph(inputs, outputs, nodes=nodes, initializers=weights, name="window")
 
 
 def _following(values: Iterable[ir.Value]) -> set[ir.Node]:
