@@ -8,7 +8,7 @@ from graphport_openmmlab._index import is_model_name
 from graphport_openmmlab._options import ResizeOptions, ValidationOptions
 from graphport_openmmlab._stack import libraries
 from graphport_openmmlab._stack.lazy_imports import LAZY_IMPORTS
-from graphport_torch import is_checkpoint, read_checkpoint
+from graphport_torch.claims import checkpoint_keys
 
 GRAPHPORT_API = 1
 GRAPHPORT_LAZY_IMPORTS = LAZY_IMPORTS
@@ -17,9 +17,7 @@ GRAPHPORT_LAZY_IMPORTS = LAZY_IMPORTS
 def _claim(source: Source) -> Claim:
     if source.path is None:
         return Claim.SPECIFIC if is_model_name(source.text) else Claim.NONE
-    if not is_checkpoint(source.path):
-        return Claim.NONE
-    keys = read_checkpoint(source.path).shapes
+    keys = checkpoint_keys(source)
     parts = ("backbone.", "generator.", "det_model.backbone.", "wrapped_model.backbone.")
     return Claim.GENERIC if any(key.startswith(parts) for key in keys) else Claim.NONE
 

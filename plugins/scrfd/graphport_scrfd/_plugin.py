@@ -47,11 +47,9 @@ def _claim_checkpoint(source: Source) -> Claim:
     if find_spec("graphport_torch") is None:
         fix = install_line("scrfd")
         raise UnavailableError(f"Checkpoints need PyTorch: {fix}", fix)
-    from graphport_torch import is_checkpoint, read_checkpoint
+    from graphport_torch.claims import checkpoint_keys
 
-    if not is_checkpoint(source.path):
-        return Claim.NONE
-    keys = read_checkpoint(source.path).shapes
+    keys = checkpoint_keys(source)
     return (
         Claim.SPECIFIC
         if any(key.startswith("bbox_head.stride_cls.") for key in keys)

@@ -4,16 +4,14 @@ from collections.abc import Iterator
 
 from graphport.plugin import Claim, Command, Contract, Loader, Source, deferred, hookimpl
 from graphport_mmconfig import ConfigOptions
-from graphport_torch import is_checkpoint, read_checkpoint
+from graphport_torch.claims import checkpoint_keys
 from graphport_yolo_world._options import YoloWorldOptions
 
 GRAPHPORT_API = 1
 
 
 def _claim(source: Source) -> Claim:
-    if source.path is None or not is_checkpoint(source.path):
-        return Claim.NONE
-    keys = read_checkpoint(source.path).shapes
+    keys = checkpoint_keys(source)
     known = any(key.startswith("bbox_head.head_module.cls_contrasts.") for key in keys)
     return Claim.SPECIFIC if known else Claim.NONE
 
