@@ -144,5 +144,9 @@ from graphport._support.process import (
     run_isolated as run_isolated,
     run_program as run_program,
 )
+from graphport._support.threads import (
+    in_parallel as in_parallel,
+    threads_per_call as threads_per_call,
+)
 
 __all__ = [name for name in dir() if not name.startswith("_")]

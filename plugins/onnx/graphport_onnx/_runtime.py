@@ -37,9 +37,10 @@ def reads(node: onnx.NodeProto) -> Iterator[str]:
             yield from (name for inner in body.node for name in reads(inner))
 
 
-def _open(graph: onnx.ModelProto) -> Any:
+def _open(graph: onnx.ModelProto, threads: int = 0) -> Any:
     runtime = import_runtime()
     options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL_ONLY  # the source's wrong declarations get repaired
     start = partial(runtime.InferenceSession, sess_options=options, providers=[_CPU])
     try:
@@ -74,13 +75,16 @@ def _with_relative_locations(graph: onnx.ModelProto) -> tuple[onnx.ModelProto, s
 class SourceRunner:
     """Opens its session on first use, since ``inspect`` loads a source without running it."""
 
-    def __init__(self, graph: onnx.ModelProto, batch: Extent | None = None) -> None:
+    def __init__(
+        self, graph: onnx.ModelProto, batch: Extent | None = None, threads: int = 0
+    ) -> None:
+        self._threads = threads
         self._graph = graph
         self._batch = batch
 
     @cached_property
     def _session(self) -> Any:
-        return _open(self._graph)
+        return _open(self._graph, self._threads)
 
     def open(self) -> None:
         """Report now if the source cannot be loaded."""

@@ -65,7 +65,7 @@ class Fp16:
             or not network.heavy
             or leading.intersection(network.nodes[name].output)
         }
-        work = network.work(batches[0])
+        work = network.work(network.shapes(batches[0]))
         self.layers = {name: work.get(name, 0) for name in (*self._halved, *self.pinned)}
 
     def _out_of_range(

@@ -1,25 +1,28 @@
-"""INT8 as Q/DQ, by ONNX Runtime's quantizer, from ranges that are collected once."""
+"""INT8 as Q/DQ, from ranges that are collected once."""
 
 from __future__ import annotations
 
-import logging
 import math
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from graphport.plugin import Conversion, Tensors, note
 from graphport_onnx._options import Int8Options
-from graphport_onnx._precision.network import Network, attribute, pruned
-from graphport_onnx._precision.ranges import Range, Statistics
-from graphport_onnx._precision.weights import Rewrite, is_depthwise, scaled
-from graphport_onnx._runtime import import_runtime
+from graphport_onnx._precision.network import Network, attribute
+from graphport_onnx._precision.qdq import Grid, Piece, assemble
+from graphport_onnx._precision.ranges import Observed, Range, Statistics
+from graphport_onnx._precision.weights import (
+    for_scaled_input,
+    is_depthwise,
+    mean_shift,
+    per_channel,
+)
 
 _METHODS = ("mse", "equalized", "minmax", "percentile", "mean-max")
 _ANY: Range = (-math.inf, math.inf)
@@ -33,6 +36,8 @@ _SATURATING: dict[str, Range] = {
     "Sigmoid": (-8, 8),
 }
 _SILU: Range = (-8, math.inf)
+#: Calibration holds all of a sample's tensors. Larger ones are taken one at a time.
+_MOST_VALUES_IN_PARALLEL = 100_000_000
 
 
 class Int8:
@@ -50,7 +55,8 @@ class Int8:
         self._inputs_only = conversion.capabilities.float_bias
         self._float_weights = conversion.capabilities.float_weights
         self._leading = network.before_heavy()
-        self.layers = network.work(batches[0])
+        shapes = network.shapes(batches[0])
+        self.layers = network.work(shapes)
         obstacles = {name: _obstacle(network, node) for name, node in network.heavy.items()}
         self.pinned = {name: obstacle for name, obstacle in obstacles.items() if obstacle}
         kept = network.user_float_layers(conversion)
@@ -64,57 +70,91 @@ class Int8:
         free = [node for name, node in network.heavy.items() if name not in self.pinned]
         planar = {t for node in free if node.op_type == "Conv" for t in self._tensors(node)}
         self._statistics = {t: Statistics(t in planar) for n in free for t in self._tensors(n)}
-        for seen in network.watch(batches, self._statistics):
-            for name, statistics in self._statistics.items():
-                statistics.add(seen[name])
+
+        def observe(seen: Tensors) -> list[Observed]:
+            return [each.observe(seen[name]) for name, each in self._statistics.items()]
+
+        small = sum(math.prod(shape) for shape in shapes.values()) < _MOST_VALUES_IN_PARALLEL
+        for sample in network.summaries(batches, self._statistics, observe, small):
+            for statistics, observed in zip(self._statistics.values(), sample, strict=True):
+                statistics.add(observed)
         for node in free:
             if not all(self._statistics[name].finite for name in self._tensors(node)):
                 self.pinned[node.name] = "its values are not finite"
         self._ranges: dict[tuple[str, str], Range] = {}
+        self._pieces: dict[tuple[str, str], Piece] = {}
         useful = [method for method in _METHODS if method != "equalized" or self._equalized]
         self.methods = [options.calibration_method] if options.calibration_method else useful
 
     def build(self, method: str, floats: Collection[str]) -> onnx.ModelProto:
-        import_runtime()
-        tools = import_module("onnxruntime.quantization")
-        calibration = import_module("onnxruntime.quantization.calibrate")
-        network, left = self._network, {*floats, *self.pinned}
-        layers = [node for name, node in network.heavy.items() if name not in left]
-        folded = [each for node in layers if (each := self._folded_activation(node))]
-        graph, ends = self._prepared(layers, method)
-        ranges = {name: tuple(np.array(end, np.float32) for end in ends[name]) for name in ends}
-        graph.graph.value_info.extend(
-            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
-            for name in sorted(set(ranges) - network.outputs - {i.name for i in graph.graph.input})
-        )
-        kinds = sorted({node.op_type for node in (*layers, *folded)})
-        quantizer = tools.QDQQuantizer(
-            graph,
-            per_channel=True,
-            reduce_range=self._seven_bits,
-            weight_qType=tools.QuantType.QInt8,
-            activation_qType=tools.QuantType.QInt8 if self._symmetric else tools.QuantType.QUInt8,
-            tensors_range=calibration.TensorsData(tools.CalibrationMethod.MinMax, ranges),
-            nodes_to_quantize=[node.name for node in (*layers, *folded)],
-            nodes_to_exclude=[],
-            op_types_to_quantize=kinds,
-            extra_options={
-                "ActivationSymmetric": self._symmetric,
-                "WeightSymmetric": True,
-                "AddQDQPairToWeight": self._float_weights,
-                "QuantizeBias": not self._inputs_only,
-                "OpTypesToExcludeOutputQuantization": kinds if self._inputs_only else [],
-                "TensorQuantOverrides": _whole_tensors(graph, {node.name for node in layers})
-                | _full_range_overrides(
-                    graph, {node.name for node in layers if self._can_use_full_range(node)}
-                ),
-            },
-        )
-        with _root_logger_left_alone():
-            quantized: onnx.ModelProto = quantizer.quantize_model()
-        quantized.graph.ClearField("value_info")
-        _keep_float(quantized, left, {node.name for node in layers}, self._inputs_only)
-        return pruned(quantized)
+        left = {*floats, *self.pinned}
+        layers = [name for name in self._network.heavy if name not in left]
+        for name in layers:
+            if (name, method) not in self._pieces:
+                self._pieces[name, method] = self._piece(self._network.heavy[name], method)
+        pieces = {name: self._pieces[name, method] for name in layers}
+        return assemble(self._network, pieces, self._inputs_only)
+
+    def _piece(self, original: onnx.NodeProto, method: str) -> Piece:
+        """A layer in INT8, with constants of its own and with its folded activation."""
+        network, piece, layer = self._network, Piece(), copy(original)
+        activation = copy(self._folded_activation(original))
+        equalized = self._equalized if method == "equalized" else {}
+        levels = 64 if self._seven_bits and not self._can_use_full_range(layer) else 127
+        own = {
+            place: numpy_helper.to_array(network.constants[name])
+            for place, name in enumerate(layer.input)
+            if name in network.constants
+        }
+        ranges = {name: self._range(name, method) for name in self._tensors(original)}
+        source, result = layer.input[0], (activation or layer).output[0]
+        spread = None
+        if layer.op_type == "Conv":
+            means = self._statistics[source].means
+            if source in equalized and is_depthwise(network, layer):
+                spans, ends = equalized[source]
+                own[1], means = for_scaled_input(own[1], spans), means / spans
+                layer.input[0] = _scaled(source)
+                piece.multiply(source, 1 / per_channel(spans, own[1].ndim - 1), layer.input[0])
+                del ranges[source]
+                ranges[layer.input[0]] = ends
+            if 2 in own:
+                own[2] = own[2] - mean_shift(own[1], means, levels)
+            if result in equalized and self._equalizable_end(original):
+                spread, ends = equalized[result]
+                own |= {n: own[n] / per_channel(spread, own[n].ndim) for n in own}
+                (activation or layer).output[0] = _scaled(result)
+                del ranges[result]
+                ranges[_scaled(result)] = ends
+        if activation and self._symmetric:
+            ranges[layer.output[0]] = ranges[activation.output[0]]
+        elif activation:  # the range starts at zero, which does its work
+            layer.output[0], activation = activation.output[0], None
+        piece.rounded = {name: Grid.of_range(ranges[name], self._symmetric) for name in ranges}
+        self._store(piece, layer, {place: np.float32(own[place]) for place in own}, levels)
+        piece.nodes += [layer, activation] if activation else [layer]
+        if spread is not None:
+            piece.multiply(_scaled(result), per_channel(spread, own[1].ndim - 1), result)
+        return piece
+
+    def _store(
+        self, piece: Piece, layer: onnx.NodeProto, constants: Mapping[int, Any], levels: int
+    ) -> None:
+        """Let the layer read these, by their places among its inputs."""
+        grids = {
+            place: Grid.of_weights(values, _channel_axis(layer, place, values.ndim), levels)
+            for place, values in constants.items()
+            if place < 2
+        }
+        if 2 in constants and not self._inputs_only:
+            grids[1], grids[2] = grids[1].with_bias(constants[2], piece.rounded[layer.input[0]])
+        for place, values in constants.items():
+            name, as_floats = f"{layer.name}/constant_{place}", self._float_weights and place < 2
+            layer.input[place] = (
+                piece.stored(np.asarray(values), name, grids[place], as_floats)
+                if place in grids
+                else piece.constant(values, name)
+            )
 
     def _can_use_full_range(self, layer: onnx.NodeProto) -> bool:
         """Kernels for a filter on each channel widen their products, and so cannot saturate."""
@@ -128,8 +168,7 @@ class Int8:
         names = [name for name in layer.input[:2] if name not in self._network.constants]
         if self._inputs_only:
             return names
-        activation = self._folded_activation(layer)
-        return [*names, *layer.output, *(activation.output if activation else ())]
+        return [*names, *(self._folded_activation(layer) or layer).output]
 
     def _folded_activation(self, layer: onnx.NodeProto) -> onnx.NodeProto | None:
         """A ReLU or ReLU6 that the output's range does the work of."""
@@ -163,28 +202,6 @@ class Int8:
             return _SILU if gate in readers["Mul"].input else _ANY
         return _SATURATING.get(next(iter(readers)), _ANY) if len(readers) == 1 else _ANY
 
-    def _prepared(
-        self, layers: Sequence[onnx.NodeProto], method: str
-    ) -> tuple[onnx.ModelProto, dict[str, Range]]:
-        """The graph to quantize, and the range of each tensor that is rounded in it."""
-        equalized = self._equalized if method == "equalized" else {}
-        spans = {name: each for name, (each, _) in equalized.items()}
-        rewrite = Rewrite(self._network, spans)
-        ranges = {scaled(name): ends for name, (_, ends) in equalized.items()}
-        for node in layers:
-            ranges |= {name: self._range(name, method) for name in self._tensors(node)}
-            last = self._equalizable_end(node)
-            last = last if last and last.output[0] in spans else None
-            means = self._statistics[node.input[0]].means if node.op_type == "Conv" else None
-            levels = 64 if self._seven_bits and not self._can_use_full_range(node) else 127
-            rewrite.layer(node.name, means, last.name if last else None, levels)
-            if last:
-                ranges[node.output[0]] = ranges[scaled(last.output[0])]
-        present = {
-            name for node in rewrite.graph.graph.node for name in (*node.input, *node.output)
-        }
-        return rewrite.graph, {name: ends for name, ends in ranges.items() if name in present}
-
     @cached_property
     def _equalized(self) -> dict[str, tuple[Any, Range]]:
         """Channels can differ a hundredfold, and then one range leaves most of them no bits."""
@@ -209,17 +226,6 @@ class Int8:
         return last if all(is_depthwise(network, node) for node in heavy) else None
 
 
-@contextmanager
-def _root_logger_left_alone() -> Iterator[None]:
-    """The quantizer logs to the root logger, which would configure it if it had no handler."""
-    handler = logging.NullHandler()
-    logging.root.addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(handler)
-
-
 def _obstacle(network: Network, node: onnx.NodeProto) -> str | None:
     constant = [name in network.constants for name in node.input if name]
     if node.op_type == "Einsum" or not all(map(network.is_float, node.input[:2])):
@@ -237,36 +243,13 @@ def _obstacle(network: Network, node: onnx.NodeProto) -> str | None:
     return None
 
 
-def _whole_tensors(graph: onnx.ModelProto, layers: Collection[str]) -> dict[str, Any]:
-    """One scale for the constants of a MatMul that are not a matrix of columns."""
-    ranks = {tensor.name: len(tensor.dims) for tensor in graph.graph.initializer}
-    return {
-        name: [{"symmetric": True}]
-        for node in graph.graph.node
-        if node.op_type == "MatMul" and node.name in layers
-        for place, name in enumerate(node.input)
-        if name in ranks and (place, ranks[name]) != (1, 2)
-    }
+def _channel_axis(layer: onnx.NodeProto, place: int, rank: int) -> int | None:
+    """Of a layer's weights. None for the constants of a MatMul that are not a matrix of columns."""
+    if layer.op_type == "MatMul":
+        return 1 if (place, rank) == (1, 2) else None
+    return 0 if layer.op_type == "Conv" or attribute(layer, "transB", 0) else 1
 
 
-def _full_range_overrides(graph: onnx.ModelProto, layers: Collection[str]) -> dict[str, Any]:
-    weights = (node.input[1] for node in graph.graph.node if node.name in layers)
-    return {name: [{"axis": 0, "reduce_range": False}] for name in weights}
-
-
-def _keep_float(
-    graph: onnx.ModelProto, floats: Collection[str], layers: Collection[str], inputs_only: bool
-) -> None:
-    """Let float layers read what has not been rounded, and stay float when they are loaded."""
-    makers = {name: node for node in graph.graph.node for name in node.output}
-    for node in list(graph.graph.node):
-        for place, name in enumerate(node.input if node.name in floats else ()):
-            if name not in makers or makers[name].op_type != "DequantizeLinear":
-                continue
-            exact = makers[makers[name].input[0]].input[0]
-            if inputs_only or exact not in makers or makers[exact].name not in layers:
-                node.input[place] = exact
-            else:
-                # ONNX Runtime quantizes, unasked, any layer that stands between a DQ and a Q.
-                node.input[place] = apart = f"{node.name}/float_{place}"
-                graph.graph.node.append(helper.make_node("Sum", [name], [apart], apart))
+def _scaled(name: str) -> str:
+    """The name of a tensor once each channel is divided by its own span."""
+    return f"{name}/equalized"

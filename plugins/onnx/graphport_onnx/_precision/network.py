@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from typing import Any, TypeVar
 
 import onnx
 import onnx_ir as ir
@@ -16,10 +18,19 @@ from onnx_ir.passes.common import (
     RemoveUnusedNodesPass,
 )
 
-from graphport.plugin import Conversion, RequestError, Tensors, note, track
+from graphport.plugin import (
+    Conversion,
+    RequestError,
+    Tensors,
+    in_parallel,
+    note,
+    threads_per_call,
+    track,
+)
 from graphport_onnx._options import FloatOptions
 from graphport_onnx._runtime import SourceRunner, reads
 
+T = TypeVar("T")
 #: The operators whose multiply-accumulates are counted.
 HEAVY = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum"})
 _REDUCED = frozenset({"DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"})
@@ -85,29 +96,56 @@ class Network:
             kept |= dict.fromkeys(names, "--keep-float")
         return kept
 
+    @cached_property
+    def shell(self) -> onnx.ModelProto:
+        """The model without its nodes and constants."""
+        shell = copy(self.graph)
+        shell.graph.ClearField("node")
+        shell.graph.ClearField("initializer")
+        return onnx.load_from_string(shell.SerializeToString())  # which frees their memory
+
     def watch(
         self, batches: Sequence[Tensors], names: Iterable[str], added: Sequence[onnx.NodeProto] = ()
     ) -> Iterator[Tensors]:
         """For each batch, the named tensors. ``added`` nodes may compute some of them."""
-        graph = onnx.ModelProto()
-        graph.CopyFrom(self.graph)
-        graph.graph.node.extend(added)
-        inputs = {value.name for value in graph.graph.input}
-        wanted = [name for name in dict.fromkeys(names) if name not in self.outputs | inputs]
-        graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
-        run = SourceRunner(graph)
+        run = SourceRunner(self._tapped(names, added))
         for batch in track(batches):
             yield {**batch, **run(batch)}
 
-    def work(self, batch: Tensors) -> dict[str, int]:
-        """The multiply-accumulates of each heavy layer, for this batch."""
+    def summaries(
+        self,
+        batches: Sequence[Tensors],
+        names: Iterable[str],
+        summarize: Callable[[Tensors], T],
+        parallel: bool,
+    ) -> Iterator[T]:
+        """As ``watch``, with what ``summarize`` makes of the tensors."""
+        if not parallel:
+            return map(summarize, self.watch(batches, names))
+        run = SourceRunner(self._tapped(names, ()), threads=threads_per_call())
+        run.open()
+        return in_parallel(lambda batch: summarize({**batch, **run(batch)}), track(batches))
+
+    def shapes(self, batch: Tensors) -> dict[str, list[int]]:
+        """Of what the heavy layers read and write, for this batch."""
         names = {name for node in self.heavy.values() for name in (*node.input[:2], *node.output)}
         nodes = [
             onnx.helper.make_node("Shape", [name], [f"{name}/shape"]) for name in sorted(names)
         ]
         (seen,) = self.watch([batch], [node.output[0] for node in nodes], nodes)
-        shapes = {name: seen[f"{name}/shape"].tolist() for name in names}
+        return {name: seen[f"{name}/shape"].tolist() for name in names}
+
+    def work(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+        """The multiply-accumulates of each heavy layer."""
         return {name: _multiply_accumulates(node, shapes) for name, node in self.heavy.items()}
+
+    def _tapped(self, names: Iterable[str], added: Sequence[onnx.NodeProto]) -> onnx.ModelProto:
+        graph = copy(self.graph)
+        graph.graph.node.extend(added)
+        inputs = {value.name for value in graph.graph.input}
+        wanted = [name for name in dict.fromkeys(names) if name not in self.outputs | inputs]
+        graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
+        return graph
 
     def _refuse_reduced(self) -> None:
         operators = {node.op_type for node in self.nodes.values()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,16 @@ _SHRINKINGS = np.geomspace(1, 1 / 16, 25)
 _ZERO_POINTS, _NONE = np.arange(1, 255, 4) / 255, np.zeros((1, 1))
 _QUIETEST, _TRUST = 1 / 256, 0.85
 _MIN_GAIN = 1.5
+
+
+class Observed(NamedTuple):
+    """One sample of a tensor. The first three are for each channel."""
+
+    lows: NDArray[Any]
+    highs: NDArray[Any]
+    means: Any
+    extremes: NDArray[Any]
+    counts: NDArray[Any]
 
 
 class Statistics:
@@ -45,23 +55,30 @@ class Statistics:
         """Of each channel."""
         return np.asarray(self._sums / self._samples)
 
-    def add(self, array: NDArray[Any]) -> None:
+    def observe(self, array: NDArray[Any]) -> Observed:
+        """What ``add`` takes. This is the slow part, and it changes nothing."""
         values = np.ravel(array)
         planes = values.reshape(*(array.shape[:2] if self._channels else (1, 1)), -1)
         lows, highs = planes.min(2, initial=0).min(0), planes.max(2, initial=0).max(0)
-        self._lows, self._highs = np.minimum(self._lows, lows), np.maximum(self._highs, highs)
-        if self._channels:
-            self._sums += planes.mean(2).mean(0)
         extremes = np.array([lows.min(), highs.max()], np.float32)
-        self.low, self.high = min(self.low, float(extremes[0])), max(self.high, float(extremes[1]))
-        self._extremes += extremes
-        self._samples += 1
         stride = max(1, values.size // _COUNTED_VALUES)
         while math.gcd(stride, values.size or 1) > 1:  # or it could stay in one column
             stride += 1
-        for some, weight in ((values[::stride], stride), (extremes, 1)):
-            bins = np.ascontiguousarray(some).view(np.uint32) >> _DROPPED_BITS
-            self._counts += weight * np.bincount(bins, minlength=_BINS)
+        bins = values[::stride].view(np.uint32) >> _DROPPED_BITS
+        counts = np.bincount(bins, minlength=_BINS).astype(np.float32) * stride
+        np.add.at(counts, extremes.view(np.uint32) >> _DROPPED_BITS, 1)
+        means = planes.mean(2).mean(0) if self._channels else 0
+        return Observed(lows, highs, means, extremes, counts)
+
+    def add(self, seen: Observed) -> None:
+        self._lows = np.minimum(self._lows, seen.lows)
+        self._highs = np.maximum(self._highs, seen.highs)
+        low, high = seen.extremes.tolist()
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        self._sums += seen.means
+        self._extremes += seen.extremes
+        self._counts += seen.counts
+        self._samples += 1
 
     def range(self, method: str, symmetric: bool, useful: Range) -> Range:
         """``useful`` is where a value makes a difference to the layers that read it."""
