@@ -57,7 +57,8 @@ def test_int8_runs_integer_kernels_and_is_measured_on_them(convert, ov, monkeypa
     )
     bundle = convert(precision="int8")
     assert bundle.verified
-    assert measured_on(bundle)[-1] == ("openvino", False)
+    assert measured_on(bundle) == [("openvino", False)]
+    assert len(models) == 1  # for the budget and for the comparison
     nodes = [node.get_rt_info() for node in models[-1].get_runtime_model().get_ops()]
     kernels = [node for node in nodes if node["layerType"].astype(str) == "Convolution"]
     assert [node["runtimePrecision"].astype(str) for node in kernels] == ["u8"] * 5

@@ -91,13 +91,15 @@ def test_with_no_inputs_it_claims_no_more_than_the_examples(plain, out):
     assert any("--images" in note for note in bundle.manifest.notes)
 
 
-def test_a_plain_file_with_nms_cannot_be_measured(tmp_path, out):
+@pytest.mark.parametrize("backend", ["onnxruntime", "owncard"])
+def test_a_plain_file_with_nms_cannot_be_measured(backend, lab, tmp_path, out):
     text = """g (float[1, 6, 4] boxes, float[1, 1, 6] scores) => (int64[n, 3] kept) {
         most = Constant <value = int64[1] {3}> ()
         kept = NonMaxSuppression (boxes, scores, most)
     }"""
+    source = reduced.write(tmp_path / "a.onnx", text)
     with pytest.raises(graphport.RequestError, match="holds NMS"):
-        graphport.convert(reduced.write(tmp_path / "a.onnx", text), out, precision="fp16")
+        graphport.convert(source, out, precision="fp16", backend=backend)
 
 
 def test_decoding_inside_a_plain_file_and_named_layers_stay_float(tmp_path, out):

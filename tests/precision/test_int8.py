@@ -155,6 +155,33 @@ def test_two_live_operands_and_the_count_of_work(tmp_path, out):
     assert 0 < loss(source, bundle, *np.load(inputs / "0.npz").values()) < 1
 
 
+@pytest.mark.parametrize("backend", ["onnxruntime", "strictcard"])
+def test_each_kind_of_layer_keeps_its_channels_and_its_bias(backend, lab, inputs, tmp_path, out):
+    """Channels differ a thousandfold, so a scale on the wrong axis would lose the quiet ones."""
+    text = """g (float[1, 8, 12, 12] x) => (
+        float[1, 4, 12, 12] up, float[96, 4] plain, float[96, 4] turned, float[1, 4, 12, 12] z
+    ) {
+        u = ConvTranspose (x, w0)  up = Div (u, gains3)
+        shape = Constant <value = int64[2] {96, 12}> ()  rows = Reshape (x, shape)
+        p = Gemm <beta = 2.0> (rows, w1, gains)  plain = Div (p, gains)
+        t = Gemm <transB = 1> (rows, w2)  turned = Div (t, gains)
+        c = Conv (x, w3, b3)  z = Relu (c)
+    }"""
+    # Only a float output keeps such channels apart.
+    gains = np.geomspace(1, 1000 if backend == "strictcard" else 2, 4)
+    weights = {"w0": reduced.noise(8, 4, 1, 1) * gains[:, None, None], "gains": gains}
+    weights |= {"w1": reduced.noise(12, 4) * gains, "w2": reduced.noise(4, 12) * gains[:, None]}
+    # The first channel is all bias, which overflows 32 bits at the scale of its weights.
+    weights |= {"w3": reduced.noise(4, 8, 1, 1) * np.reshape([1e-9, 1, 1, 1], (4, 1, 1, 1))}
+    weights |= {"b3": np.full(4, 2.0), "gains3": gains[:, None, None]}
+    source = reduced.write(tmp_path / "a.onnx", text, **weights)
+    options = {"precision": "int8", "images": inputs, "backend": backend, "verify": False}
+    bundle = graphport.convert(source, out, simplify=False, **options)
+    assert bundle.manifest.budget.share == 100
+    before, after = (run_onnx(path, SAMPLE) for path in (source, bundle.model))
+    assert all(0 < reduced.lost_variance(before[name], after[name]) < 1 for name in before)
+
+
 def test_opset_11_is_raised_unless_it_was_asked_for(inputs, tmp_path, out):
     source = reduced.chain(tmp_path / "old.onnx", opset=11)
     manifest = graphport.convert(source, out, precision="int8", images=inputs).manifest
@@ -193,7 +220,7 @@ def test_after_a_miss_on_the_backend_the_search_goes_on(lab, monkeypatch, chain,
     assert bundle.verified
     assert budget.attempts[0].drop > 0.18 >= budget.measurements[-1].drop
     assert budget.attempts[0].share == 100 > budget.share
-    assert [each.backend for each in budget.measurements] == ["onnxruntime", "strictcard"]
+    assert [each.backend for each in budget.measurements] == ["strictcard"]
     assert (out / "strictcard/model.card").read_bytes() == bundle.model.read_bytes()
 
 

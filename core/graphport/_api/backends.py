@@ -48,6 +48,8 @@ class Artifact:
     private: Path | None = None
     #: For a backend with a ``framework``: the plan, and in ``model`` a copy of the network.
     conversion: Conversion | None = None
+    #: For ``open``: each shape will be run only a few times, so preparing for each does not pay.
+    few_runs: bool = False
 
 
 class Runner(Protocol):

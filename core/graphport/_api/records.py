@@ -155,7 +155,8 @@ class Meter(Protocol):
     """A task's metric, for the accuracy budget. ``outputs`` and ``feeds`` are the raw network's.
 
     A truth is what one input should give, and a tally is how a result compares with it. Both are
-    the meter's own, and are kept for every input, so they are small.
+    the meter's own, and are kept for every input, so they are small. Two inputs may be in work at
+    once, in different threads.
     """
 
     #: The metric's name. It is in points from 0 to 100, and more is better.

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from graphport.graphs import input_specs
-from graphport.plugin import Artifact, GraphportError, Request, RequestError, note
+from graphport.plugin import Artifact, ConvertOptions, GraphportError, Request, RequestError, note
 from graphport_openvino._device import Device, import_openvino, reason
 from graphport_openvino._files import Built, paths
 from graphport_openvino._options import FileOptions
@@ -35,7 +35,9 @@ def write_ir(artifact: Artifact, request: Request) -> dict[str, Any]:
     if artifact.precision == "fp16" and "fp16" not in device.native:
         note(f"{device} has no native FP16, so OpenVINO computes in FP32 on the FP16 weights.")
     model = _translate(device, source)
-    device.compile(model, device.settings(artifact.precision))  # what it cannot take fails now
+    # What it cannot take fails now. INT8 takes long to compile, so that is left to its checks.
+    if not (artifact.precision == "int8" and request.read(ConvertOptions).verify):
+        device.compile(model, device.settings(artifact.precision))
     if shapes := request.read(FileOptions).openvino_input_shape:
         _state_shapes(model, built, shapes)
     # Of the settings that keep a precision, OpenVINO reads this one alone from the file.

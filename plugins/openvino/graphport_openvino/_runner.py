@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from graphport.plugin import Artifact, GraphportError, Request, RequestError, Tensors
@@ -21,9 +22,17 @@ _Shapes = tuple[tuple[int, ...], ...]
 class _Compiled:
     """A request holds its buffers, so it is used again, and by one thread at a time."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, compile_model: Callable[[], Any]) -> None:
+        self._compile_model: Callable[[], Any] | None = compile_model
+        self._compiling = threading.Lock()
         self._idle: list[Any] = []
+
+    def ready(self) -> _Compiled:
+        """Compile it, once. Those for other shapes can be compiled meanwhile."""
+        with self._compiling:
+            if self._compile_model:
+                self._model, self._compile_model = self._compile_model(), None
+        return self
 
     def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         try:
@@ -53,19 +62,21 @@ class IrRunner:
         self._model, self._built = read_ir(artifact)
         self._accepted: _Shapes = tuple(self._built.inputs.values())
         capacity = request.read(DeviceOptions).openvino_shapes
-        if capacity is None:
+        if capacity is None and artifact.few_runs:
+            capacity = 1  # so that both kinds of compiled model are run
+        elif capacity is None:
             weights = paths(artifact)[1].stat().st_size
             capacity = max(1, min(_DEFAULT_SHAPES, _DEFAULT_BYTES // (weights + 1)))
         self._capacity = capacity
         self._compiled: dict[_Shapes, _Compiled] = {}
         self._compiling = threading.Lock()
         if not capacity or all(-1 not in shape for shape in self._accepted):
-            self._compiled[self._accepted] = self._compile(self._accepted)
+            self._compiled[self._accepted] = self._compile(self._accepted).ready()
 
     def run(self, feeds: Tensors) -> Tensors:
         inputs = [feeds[name] for name in self._built.inputs]
         shapes = tuple(array.shape for array in inputs)
-        compiled = self._compiled.get(shapes) or self._compiled_for(shapes)
+        compiled = (self._compiled.get(shapes) or self._compiled_for(shapes)).ready()
         try:
             return dict(zip(self._built.outputs, compiled.run(inputs), strict=True))
         except RuntimeError as error:
@@ -92,7 +103,7 @@ class IrRunner:
             model.reshape(self._named(shapes))
         except RuntimeError as error:
             raise self._unfit(shapes, error) from error
-        return _Compiled(self._device.compile(model, self._settings))
+        return _Compiled(partial(self._device.compile, model, self._settings))
 
     def _require_accepted(self, shapes: _Shapes) -> None:
         """Reshaping would change a fixed axis too."""

@@ -3,33 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from graphport.plugin import (
-    Artifact,
-    Backend,
-    Contract,
-    Interface,
-    Meter,
-    Reduction,
-    Request,
-    Session,
-    Tensors,
-    stage,
-    track,
-)
+from graphport.plugin import Meter, Reduction, Tensors, in_parallel, stage, track
+from graphport_quantize._runners import GraphRunner
 from graphport_quantize.options import BudgetOptions
 
 _ESTIMATED_ON = 48
 _RANKED_ON = 12
+#: A layer that does little harm on so many samples is not tried on the others.
+_GLANCED_AT = 2
 _SECOND_CHANCES = 3
 #: Each look at the holdout is a chance to pass by luck, so there are few.
 _MOST_LOOKS = 4
@@ -37,24 +26,6 @@ _MOST_LOOKS = 4
 _FIRST_GOAL = 0.75
 #: After a miss, the share of the budget that the next candidate aims at.
 _NEXT_GOAL = 0.6
-
-
-@dataclass(frozen=True)
-class GraphRunner:
-    """Runs graphs that are not delivered, on the fallback backend: FP32, and candidates."""
-
-    backend: Backend
-    folder: Path
-    interface: Interface
-
-    @contextmanager
-    def open(self, graph: onnx.ModelProto, contract: Contract | None = None) -> Iterator[Session]:
-        """One graph at a time: the next takes its file."""
-        model = self.folder / "candidate.onnx"
-        model.write_bytes(graph.SerializeToString())
-        artifact = Artifact(model, self.folder, axes=self.interface.axes)
-        with closing(self.backend.open(artifact, Request())) as runner:
-            yield Session(runner, self.interface, contract)
 
 
 @dataclass(frozen=True)
@@ -96,7 +67,7 @@ class CandidateSearch:
         self._runner = runner
         self._options = options
         self._drops: dict[Candidate, float] = {}
-        self._harms: dict[Candidate, float] = {}
+        self._harms: dict[Candidate, list[float]] = {}
 
     def propose(self, misses: Sequence[tuple[Candidate, float]]) -> Candidate | None:
         """The next candidate, given the earlier ones with the budgets that they would have needed.
@@ -159,15 +130,21 @@ class CandidateSearch:
         allowed = [name for name in free if self._leaves_enough([name])]
         if not allowed:
             return ()
-        with stage("budget", "ranking layers", slow=True):
-            harm = {
-                name: self._harm(Candidate(self._method, tuple(n for n in free if n != name)))
-                for name in track(allowed)
-            }
         # A float layer costs its own work, and a little for leaving the format.
         toll = max(sum(reduction.layers.values()) / len(reduction.layers) / 4, 1)
+        costs = {name: reduction.layers[name] + toll for name in free}
+        method, whole = self._method, self._harm_by_sample(Candidate(self._method))
+
+        def alone(name: str) -> tuple[onnx.ModelProto, float]:
+            others = tuple(each for each in free if each != name)
+            return self._graph(Candidate(method, others)), costs[name] / sum(costs.values())
+
+        with stage("budget", "ranking layers", slow=True):
+            graphs = map(alone, track(allowed, "layers"))
+            harms = in_parallel(lambda each: self._harm_of_layer(*each, whole), graphs)
+            harm = dict(zip(allowed, harms, strict=True))
         order: list[str] = []
-        for name in sorted(allowed, key=lambda name: -harm[name] / (reduction.layers[name] + toll)):
+        for name in sorted(allowed, key=lambda name: -harm[name] / costs[name]):
             if self._leaves_enough([*order, name]):
                 order.append(name)
         return tuple(order)
@@ -179,27 +156,53 @@ class CandidateSearch:
     @cached_property
     def _sensitivities(self) -> list[tuple[Tensors, Callable[[Tensors], float]]]:
         with self._runner.open(self._network) as session:
-            feeds = self._feeds[:_RANKED_ON]
-            return [(feed, self._meter.sensor(session.run([feed])[0], feed)) for feed in feeds]
+            return list(
+                in_parallel(
+                    lambda feed: (feed, self._meter.sensor(session.run([feed])[0], feed)),
+                    self._feeds[:_RANKED_ON],
+                )
+            )
 
     def _harm(self, candidate: Candidate) -> float:
         """How far the outputs move, as the task weighs it. It has no unit, and little noise."""
+        return _total(self._harm_by_sample(candidate))
+
+    def _harm_by_sample(self, candidate: Candidate) -> list[float]:
         if candidate not in self._harms:
             sensors = self._sensitivities
             with self._runner.open(self._graph(candidate)) as session:
-                total = sum(sense(session.run([feed])[0]) for feed, sense in sensors)
-            self._harms[candidate] = math.inf if math.isnan(total) else total
+                harms = in_parallel(lambda each: each[1](session.run([each[0]])[0]), sensors)
+                self._harms[candidate] = list(harms)
         return self._harms[candidate]
+
+    def _harm_of_layer(self, graph: onnx.ModelProto, share: float, whole: Sequence[float]) -> float:
+        """``whole`` is the harm of all layers by sample, and ``share`` this one's part of the cost.
+
+        Most layers do far less than that part of the harm, which the most telling samples show.
+        """
+        harms: list[float] = []
+        usual = 0.0
+        with self._runner.open(graph) as session:
+            for place in sorted(range(len(whole)), key=whole.__getitem__, reverse=True):
+                feed, sense = self._sensitivities[place]
+                harms.append(sense(session.run([feed])[0]))
+                usual += whole[place]
+                if len(harms) >= _GLANCED_AT and sum(harms) < share * usual < math.inf:
+                    return sum(harms) * sum(whole) / usual
+        return _total(harms)
 
     @cached_property
     def _baseline(self) -> tuple[list[Any], float]:
-        meter, truths, tallies = self._meter, [], []
+        meter = self._meter
         with self._runner.open(self._network) as session:
-            for feed in track(self._feeds):
+
+            def score(feed: Tensors) -> tuple[Any, Any]:
                 (outputs,) = session.run([feed])
-                truths.append(meter.guess(outputs, feed, None))
-                tallies.append(meter.tally(truths[-1], meter.read(outputs, feed, None)))
-        return truths, meter.scorer(tallies)(np.ones(len(tallies)))
+                truth = meter.guess(outputs, feed, None)
+                return truth, meter.tally(truth, meter.read(outputs, feed, None))
+
+            truths, tallies = zip(*in_parallel(score, track(self._feeds)), strict=True)
+        return list(truths), meter.scorer(tallies)(np.ones(len(tallies)))
 
     def _drop(self, candidate: Candidate) -> float:
         """The estimated drop, which is 0 where the FP32 model finds nothing to lose."""
@@ -208,14 +211,20 @@ class CandidateSearch:
                 "budget", f"{candidate.method}, {len(candidate.floats)} float layers", slow=True
             ):
                 meter, (truths, before) = self._meter, self._baseline
-                tallies = []
                 with self._runner.open(self._graph(candidate)) as session:
-                    for truth, feed in zip(truths, track(self._feeds), strict=True):
-                        result = meter.read(session.run([feed])[0], feed, None)
-                        tallies.append(meter.tally(truth, result))
+
+                    def score(each: tuple[Any, Tensors]) -> Any:
+                        truth, feed = each
+                        return meter.tally(truth, meter.read(session.run([feed])[0], feed, None))
+
+                    tallies = list(in_parallel(score, zip(truths, track(self._feeds), strict=True)))
                 after = meter.scorer(tallies)(np.ones(len(tallies)))
             self._drops[candidate] = 0 if math.isnan(before) else max(before - after, 0)
         return self._drops[candidate]
 
     def _graph(self, candidate: Candidate) -> onnx.ModelProto:
         return self._emulate(self._reduction.build(candidate.method, candidate.floats))
+
+
+def _total(harms: Sequence[float]) -> float:
+    return math.inf if math.isnan(total := sum(harms)) else total

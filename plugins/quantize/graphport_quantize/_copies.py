@@ -16,28 +16,44 @@ _CELLS = 16
 _SAME_CELL = 0.35
 
 
+class Signature:
+    """What is compared of a feed. One that is laid out like an image also has near copies."""
+
+    def __init__(self, feed: Tensors) -> None:
+        digest = hashlib.sha256()
+        parts = [np.zeros((2, 0), np.float32)]
+        for _, array in sorted(feed.items()):
+            digest.update(np.ascontiguousarray(array).data)
+            long = [axis for axis, length in enumerate(array.shape) if length > _CELLS]
+            if array.ndim == 4 and len(long) == 2:
+                parts.append(_thumbnails(array, *long))
+        self.digest = digest.digest()
+        #: As it is, and mirrored. Empty for no image.
+        self.thumbnails = np.concatenate(parts, 1, dtype=np.float32)
+
+
 class CopyDetector:
-    """Feeds that were added. One that is laid out like an image also has near copies."""
+    """The feeds that were added."""
 
     def __init__(self) -> None:
         self._digests: set[bytes] = set()
         self._thumbnails: dict[int, list[NDArray[Any]]] = {}
 
-    def __contains__(self, feed: Tensors) -> bool:
-        if _digest(feed) in self._digests:
+    def __contains__(self, feed: Signature) -> bool:
+        if feed.digest in self._digests:
             return True
-        own = _thumbnail(feed)
-        if not (own.size and own.size in self._thumbnails):
+        size = feed.thumbnails.shape[1]
+        if not (size and size in self._thumbnails):
             return False
-        known, mirrored = np.array(self._thumbnails[own.size]), _thumbnail(feed, mirrored=True)
-        return any(np.abs(known - each).max(1).min() < _SAME_CELL for each in (own, mirrored))
+        known = np.array(self._thumbnails[size])
+        return any(np.abs(known - each).max(1).min() < _SAME_CELL for each in feed.thumbnails)
 
-    def add(self, feed: Tensors) -> None:
-        self._digests.add(_digest(feed))
-        own = _thumbnail(feed)
+    def add(self, feed: Signature) -> None:
+        self._digests.add(feed.digest)
+        own = feed.thumbnails[0]
         self._thumbnails.setdefault(own.size, []).append(own)
 
-    def is_new(self, feed: Tensors) -> bool:
+    def is_new(self, feed: Signature) -> bool:
         """Adds it if so."""
         if feed in self:
             return False
@@ -45,25 +61,14 @@ class CopyDetector:
         return True
 
 
-def _digest(feed: Tensors) -> bytes:
-    digest = hashlib.sha256()
-    for name in sorted(feed):
-        digest.update(feed[name].tobytes())
-    return digest.digest()
+def _thumbnails(image: NDArray[Any], down: int, across: int) -> NDArray[Any]:
+    """The means of a coarse grid, whatever the brightness and the contrast; then its mirror's."""
+    rows = _means(image, down)
+    grids = (_means(each, across) for each in (rows, np.flip(rows, across)))
+    return np.stack([np.ravel(cells - cells.mean()) / (cells.std() or 1) for cells in grids])
 
 
-def _thumbnail(feed: Tensors, mirrored: bool = False) -> NDArray[Any]:
-    """The means of a coarse grid, whatever the brightness and the contrast. Empty for no image."""
-    parts: list[NDArray[Any]] = [np.zeros(0, np.float32)]
-    for _, array in sorted(feed.items()):
-        long = [axis for axis, length in enumerate(array.shape) if length > _CELLS]
-        if array.ndim == 4 and len(long) == 2:
-            cells: NDArray[Any] = (np.flip(array, long[1]) if mirrored else array).astype(
-                np.float32
-            )
-            for axis in long:
-                edges = np.linspace(0, cells.shape[axis], _CELLS + 1).astype(int)
-                widths = np.diff(edges).reshape(-1, *[1] * (3 - axis))
-                cells = np.add.reduceat(cells, edges[:-1], axis) / widths
-            parts.append(np.ravel(cells - cells.mean()) / (cells.std() or 1))
-    return np.concatenate(parts, dtype=np.float32)
+def _means(array: NDArray[Any], axis: int) -> NDArray[Any]:
+    edges = np.linspace(0, array.shape[axis], _CELLS + 1).astype(int)
+    bands = np.split(array, edges[1:-1], axis)
+    return np.stack([band.mean(axis, np.float32) for band in bands], axis)

@@ -33,7 +33,7 @@ from graphport.plugin import (
     stage,
     track,
 )
-from graphport_quantize._candidates import Candidate, CandidateSearch, GraphRunner, share_of
+from graphport_quantize._candidates import Candidate, CandidateSearch, share_of
 from graphport_quantize._comparator import (
     COMPILER_TOLERANCE,
     Gaps,
@@ -42,6 +42,8 @@ from graphport_quantize._comparator import (
     at_precision,
     largest_gaps,
 )
+from graphport_quantize._runners import GraphRunner, started_once
+from graphport_quantize._statistics import MARGIN
 from graphport_quantize._stored import Stream
 from graphport_quantize.accuracy import (
     BUDGET_CHECK,
@@ -59,11 +61,24 @@ class Setup:
     """What was settled before the export."""
 
     job: ConversionJob
-    options: BudgetOptions
     samples: Samples
     #: None where a compiler's work cannot be measured here.
     meter: Meter | None
-    calibrates: bool
+
+    @property
+    def options(self) -> BudgetOptions:
+        return self.job.conversion.request.read(BudgetOptions)
+
+    @property
+    def calibrates(self) -> bool:
+        return calibrates(self.job)
+
+
+def calibrates(job: ConversionJob) -> bool:
+    """Whether the model is fitted to samples, which must then be the user's."""
+    if job.reducer:
+        return job.reducer.needs_samples
+    return job.options.precision not in ("fp32", "fp16", "bf16", job.conversion.model.precision)
 
 
 @dataclass(frozen=True)
@@ -71,10 +86,11 @@ class _Trial:
     """How one candidate did."""
 
     candidate: Candidate
-    #: On the fallback backend, and then on each other one up to the first miss.
+    build: Build
+    #: On each backend, up to the first miss.
     measurements: Sequence[Measurement]
-    #: None if it missed the budget before it was compiled.
-    compiled: tuple[Build, Verification] | None = None
+    #: None if it missed the budget, and was not compared with the source.
+    found: Verification | None = None
     gaps: Gaps = field(default_factory=dict)
 
 
@@ -83,6 +99,8 @@ def quantize(setup: Setup, fp32: Build, verified: Verification) -> tuple[Build, 
     job, reducer, meter = setup.job, setup.job.reducer, setup.meter
     assert reducer and meter  # noqa: PT018
     examples = Stream(lambda case: job.adapter.network_feed(case.sample), verified.stored_cases)
+    if job.options.verify:
+        _refuse_nms(setup, fp32)
     reduction = _calibrate(setup, reducer, fp32, examples)
     if not job.options.verify:
         plain = Candidate(reduction.methods[0])
@@ -96,18 +114,18 @@ def quantize(setup: Setup, fp32: Build, verified: Verification) -> tuple[Build, 
     search = CandidateSearch(
         network, reduction, reducer.emulate, feeds, meter, runner, setup.options
     )
-    key = _cache_key(job, reducer, fp32)
+    key = _cache_key(job, reducer, fp32) if job.cache else []
     remembered, attempts = _earlier_search(job, key)
     trials: list[_Trial] = []
     candidate = remembered or search.propose([])
     while candidate:
         graph = _candidate_graph(job, reducer, fp32, reduction, candidate)
         trial = _try(setup, evaluator, runner, verified, candidate, graph, len(attempts) + 1)
-        if trial.compiled and Verdict(trial.compiled[1].checks).status == "failed":
-            return trial.compiled  # a fault, which no other candidate would mend
+        if trial.found and Verdict(trial.found.checks).status == "failed":
+            return trial.build, trial.found  # a fault, which no other candidate would mend
         share, last = round(share_of(reduction, candidate.floats), 2), trial.measurements[-1]
         attempts.append(Attempt(method=candidate.method, share=share, drop=last.drop))
-        if trial.compiled and evaluator.keeps_budget(last):
+        if trial.found and evaluator.keeps_budget(last):
             if job.cache:
                 job.cache.keep(
                     key, [candidate.method, candidate.floats, [*map(dict, attempts[:-1])]]
@@ -115,9 +133,7 @@ def quantize(setup: Setup, fp32: Build, verified: Verification) -> tuple[Build, 
             budget = _budget(setup, reduction, candidate).model_copy(
                 update={"attempts": (*attempts,)}
             )
-            return trial.compiled[0], _with_budget(
-                trial.compiled[1], budget, trial.measurements, trial.gaps
-            )
+            return trial.build, _with_budget(trial.found, budget, trial.measurements, trial.gaps)
         trials.append(trial)
         searched = trials[1:] if remembered else trials
         candidate = search.propose(
@@ -130,7 +146,7 @@ def quantize(setup: Setup, fp32: Build, verified: Verification) -> tuple[Build, 
         f". The best of {len(attempts)} had {share_of(reduction, floats):.0f}% of the "
         f"multiply-accumulates reduced and {len(floats)} layers returned to float"
     )
-    build, found = best.compiled or (fp32, verified)
+    build, found = (best.build, best.found) if best.found else (fp32, verified)
     return build, _missed(setup, evaluator, found, best.measurements[-1], summary)
 
 
@@ -143,23 +159,37 @@ def _try(
     graph: Graph,
     number: int,
 ) -> _Trial:
-    """Measure the graph on the fallback backend. Only if it passes there is it compiled."""
+    """The budget is judged on the backends that are delivered.
+
+    The fallback backend stands in for one that cannot run here, and for rounding that is emulated.
+    """
     job, emulate = setup.job, setup.job.reducer and setup.job.reducer.emulate
-    proto, contract = (graph.portable, None) if graph.portable else (graph.proto, job.contract)
-    with (
-        stage("budget", "holdout", slow=True),
-        runner.open(emulate(proto) if emulate else proto, contract) as session,
-    ):
-        first = evaluator.measure(session, runner.backend.name, number, bool(emulate))
-    if not evaluator.keeps_budget(first):
-        return _Trial(candidate, [first])
+
+    def on_fallback() -> Measurement:
+        proto, contract = (graph.portable, None) if graph.portable else (graph.proto, job.contract)
+        with (
+            stage("budget", "holdout", slow=True),
+            runner.open(emulate(proto) if emulate else proto, contract) as session,
+        ):
+            return evaluator.measure(session, runner.backend.name, number, bool(emulate))
+
     build = compile_graph(job, graph)
-    others = [each for each in build.runnable if emulate or not _is_plain(each, runner.backend)]
-    found, gaps = _compare(setup, build, verified, beside_fallback=bool(others and not emulate))
-    if Verdict(found.checks).status == "failed":
-        return _Trial(candidate, [first], (build, found))
-    measured = _measure_targets(job, evaluator, build, others, number)
-    return _Trial(candidate, [first, *measured], (build, found), gaps)
+    plain = [each.backend.name for each in build.targets if _is_plain(each, runner.backend)]
+    with started_once(build) as shared:
+        others = [each for each in shared.runnable if emulate or each.backend.name not in plain]
+        measured = [on_fallback()] if emulate or plain or build.not_run or not others else []
+        if not all(map(evaluator.keeps_budget, measured)):
+            return _Trial(candidate, build, measured)
+        passed_on_fallback = bool(measured)
+        measured += _measure_targets(job, evaluator, build, others, number)
+        # A loss that only the backend has may be its fault, which the comparison then names.
+        if not evaluator.keeps_budget(measured[-1]) and not (
+            measured[-1].drop > setup.options.max_drop + MARGIN
+            and (passed_on_fallback or on_fallback().drop < measured[-1].drop - MARGIN)
+        ):
+            return _Trial(candidate, build, measured)
+        found, gaps = _compare(setup, shared, verified, bool(others and not emulate))
+    return _Trial(candidate, build, measured, found, gaps)
 
 
 def measure_compiler(
@@ -181,29 +211,35 @@ def measure_compiler(
         checks = [*verified.checks, *_not_measured(job, build)]
         return build, replace(verified, checks=checks, budget=budget if declared else None)
 
+    _refuse_nms(setup, fp32)
     runner = GraphRunner(job.registry.fallback_backend(), job.workspace, fp32.interface)
     evaluator = _evaluator(setup, setup.meter, fp32, verified, runner)
-    found, gaps = _compare(setup, build, verified)
-    if Verdict(found.checks).status == "failed":
-        return build, found
-    measured = _measure_targets(job, evaluator, build, build.runnable, 1)
+    with started_once(build) as shared:
+        found, gaps = _compare(setup, shared, verified)
+        if Verdict(found.checks).status == "failed":
+            return build, found
+        measured = _measure_targets(job, evaluator, build, shared.runnable, 1)
     if not evaluator.keeps_budget(measured[-1]):
         return build, _missed(setup, evaluator, found, measured[-1])
     return build, _with_budget(found, budget, measured, gaps)
+
+
+def _refuse_nms(setup: Setup, fp32: Build) -> None:
+    """After NMS, one swap of two near scores moves whole rows, though nothing is lost."""
+    nodes = all_nodes(fp32.graph.network.proto)
+    selects = any(node.op_type == "NonMaxSuppression" for node in nodes)
+    if selects and setup.meter and not setup.meter.estimates:
+        raise RequestError(
+            f"This graph holds NMS, so the cost of {setup.job.options.precision} cannot be told "
+            "from its tensors, and nothing says how to read them as detections.",
+            "Convert the checkpoint or a graph that ends before NMS, or give --no-verify.",
+        )
 
 
 def _calibrate(
     setup: Setup, reducer: Reducer, fp32: Build, examples: Sequence[Tensors]
 ) -> Reduction:
     network = fp32.graph.network.proto
-    # After NMS, one swap of two near scores moves whole rows, though nothing is lost.
-    selects = any(node.op_type == "NonMaxSuppression" for node in all_nodes(network))
-    if selects and setup.job.options.verify and setup.meter and not setup.meter.estimates:
-        raise RequestError(
-            f"This graph holds NMS, so the cost of {reducer.name} cannot be told from "
-            "its tensors, and nothing says how to read them as detections.",
-            "Convert the checkpoint or a graph that ends before NMS, or give --no-verify.",
-        )
     sources = [setup.samples.calibration, *([] if reducer.needs_samples else [examples])]
     places = [(source, index) for source in sources for index in range(len(source))]
     batches = Stream(lambda place: stacked([place[0][place[1]]], fp32.interface), places)
@@ -244,7 +280,7 @@ def _candidate_graph(
 
 
 def _is_plain(target: Target, fallback: Backend) -> bool:
-    """Whether it is the fallback backend with no options, whose run has been measured already."""
+    """Whether it is the fallback backend with no options, which ``GraphRunner`` can stand for."""
     names = {name for options in target.backend.options for name in options.model_fields}
     values = {**target.request.inherited, **target.request.given}
     return target.backend is fallback and not any(map(values.get, names))

@@ -18,11 +18,9 @@ from graphport.plugin import (
     flag,
     note,
 )
-from graphport_quantize._quantize import Setup, measure_compiler, quantize
+from graphport_quantize._quantize import Setup, calibrates, measure_compiler, quantize
 from graphport_quantize.options import BudgetOptions
 from graphport_quantize.samples import Samples, gather, too_few_to_split, user_inputs
-
-_FLOATS = ("fp32", "fp16", "bf16")
 
 
 def start(job: ConversionJob) -> Callable[[Build, Verification], tuple[Build, Verification]] | None:
@@ -38,7 +36,7 @@ def start(job: ConversionJob) -> Callable[[Build, Verification], tuple[Build, Ve
     make_meter = job.task.meter if runs and not obstacle else None
     samples = _samples(job, measures=bool(make_meter) and job.options.verify)
     meter = make_meter(job.adapter, request) if make_meter else None
-    setup = Setup(job, request.read(BudgetOptions), samples, meter, _calibrates(job))
+    setup = Setup(job, samples, meter)
     return partial(quantize if job.reducer else measure_compiler, setup)
 
 
@@ -63,16 +61,9 @@ def _runs_here(job: ConversionJob, backend: Backend) -> bool:
     return not prepared and backend.availability(job.conversion.request).can_run
 
 
-def _calibrates(job: ConversionJob) -> bool:
-    """Whether the model is fitted to samples, which must then be the user's."""
-    if job.reducer:
-        return job.reducer.needs_samples
-    return job.options.precision not in (*_FLOATS, job.conversion.model.precision)
-
-
 def _samples(job: ConversionJob, measures: bool) -> Samples:
     registry, conversion, adapter = job.registry, job.conversion, job.adapter
-    if not _calibrates(job):
+    if not calibrates(job):
         if not (job.reducer or measures):
             return Samples(())
         if not (paths := user_inputs(conversion, adapter)):
@@ -102,7 +93,7 @@ def _refuse_idle_options(job: ConversionJob) -> None:
             _refuse(request, budget, "where the backend's compiler quantizes, and cannot run here")
     if not job.options.verify:
         _refuse(request, budget, "with --no-verify, which leaves the budget out")
-    if not _calibrates(job):
+    if not calibrates(job):
         _refuse(request, samples, f"at {precision}", "Use --precision int8")
     _refuse(request, others, f"at {precision}")
 

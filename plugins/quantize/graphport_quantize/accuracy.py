@@ -17,6 +17,7 @@ from graphport.plugin import (
     RequestError,
     Session,
     Tensors,
+    in_parallel,
     track,
 )
 from graphport_quantize import _statistics
@@ -65,20 +66,22 @@ class AccuracyEvaluator:
         self._fewest_telling = min(self._fewest, _statistics.FEWEST_WITH_OBJECTS)
         if meter.all_or_nothing:
             self._fewest = max(self._fewest, _statistics.fewest_answers(max_drop))
-        # For each input, the truth without labels and then any from labels.
-        self._truths: list[list[Any]] = []
-        tallies = []
-        for item in track(items):
+
+        def score(item: Any) -> tuple[list[Any], list[Any]]:
             sample = self._sample(item, adapter)
             feeds = adapter.network_feed(sample)
             (outputs,) = fp32.run([feeds])
             truths = [meter.guess(outputs, feeds, sample)]
             if meter.labelled:
                 truths.append(meter.label(item, sample))
-            self._truths.append(truths)
             result = meter.read(outputs, feeds, sample)
-            tallies.append([meter.tally(truth, result) for truth in truths])
-        self._before = [meter.scorer(column) for column in zip(*tallies, strict=True)]
+            return truths, [meter.tally(truth, result) for truth in truths]
+
+        scored = list(in_parallel(score, track(items)))
+        # For each input, the truth without labels and then any from labels.
+        self._truths, tallies = [each[0] for each in scored], [each[1] for each in scored]
+        columns = zip(*tallies, strict=True)
+        self._before = [_remembering(meter.scorer(column)) for column in columns]
         self._once = np.ones(len(items))
         alone = (meter.scorer(row[-1:])(np.ones(1)) for row in tallies)
         self._telling = sum(score > _TELLING_SHARE * self.before for score in alone)
@@ -160,11 +163,16 @@ class AccuracyEvaluator:
 
         ``adapter`` is the graph's, where it prepares the inputs in another way.
         """
-        meter, adapter, tallies = self._meter, adapter or self._adapter, []
-        for item, truths in zip(track(self._items), self._truths, strict=True):
-            sample = self._sample(item, adapter)
-            result = adapter.interpret(session.run([adapter.feed(sample)])[0], sample)
-            tallies.append([meter.tally(truth, result) for truth in truths])
+        meter, own = self._meter, adapter or self._adapter
+
+        def score(each: tuple[Any, Sequence[Any]]) -> list[Any]:
+            sample = self._sample(each[0], own)
+            result = own.interpret(session.run([own.feed(sample)])[0], sample)
+            return [meter.tally(truth, result) for truth in each[1]]
+
+        inputs = zip(track(self._items), self._truths, strict=True)
+        # The first alone: a runner may treat the first shape that it meets in a way of its own.
+        tallies = [score(next(inputs)), *in_parallel(score, inputs)]
         scorers = [meter.scorer(column) for column in zip(*tallies, strict=True)]
         before, after = self.before, scorers[-1](self._once)
         estimate = self._before[0](self._once) - scorers[0](self._once)
@@ -194,6 +202,18 @@ class AccuracyEvaluator:
     def _sample(self, item: Any, adapter: Adapter) -> Tensors:
         sample: Tensors = item if self._examples else adapter.prepare(item)
         return sample
+
+
+def _remembering(scorer: _statistics.Scorer) -> _statistics.Scorer:
+    """Each candidate is measured with the same bootstrap draws."""
+    known: dict[bytes, float] = {}
+
+    def score(times: Any) -> float:
+        if (key := times.tobytes()) not in known:
+            known[key] = scorer(times)
+        return known[key]
+
+    return score
 
 
 def describe(measured: Measurement) -> str:

@@ -15,18 +15,18 @@ from graphport.plugin import (
     Adapter,
     CalibrationFormat,
     Conversion,
-    ConvertOptions,
     Registry,
     Request,
     RequestError,
     Task,
     Tensors,
+    in_parallel,
     load_plugins,
     note,
     readable,
     track,
 )
-from graphport_quantize._copies import CopyDetector
+from graphport_quantize._copies import CopyDetector, Signature
 from graphport_quantize._stored import Stream, read_stored
 from graphport_quantize.accuracy import MOST_IN_HOLDOUT, USUALLY_ENOUGH
 from graphport_quantize.options import SampleOptions
@@ -123,7 +123,7 @@ def gather(
         return Samples(calibration)
     seen = CopyDetector()
     for feed in calibration:
-        seen.add(feed)
+        seen.add(Signature(feed))
     holdout = _distinct(_feeds(adapter, _shuffled(paths, options.seed)), seen, MOST_IN_HOLDOUT)
     if len(holdout) < _FEWEST_IN_HOLDOUT:
         raise VerificationError(
@@ -185,7 +185,7 @@ def _shuffled(items: Sequence[T], seed: int) -> list[T]:
 def _distinct(feeds: Iterable[tuple[T, Tensors]], seen: CopyDetector, most: int | None) -> list[T]:
     """A copy on the other side of the split would have been seen after all."""
     items, copies = [], 0
-    for item, feed in feeds:
+    for item, feed in in_parallel(lambda each: (each[0], Signature(each[1])), feeds):
         if seen.is_new(feed):
             items.append(item)
         else:
@@ -207,10 +207,8 @@ def store_samples(bundle: Bundle, conversion: Conversion, format: str, name: str
     registry, model, plan = load_plugins(), conversion.model, conversion.plan
     adapter = registry.get(Task, model.task).adapter(plan.description, model.labels, Request())
     adapter.use_assets(bundle.asset)
+    # The inputs were split if, and only if, the loss was then measured.
     hold_out = bool(bundle.manifest.budget and bundle.manifest.budget.measurements)
-    hold_out |= (
-        conversion.request.read(ConvertOptions).verify and not conversion.capabilities.quantizes
-    )
     samples = gather(registry, conversion, adapter, hold_out=hold_out).calibration
     bundle.file(name).parent.mkdir(parents=True, exist_ok=True)
     registry.get(CalibrationFormat, format).write(bundle.file(name), samples, plan.inputs)
