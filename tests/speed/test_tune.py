@@ -63,6 +63,15 @@ def test_a_crash_is_a_row_and_the_threads_are_kept(chain, arrays, out, lab):
     assert cli_json("bench", out, "--runs", 1)["backends"][0]["threads"] == 1
 
 
+@pytest.mark.long
+def test_a_crash_does_not_take_the_other_drafts_of_its_race(chain, arrays, out, lab):
+    options = {"backend": ["card", "onnxruntime"], "card_mood": "segfault"}
+    bundle = graphport.tune(chain, out, images=arrays, **options)
+    rows = {(c.backend, c.precision): c for c in bundle.manifest.tuning.candidates}
+    assert "SIGSEGV" in rows.pop(("card", "fp32")).detail
+    assert [bool(row.milliseconds) for row in rows.values()] == [True] * 3
+
+
 def test_a_hanging_candidate_ends_at_the_time_limit(chain, arrays, out, lab, monkeypatch, tmp_path):
     monkeypatch.setenv("LAB_PID_FILE", str(tmp_path / "pid"))
     options = {"backend": ["card", "onnxruntime"], "precision": "fp32", "card_mood": "hang"}
@@ -88,6 +97,7 @@ def test_a_detectors_levers_are_tried_but_not_those_that_were_set(checkpoint, tm
     candidates = bundle.manifest.tuning.candidates
     assert {name for c in candidates for name in c.options} == {"select_first", "embed_preprocess"}
     assert {c.outcome for c in candidates} == {"chosen", "slower"}
+    assert "data:image/jpeg" in bundle.file("report.html").read_text()
     image = cv2.imread(str(images / "3.png"))
     tuned, expected = (graphport.load(each)(image) for each in (bundle, plain))
     assert len(expected)

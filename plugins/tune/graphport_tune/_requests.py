@@ -22,9 +22,6 @@ from graphport.plugin import (
 from graphport_quantize.options import BudgetOptions, SampleOptions
 from graphport_tune._plugin import TuneOptions
 
-# Ranges change a draft's results, and not its speed.
-_DRAFT_SAMPLES = 2
-
 
 @dataclass(frozen=True)
 class Choice:
@@ -97,18 +94,8 @@ class Requests:
     def for_backend(self, name: str) -> dict[str, Any]:
         return {"backend": name, **self._of(self._registry.get(Backend, name).options)}
 
-    def for_timing(self) -> dict[str, Any]:
-        return {"threads": self._given.get("threads")}
-
-    def draft(self, choice: Choice) -> dict[str, Any]:
-        """For a bundle, made from another one, that is good for timing alone."""
-        options = self._chosen(choice) | unchecked(self._registry)
-        if choice.precision == "int8":
-            options |= {**self._inputs, "annotations": None, "count": _DRAFT_SAMPLES}
-        return options
-
     def final(self, choice: Choice) -> dict[str, Any]:
-        options = self.common | self._chosen(choice)
+        options = self.common | self.chosen(choice)
         if choice.precision == "fp32":
             options = self.plain | options
         else:
@@ -117,7 +104,7 @@ class Requests:
             options |= self._of([SampleOptions])
         return options
 
-    def _chosen(self, choice: Choice) -> dict[str, Any]:
+    def chosen(self, choice: Choice) -> dict[str, Any]:
         reducers = [each for each in self._registry.all(Reducer) if each.name == choice.precision]
         return {
             **self.for_backend(choice.backend),

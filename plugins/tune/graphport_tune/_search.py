@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from graphport.plugin import Backend, GraphportError, Lever, Request, UnavailableError, stage
 from graphport_tune._requests import Choice
@@ -34,13 +35,14 @@ class Search:
     def run(self) -> Trial | None:
         """The fastest checked candidate."""
         trials = self._trials
-        baseline = trials.baseline()
+        baseline = trials.baseline
         self.tried.append(baseline)
         end, now = trials.deadline, time.monotonic()
         trials.deadline = now + _FOR_DRAFTS * (end - now)
         runtimes = [baseline] if self._allowed(baseline.choice) else []
         best = next(iter(runtimes), None)
-        runtimes += [self._draft(each) for each in self._runtimes() if each != baseline.choice]
+        others = [each for each in self._runtimes() if each != baseline.choice]
+        runtimes += self._drafts(others, baseline)
         runtimes = sorted(_worthwhile([each for each in runtimes if each.milliseconds]), key=_time)
         forms = self._forms(runtimes[0]) if runtimes else []
         trials.deadline = end
@@ -92,25 +94,26 @@ class Search:
 
     def _forms(self, fastest: Trial) -> list[tuple[float, Sequence[Lever]]]:
         """The levers that pay, with the share of the time that is left: all, the exact, none."""
-        current, exact_gain = fastest, 1.0
-        for group in self._levers:
-            before = current
-            for lever in group:
-                trial = self._draft(replace(before.choice, levers=(*before.choice.levers, lever)))
-                if trial.milliseconds and _time(trial) < _WORTH_IT * _time(current):
-                    current = trial
-            if current is not before and current.choice.levers[-1].exact:
-                exact_gain *= _time(current) / _time(before)
-        levers = tuple(current.choice.levers)
-        exact = tuple(lever for lever in levers if lever.exact)
-        forms: list[tuple[float, Sequence[Lever]]] = [(1.0, ())]
-        if exact and exact != levers:
-            forms.append((exact_gain, exact))
-        return [*forms, (_time(current) / _time(fastest), levers)] if levers else forms
+        # Those that export come last: the others are compiled meanwhile.
+        offered = sorted(chain(*self._levers), key=lambda lever: lever.exports)
+        alone = self._drafts([replace(fastest.choice, levers=(each,)) for each in offered], fastest)
+        gains = [
+            (_time(trial) / _time(fastest), trial.choice.levers[0])
+            for trial in alone
+            if trial.milliseconds and _time(trial) < _WORTH_IT * _time(fastest)
+        ]
+        groups = ([each for each in gains if each[1] in group] for group in self._levers)
+        best = [min(group, key=lambda each: each[0]) for group in groups if group]
+        exact = [(gain, lever) for gain, lever in best if lever.exact]
+        forms = [[], *([exact] if exact and exact != best else []), *([best] if best else [])]
+        return [
+            (math.prod(gain for gain, _ in form), tuple(lever for _, lever in form))
+            for form in forms
+        ]
 
-    def _draft(self, choice: Choice) -> Trial:
-        self.tried.append(self._trials.draft(choice))
-        return self.tried[-1]
+    def _drafts(self, choices: Sequence[Choice], pacer: Trial) -> list[Trial]:
+        self.tried += (drafts := self._trials.drafts(choices, pacer))
+        return drafts
 
 
 def _worthwhile(timed: Sequence[Trial]) -> Iterator[Trial]:

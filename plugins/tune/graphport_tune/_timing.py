@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from graphport.plugin import (
     Extent,
     RequestError,
     Session,
+    in_parallel,
     load_plugins,
     open_bundle,
     stage,
@@ -27,7 +28,7 @@ from graphport_tune._plugin import BenchOptions
 
 PARTS = ("preprocess", "network", "postprocess", "total")
 _SECONDS, _FEWEST_RUNS, _MOST_RUNS = 2, 20, 1000
-_RACE_SECONDS, _FEWEST_LAPS = 4, 3
+_SECONDS_A_SIDE, _FEWEST_LAPS, _MOST_LAPS = 0.8, 3, 60
 
 
 @dataclass(frozen=True)
@@ -101,31 +102,36 @@ def time_bundle(path: Path, files: Sequence[Path], options: Mapping[str, Any]) -
     )
 
 
-def race(paths: Sequence[Path], files: Sequence[Path], options: Mapping[str, Any]) -> list[float]:
-    """Each bundle's milliseconds for a call: the mean over the inputs of the best of some laps.
+class Side:
+    """One of the models in a race. Once made, it has seen each shape that it will be timed on."""
 
-    The bundles take turns, so that a busy spell of the machine does not pass for a slow model.
+    def __init__(
+        self, adapter: Adapter, session: Session, batch: Extent | None, files: Sequence[Path]
+    ) -> None:
+        self._adapter, self._session = adapter, session
+        items, size = list(map(adapter.read, files)), _batch(batch, None)
+        stream = cycle(items)
+        self._calls = [list(islice(stream, size)) for _ in items[::size]]
+        list(in_parallel(self._call, self._calls))
+
+    def lap(self) -> list[float]:
+        return list(map(self._call, self._calls))
+
+    def _call(self, items: Sequence[Any]) -> float:
+        return _timed_call(self._adapter, self._session, items, set())[-1]
+
+
+def race(sides: Sequence[Side]) -> list[float]:
+    """Each side's milliseconds for a call: the mean over the inputs of the best of some laps.
+
+    The sides take turns, so that a busy spell of the machine does not pass for a slow model.
     Not from call to call, since a runtime's threads keep the cores busy for a while after one.
     """
-    with stage("bench"), ExitStack() as stack:
-        sides = []
-        for path in paths:
-            opened = open_bundle(load_plugins(), path, "bench", options)
-            runner = stack.enter_context(closing(opened.start()))
-            manifest = opened.bundle.manifest
-            sides.append((opened.adapter, opened.session(runner)))
-        items, batch = list(map(opened.adapter.read, files)), _batch(manifest.batch, None)
-        stream = cycle(items)
-        calls = [list(islice(stream, batch)) for _ in items[::batch]]
-
-        def lap() -> list[list[float]]:
-            return [[_timed_call(*side, call, set())[-1] for call in calls] for side in sides]
-
-        laps = [lap()]  # it may hold a runtime's preparations for each shape
-        end = perf_counter() + _RACE_SECONDS
-        while len(laps) < (_MOST_RUNS / len(calls) if perf_counter() < end else _FEWEST_LAPS):
-            laps.append(lap())
-    return list((1000 * np.min(laps, axis=0).mean(axis=1)).tolist())
+    laps: list[list[list[float]]] = []
+    end = perf_counter() + _SECONDS_A_SIDE * len(sides)
+    while len(laps) < (_MOST_LAPS if perf_counter() < end else _FEWEST_LAPS):
+        laps.append([side.lap() for side in sides])
+    return list((1000 * np.min(laps, axis=0).mean(axis=1)).tolist()) if sides else []
 
 
 def _timed_call(

@@ -1,41 +1,38 @@
-"""Making, timing and judging one candidate. Whatever goes wrong becomes its row."""
+"""Trying candidates in other processes. Whatever goes wrong with one becomes its row."""
 
 from __future__ import annotations
 
-import math
-import shutil
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
-from graphport import Bundle, VerificationError, convert
+from graphport import Bundle, VerificationError
 from graphport.plugin import (
-    Artifact,
     Candidate,
     GraphportError,
     Measurement,
     Request,
     RequestError,
-    Session,
     UnavailableError,
-    load_plugins,
-    open_bundle,
     run_isolated,
     stage,
+    track,
 )
-from graphport_quantize.accuracy import BUDGET_CHECK, AccuracyEvaluator, describe
+from graphport_quantize.accuracy import BUDGET_CHECK, describe
 from graphport_quantize.options import BudgetOptions
+from graphport_tune._drafts import Draft, time_drafts
+from graphport_tune._finals import Examples, Referee
 from graphport_tune._requests import Choice, Requests
-from graphport_tune._timing import race
 
 T = TypeVar("T")
-_TIMED_INPUTS = 16
+#: The drafts of one race are in memory together. Their FP32 files may add up to this.
+_RACE_BYTES = 512 << 20
 _Outcome = Literal["chosen", "slower", "over budget", "not supported", "failed", "out of time"]
 
 
@@ -52,6 +49,7 @@ class Trial:
     measured: Measurement | None = None
     #: Set once it is verified and within the budget.
     bundle: Path | None = None
+    examples: Examples = ()
 
     def row(self) -> Candidate:
         return Candidate.model_validate(
@@ -79,42 +77,59 @@ class Trial:
 @dataclass
 class Trials:
     source: str
-    request: Request
     requests: Requests
     scratch: Path
-    #: The verified FP32 bundle that the user's options give.
-    plain: Bundle
-    files: Sequence[Path]
-    holdout: Sequence[Path]
+    referee: Referee
     #: By ``time.monotonic``.
     deadline: float
 
     def __post_init__(self) -> None:
-        self._numbers, self._measured = count(), count(1)
-        self._networks: dict[str, Path] = {repr({}): self.plain.path}
-        #: The fastest bundle so far, and its time. Every other one is timed beside it.
-        self._pacer = (self.plain.path, math.nan)
-
-    def draft(self, choice: Choice) -> Trial:
-        """Timed, and not checked."""
-        trial = Trial(choice)
+        self._numbers, self._measured = count(), 0
+        self._plain = Bundle(self.referee.plain)
+        choice = Choice(self._plain.manifest.backends[0].name, "fp32")
+        # It is what the others are measured against, so no limit holds for it.
         with stage("time", str(choice)):
-            try:
-                folder = self._convert(self._network(choice), self.requests.draft(choice))
-                trial.milliseconds = self._time(folder)
-                if folder != self._pacer[0]:
-                    shutil.rmtree(folder)
-            except GraphportError as error:
-                trial.failed(error)
-        return trial
+            (self._pace,) = self.referee.race(self._plain.path)
+        self.baseline = Trial(choice, "slower", round(self._pace, 4), "the plain conversion")
+        self.baseline.bundle = self._plain.path
 
-    def baseline(self) -> Trial:
-        """It is what the others are measured against, so no limit holds for it."""
-        choice = Choice(self.plain.manifest.backends[0].name, "fp32")
-        with stage("time", str(choice)):
-            (milliseconds,) = run_isolated(self._race(self.plain.path))[0]
-        self._pacer = (self.plain.path, milliseconds)
-        return Trial(choice, "slower", milliseconds, "the plain conversion", None, self.plain.path)
+    def drafts(self, choices: Sequence[Choice], pacer: Trial) -> list[Trial]:
+        """Timed beside ``pacer``, and not checked. They share a process, unless that ends badly."""
+        trials = [Trial(choice) for choice in choices]
+        step = max(_RACE_BYTES // self._plain.model.stat().st_size - 1, 1)
+        for start in range(0, len(trials), step):
+            group = trials[start : start + step]
+            with stage("time", f"{len(group)} candidates", slow=True):
+                if len(group) > 1:
+                    with suppress(GraphportError):
+                        self._race(group, pacer, share=0.5)
+                        continue
+                for trial in track(group):
+                    try:
+                        self._race([trial], pacer)
+                    except GraphportError as error:
+                        trial.failed(error)
+        return trials
+
+    def _race(self, trials: Sequence[Trial], pacer: Trial, share: float = 1) -> None:
+        drafts = [self._draft(each.choice) for each in (pacer, *trials)]
+        threads = self.referee.given.get("threads")
+        call = partial(time_drafts, drafts, self.referee.timed, threads)
+        pace, *outcomes = self._within_time(call, share)
+        if isinstance(pace, GraphportError):
+            raise pace
+        assert pacer.milliseconds
+        for trial, outcome in zip(trials, outcomes, strict=True):
+            if isinstance(outcome, GraphportError):
+                trial.failed(outcome)
+            else:
+                trial.milliseconds = round(pacer.milliseconds * outcome / pace, 4)
+
+    def _draft(self, choice: Choice) -> Draft:
+        """From the plain bundle, which needs no framework, unless the network would differ."""
+        if any(each.exports for each in choice.levers):
+            return Draft(self.source, self.requests.common | self.requests.chosen(choice))
+        return Draft(str(self._plain.path), self.requests.chosen(choice))
 
     def finish(self, trial: Trial) -> None:
         """Convert the source itself, with every check, and hold the result to the budget.
@@ -122,12 +137,12 @@ class Trials:
         A reduction keeps a budget of its own, against FP32 in the same form. Where the form takes
         it over the limit, it gets another try with half as much.
         """
-        budget = self.request.read(BudgetOptions).max_drop
+        budget = Request(self.referee.given).read(BudgetOptions).max_drop
         reduced = trial.choice.precision != "fp32"
         for aim in (budget, budget / 2) if reduced else (None,):
-            with stage("check", str(trial.choice)):
+            with stage("check", str(trial.choice), slow=True):
                 try:
-                    self._check(trial, aim, budget)
+                    self._check(trial, aim)
                 except GraphportError as error:
                     trial.failed(error)
                     if _missed_budget(error):
@@ -135,86 +150,32 @@ class Trials:
             if trial.outcome != "over budget":
                 return
 
-    def _check(self, trial: Trial, aim: float | None, budget: float) -> None:
-        choice = trial.choice
-        folder = self._convert(self.source, self.requests.final(choice) | {"max_drop": aim})
-        if skipped := [c for c in Bundle(folder).manifest.checks if c.status != "passed"]:
-            raise UnavailableError(f"{skipped[0].name} was not run: {skipped[0].detail}.")
-        trial.detail = "verified: the same results as the source"
-        if choice.precision != "fp32" or not all(each.exact for each in choice.levers):
-            number, given = next(self._measured), self.request.given
-            call = partial(_compare, self.plain.path, folder, self.holdout, given, number)
-            trial.measured, needed = self._within_time(call)
-            trial.detail = describe(trial.measured)
-            if not needed <= budget:
-                trial.outcome = "over budget"
-                return
-        trial.milliseconds = self._time(folder)
-        trial.outcome, trial.bundle = "slower", folder
+    def _check(self, trial: Trial, aim: float | None) -> None:
+        choice, folder = trial.choice, self.scratch / f"candidate-{next(self._numbers)}"
+        lossy = choice.precision != "fp32" or not all(each.exact for each in choice.levers)
+        options = self.requests.final(choice) | {"max_drop": aim}
+        number = self._measured + 1 if lossy else None
+        result = self._within_time(
+            partial(self.referee.judge, self.source, folder, options, number)
+        )
+        self._measured += lossy
+        trial.measured, trial.detail = result.measured, "verified: the same results as the source"
+        if result.measured:
+            trial.detail = describe(result.measured)
+        if result.share is None:
+            trial.outcome = "over budget"
+            return
+        trial.milliseconds = round(self._pace * result.share, 4)
+        trial.outcome, trial.bundle, trial.examples = "slower", folder, result.examples
 
-    def _network(self, choice: Choice) -> Path:
-        """A bundle whose network suits the choice. Drafts start there, and need no framework."""
-        options = Choice("", "", [each for each in choice.levers if each.exports]).form
-        if repr(options) not in self._networks:
-            backend = self.requests.for_backend(self.plain.manifest.backends[0].name)
-            keywords = self.requests.plain | backend | options | {"verify": False}
-            self._networks[repr(options)] = self._convert(self.source, keywords)
-        return self._networks[repr(options)]
-
-    def _convert(self, source: str | Path, options: Mapping[str, Any]) -> Path:
-        folder = self.scratch / f"candidate-{next(self._numbers)}"
-        self._within_time(partial(_convert, source, folder, options))
-        return folder
-
-    def _time(self, folder: Path) -> float:
-        pacer, pace = self._pacer
-        theirs, own = self._within_time(self._race(pacer, folder))
-        milliseconds = round(pace * own / theirs, 4)
-        if milliseconds < pace:
-            self._pacer = (folder, milliseconds)
-        return milliseconds
-
-    def _race(self, *folders: Path) -> Callable[[], list[float]]:
-        return partial(race, folders, self.files[:_TIMED_INPUTS], self.requests.for_timing())
-
-    def _within_time(self, call: Callable[[], T]) -> T:
+    def _within_time(self, call: Callable[[], T], share: float = 1) -> T:
+        """In a process of its own, which gets that ``share`` of the time that is left."""
         if (left := self.deadline - time.monotonic()) > 0:
             with suppress(subprocess.TimeoutExpired):
-                return run_isolated(call, left)[0]
+                return run_isolated(call, share * left)[0]
         raise _OutOfTimeError("The time limit was reached.")
 
 
 def _missed_budget(error: GraphportError) -> bool:
     checks = error.checks if isinstance(error, VerificationError) else ()
     return any(check.name == BUDGET_CHECK and check.status == "failed" for check in checks)
-
-
-def _convert(source: str | Path, folder: Path, options: Mapping[str, Any]) -> None:
-    convert(source, folder, **options)
-
-
-def _compare(
-    plain: Path, candidate: Path, files: Sequence[Path], given: Mapping[str, Any], number: int
-) -> tuple[Measurement, float]:
-    """The loss of the ``number``-th candidate to be measured, and the budget that it needs.
-
-    Each side prepares the inputs its own way, so the cost of another form counts too.
-    """
-    registry, request = load_plugins(), Request(given)
-    with stage("budget", "fp32"):
-        before = open_bundle(registry, plain, "load", {})
-        manifest, backend = before.bundle.manifest, before.targets[0].backend
-        assert before.task.meter
-        assert manifest.network
-        meter = before.task.meter(before.adapter, request)
-        network = Artifact(before.bundle.file(manifest.network), plain, axes=manifest.axes)
-        with closing(backend.open(network, Request())) as runner:
-            fp32, max_drop = Session(runner, manifest, None), request.read(BudgetOptions).max_drop
-            evaluator = AccuracyEvaluator(meter, before.adapter, files, fp32, False, max_drop)
-        evaluator.require_evidence(calibrated=False)
-    after = open_bundle(registry, candidate, "load", {})
-    backend = after.targets[0].backend
-    with stage("budget", backend.name), closing(after.start()) as runner:
-        session = after.session(runner)
-        measured = evaluator.measure(session, backend.name, number, adapter=after.adapter)
-    return measured, evaluator.needed_budget(measured)

@@ -22,6 +22,7 @@ from graphport.plugin import (
     Source,
     Tuning,
     UnavailableError,
+    Verification,
     load_plugins,
     note,
     open_bundle,
@@ -32,11 +33,13 @@ from graphport_cache.snapshot import cpu_name
 from graphport_quantize.accuracy import MOST_IN_HOLDOUT, as_check
 from graphport_quantize.options import BudgetOptions
 from graphport_quantize.samples import split
-from graphport_run.verification import verify_bundle
+from graphport_tune._finals import Referee
 from graphport_tune._plugin import TuneOptions
 from graphport_tune._requests import Requests, as_flags
 from graphport_tune._search import Search
 from graphport_tune._trials import Trial, Trials
+
+_TIMED_INPUTS = 8
 
 
 def main(shell: Shell, registry: Registry, /, source: str, **options: Any) -> None:
@@ -79,8 +82,8 @@ def tune(
         plain = _plain(source, scratch / "plain", requests, registry.fallback_backend().name)
         opened = open_bundle(registry, plain, "load", {})
         files, holdout = _inputs(opened, request)
-        deadline = start + asked.time_limit
-        trials = Trials(given.text, request, requests, scratch, plain, files, holdout, deadline)
+        referee = Referee(plain.path, files[:_TIMED_INPUTS], holdout, request.given)
+        trials = Trials(given.text, requests, scratch, referee, start + asked.time_limit)
         levers = opened.task.levers(plain.manifest.description) if opened.task.levers else ()
         search = Search(trials, levers)
         winner = search.run()
@@ -108,8 +111,10 @@ def tune(
             check = as_check(winner.measured, max_drop)
             checks.append(check.model_copy(update={"name": "against the plain conversion"}))
         changes = {"tuning": tuning, "checks": tuple(checks), "notes": (*manifest.notes, *notes)}
-        revised, examples = manifest.model_copy(update=changes), verify_bundle(chosen)
-        describe_bundle(registry, winner.bundle, revised, chosen.adapter, examples)
+        examples = referee.plain_examples() if winner is trials.baseline else winner.examples
+        found = Verification(checks, examples={winner.choice.backend: examples})
+        revised = manifest.model_copy(update=changes)
+        describe_bundle(registry, winner.bundle, revised, chosen.adapter, found)
         for text in (*manifest.notes, *notes):
             if text not in plain.manifest.notes:
                 note(text)
