@@ -73,6 +73,7 @@ class _Shared:
         if self._runner is None:
             self._runner = self._stack.enter_context(closing(self._backend.open(artifact, request)))
             self.thread_safe = getattr(self._runner, "thread_safe", False)
+            self.spare_memory = getattr(self._runner, "spare_memory", None)
         return self
 
     def run(self, feeds: Tensors) -> Tensors:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from copy import copy
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -97,8 +97,8 @@ class Int8:
 
     def _piece(self, original: onnx.NodeProto, method: str) -> Piece:
         """A layer in INT8, with constants of its own and with its folded activation."""
-        network, piece, layer = self._network, Piece(), copy(original)
-        activation = copy(self._folded_activation(original))
+        network, piece, layer = self._network, Piece(), deepcopy(original)
+        activation = deepcopy(self._folded_activation(original))
         equalized = self._equalized if method == "equalized" else {}
         levels = 64 if self._seven_bits and not self._can_use_full_range(layer) else 127
         own = {

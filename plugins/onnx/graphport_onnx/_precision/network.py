@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from copy import copy
+from copy import deepcopy
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -99,7 +99,7 @@ class Network:
     @cached_property
     def shell(self) -> onnx.ModelProto:
         """The model without its nodes and constants."""
-        shell = copy(self.graph)
+        shell = deepcopy(self.graph)
         shell.graph.ClearField("node")
         shell.graph.ClearField("initializer")
         return onnx.load_from_string(shell.SerializeToString())  # which frees their memory
@@ -140,7 +140,7 @@ class Network:
         return {name: _multiply_accumulates(node, shapes) for name, node in self.heavy.items()}
 
     def _tapped(self, names: Iterable[str], added: Sequence[onnx.NodeProto]) -> onnx.ModelProto:
-        graph = copy(self.graph)
+        graph = deepcopy(self.graph)
         graph.graph.node.extend(added)
         inputs = {value.name for value in graph.graph.input}
         wanted = [name for name in dict.fromkeys(names) if name not in self.outputs | inputs]

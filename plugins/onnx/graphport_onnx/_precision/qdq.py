@@ -6,7 +6,7 @@ ONNX Runtime's quantizer goes through all weights for each graph, which a search
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -116,7 +116,7 @@ def assemble(network: Network, pieces: Mapping[str, Piece], inputs_only: bool) -
     for original in _with_pieces(network, pieces):
         if original.output[0] in makers:  # by an earlier piece
             continue
-        node = copy(original)
+        node = deepcopy(original)
         makers |= dict.fromkeys(filter(None, node.output), node.name)
         for place, name in enumerate(original.input):
             if name not in rounded:
@@ -148,7 +148,7 @@ def _model(
     network: Network, nodes: Sequence[onnx.NodeProto], constants: Mapping[str, onnx.TensorProto]
 ) -> onnx.ModelProto:
     """Without what nothing reads."""
-    model = copy(network.shell)
+    model = deepcopy(network.shell)
     needed, kept = {value.name for value in (*model.graph.input, *model.graph.output)}, []
     for node in reversed(nodes):
         if not needed.isdisjoint(node.output):
