@@ -1,6 +1,7 @@
 """ONNX helpers for exporters, postprocessors and passes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,10 @@ class GraphEditor:
 
     def __getitem__(self, name: str) -> ir.Value:
         """The input, initializer or node output of that name."""
-        return ir.convenience.create_value_mapping(self._graph)[name]
+        graph = self._graph
+        values = chain(graph.inputs, graph.initializers.values(), *(n.outputs for n in graph))
+        found = next((value for value in values if value.name == name), None)
+        return found or ir.convenience.create_value_mapping(graph)[name]  # which sees into branches
 
     def constant(
         self, value: Any, dtype: str | None = None, *, name: str | None = None

@@ -9,11 +9,12 @@ import json
 import shutil
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from support import PHOTOS
+from support.measuring import measure
 
 MOST = 4
 # A small input keeps the arithmetic short. The weights are what is measured.
@@ -41,7 +42,6 @@ SOURCES = {
     "onnx": "torch.onnx.export(module, (example,), 'onnx/model.onnx', dynamo=False)",
 }
 CONVERT = "import graphport\ngraphport.convert(module, 'out', example_inputs=example{})"
-PHOTO = next(Path(__file__).resolve().parents[2].glob("plugins/vision/**/*.jpg"))
 
 
 def command(words):
@@ -51,7 +51,7 @@ def command(words):
 #: The ways after the first use its bundle.
 WAYS = {
     "checkpoint": command("timm -o bundle"),
-    "run": [*command("run bundle"), str(PHOTO)],
+    "run": [*command("run bundle"), PHOTOS[0]],
     "verify": command("verify bundle"),
     "inspect": command("inspect bundle"),
     "bundle": command("bundle -o out"),
@@ -61,22 +61,6 @@ WAYS = {
     "module-dynamo": ["-c", MODULE + CONVERT.format(", exporter='dynamo'")],
     "onnx": command("onnx/model.onnx -o out"),
 }
-
-
-def cost(arguments, folder):
-    """Seconds, and the most resident bytes of the process and its children together."""
-    start, peak = time.monotonic(), 0
-    with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen([sys.executable, *arguments], cwd=folder, stdout=log, stderr=log)
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                tree = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(each.memory_info().rss for each in tree))
-            time.sleep(0.05)
-        if process.returncode:
-            log.seek(0)
-            sys.exit(log.read())
-    return time.monotonic() - start, peak
 
 
 def main(ways):
@@ -90,14 +74,14 @@ def main(ways):
             (folder / source).mkdir()
         (folder / "timm/config.json").write_text(json.dumps(CONFIG))
         writers = [SOURCES["timm"], SOURCES["onnx"] * ("onnx" in ways)]
-        cost(["-c", "\n".join([MODULE, *writers])], folder)
+        measure(sys.executable, "-c", "\n".join([MODULE, *writers]), cwd=folder)
         weights = (folder / "timm/model.safetensors").stat().st_size
         print(f"The weights have {weights / 1e9:.2f} GB.")
         for way in ways:
-            seconds, peak = cost(WAYS[way], folder)
-            ratios.append(peak / weights)
-            line = f"{way:18} {seconds:4.0f} s {peak / 1e9:5.1f} GB {ratios[-1]:4.1f} times"
-            print(line, flush=True)
+            cost = measure(sys.executable, *WAYS[way], cwd=folder)
+            ratios.append(cost.memory / weights)
+            memory = f"{cost.memory / 1e9:5.1f} GB {ratios[-1]:4.1f} times"
+            print(f"{way:18} {cost.seconds:4.0f} s {memory}", flush=True)
             shutil.rmtree(folder / "out", ignore_errors=True)
     if max(ratios) > MOST:
         sys.exit(f"That is over {MOST} times the weights.")

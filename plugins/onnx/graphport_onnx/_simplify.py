@@ -81,17 +81,17 @@ def _quietly() -> Iterator[None]:
 
 def _outputs_match(graph: onnx.ModelProto, other: onnx.ModelProto, feeds: Tensors) -> bool:
     """Whether the other graph runs, and gives about the same. Verification looks more closely."""
+    actual = None
+    with suppress(Exception):
+        actual = _run(other, feeds)
+    # After a choice, such as NMS, rounding alone can move whole rows.
+    if actual and any(node.op_type in _CHOOSING for node in all_nodes(graph)):
+        return True
     try:
         expected = _run(graph, feeds)
     except Exception:  # nothing to judge by, and no fault of onnxsim's
         return True
-    try:
-        actual = _run(other, feeds)
-    except Exception:
-        return False
-    # After a choice, such as NMS, rounding alone can move whole rows.
-    chooses = any(node.op_type in _CHOOSING for node in all_nodes(graph))
-    return chooses or all(_close(expected[name], actual[name]) for name in expected)
+    return actual is not None and all(_close(expected[name], actual[name]) for name in expected)
 
 
 def _run(graph: onnx.ModelProto, feeds: Tensors) -> Tensors:
