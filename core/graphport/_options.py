@@ -35,6 +35,11 @@ class Options(pydantic.BaseModel):
     python_only: ClassVar[bool] = False
     #: The fields that can make code run. A recipe sets them only with ``--trust-recipe``.
     run_code: ClassVar[tuple[str, ...]] = ()
+    #: ``--help TOPIC`` lists the flags. The default is the name of the plugin's package.
+    topic: ClassVar[str] = ""
+    #: The fields that a plain ``--help`` shows, and command lines for it, without the program.
+    everyday: ClassVar[tuple[str, ...]] = ()
+    examples: ClassVar[tuple[str, ...]] = ()
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -138,6 +143,8 @@ ExtentText = Annotated[Extent, pydantic.PlainValidator(Extent.parse), _AS_TEXT]
 class ConvertOptions(Options):
     """The core's own options for a conversion."""
 
+    everyday = ("backend", "precision", "batch")
+
     backend: tuple[str, ...] = option(
         (), "Runtime to convert for; repeat for several.", metavar="NAME"
     )
@@ -166,6 +173,7 @@ class SourceOptions(Options):
     """The core's own options for loading a source."""
 
     commands = ("convert", "source")
+    everyday = ("labels",)
 
     loader: str | None = option(None, "Loader to use, not the recognised one.", metavar="NAME")
     labels: Path | tuple[str, ...] | None = option(
@@ -180,6 +188,7 @@ class RuntimeOptions(Options):
     """The core's own options for running a bundle."""
 
     commands = ("load", "bundle")
+    everyday = ("backend", "threads")
 
     backend: str | None = option(None, "Which of the bundle's backends to use.", metavar="NAME")
     threads: int | None = option(None, "Number of CPU threads.", metavar="N", ge=1)

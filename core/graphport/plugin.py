@@ -22,6 +22,7 @@ from graphport._api.commands import (
     Argument as Argument,
     Command as Command,
     Executor as Executor,
+    HelpShown as HelpShown,
     Job as Job,
     ScriptParser as ScriptParser,
     Shell as Shell,

@@ -51,9 +51,10 @@ def test_the_three_names_are_one_program_and_hints_use_the_typed_one():
 
 
 def test_installing_a_plugin_adds_its_flags(install):
-    assert "--fault" not in cli("--help").stdout
+    assert "--fault" not in cli("--help", "all").stdout
     install("lab", module="support.lab_plugin")
-    text = cli("--help").stdout
+    assert " lab, " in cli("--help").stdout
+    text = cli("--help", "lab").stdout
     assert "--fault" in text
     assert "[finished]" in text
 

@@ -60,7 +60,7 @@ def test_the_tutorial_as_it_is_written(checkout, scripts, own_detector, tmp_path
     program = scripts / "convert"
     assert "torch" not in check_output(scripts / "python", "-m", "pip", "list")
     assert cli_json("verify", own_detector, program=program)["verified"]
-    assert "--mnn-optimize" in cli("--help", program=program).stdout
+    assert "--mnn-optimize" in cli("--help", "mnn", program=program).stdout
     made = cli_json(own_detector, "--backend", "mnn", "-o", package / "faces", program=program)
     assert (made["verified"], made["task"]) == (True, "detection")
 

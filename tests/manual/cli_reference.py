@@ -10,19 +10,20 @@ from support import ROOT
 from support.commands import commands
 
 PAGE = ROOT / "docs/cli.md"
+SHARED = ("--json",), ("--debug",), ("--verbose",)
 INTRODUCTION = """\
 # Command reference
 
 `nox -s docs` writes this page from the code, with every plugin of this repository installed.
-[Commands](commands.md) says how they are used. All take `--help`, `--json` and `--debug`. A flag
-whose value ends in `...` takes several.
+[Commands](commands.md) says how they are used. All take `--help`, `--json`, `--debug` and
+`--verbose`. A flag whose value ends in `...` takes several.
 """
 
 
-def row(parameter, has_owners):
+def row(parameter, has_topics):
     spelling = " ".join(filter(None, [", ".join(parameter.flags), parameter.value]))
     cells = [f"`{spelling}`", parameter.help.replace("<", "&lt;")]
-    cells += [parameter.owner.removeprefix("graphport-")] * has_owners
+    cells += [parameter.topic] * has_topics
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
@@ -36,16 +37,16 @@ def page():
                 usage.append(word if each.required else f"[{word}]")
         lines += [f"## `convert {name or 'SOURCE'}`", "", summary, ""]
         lines += ["```text", " ".join(filter(None, usage)), "```", ""]
-        listed = [each for each in parameters if each.flags not in (("--json",), ("--debug",))]
+        listed = [each for each in parameters if each.flags not in SHARED]
         shared = [each for each in listed if name and each.flags and each in converting]
         if len(shared) > 5:
             flags = ", ".join(f"`{each.flags[0]}`" for each in shared)
             lines += [f"As for a conversion: {flags}.", ""]
             listed = [each for each in listed if each not in shared]
         if listed:
-            owners = any(each.owner for each in listed)
-            lines += ["| | Meaning |" + " Plugin |" * owners, "|---|---|" + "---|" * owners]
-            lines += [*(row(each, owners) for each in listed), ""]
+            topics = any(each.topic for each in listed)
+            lines += ["| | Meaning |" + " Topic |" * topics, "|---|---|" + "---|" * topics]
+            lines += [*(row(each, topics) for each in listed), ""]
     return "\n".join(lines)
 
 

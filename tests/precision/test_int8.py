@@ -71,7 +71,8 @@ def test_an_outlier_layer_alone_returns_to_float(inputs, tmp_path, out):
     assert loss(source, graphport.convert(source, out, verify=False, **options), SAMPLE) > 10
 
     flags = ["--precision", "int8", "--images", inputs, "--no-simplify"]
-    summary = cli(source, "-o", out, *flags).stdout
+    summary = cli(source, "-o", out, *flags, "--verbose").stdout
+    assert "INT8 loses" in summary.splitlines()[1]
     bundle = graphport.Bundle(out)
     assert bundle.manifest.budget.float_layers == {"third": "costs accuracy"}
     assert loss(source, bundle, SAMPLE) < 1

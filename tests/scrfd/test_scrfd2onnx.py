@@ -71,7 +71,7 @@ def test_a_fixed_shape_and_the_other_flags(config, checkpoint, tmp_path):
         "--max-drop",
         1,
     ]
-    done = cli("scrfd2onnx", config, checkpoint, *flags, cwd=tmp_path)
+    done = cli("scrfd2onnx", config, checkpoint, *flags, "--verbose", cwd=tmp_path)
     shapes = declared(tmp_path / "onnx/scrfd_0.5g_bnkps_shape96x128.onnx")
     assert (shapes["input.1"], shapes["bbox_8"]) == ([1, 3, 96, 128], [1, 384, 4])
     assert "= Conv <" in done.stdout

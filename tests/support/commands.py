@@ -1,6 +1,5 @@
 """Every command's arguments and flags, as the parsers themselves have them."""
 
-import argparse
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -8,7 +7,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from graphport._cli import app
-from graphport.plugin import Command, load_plugins
+from graphport.plugin import Command, ScriptParser, load_plugins
 
 
 @dataclass(frozen=True)
@@ -18,8 +17,7 @@ class Parameter:
     value: str
     help: str
     required: bool
-    #: The package that declares it.
-    owner: str = ""
+    topic: str = ""
 
 
 class _CaughtError(BaseException):
@@ -50,15 +48,15 @@ def _of_typer(registry, record):
         flags = tuple(word for word in (*each.opts, *each.secondary_opts) if word[0] == "-")
         value = (each.metavar or "").strip() if flags else each.name.upper()
         value += "..." * (each.multiple or each.nargs < 0)
-        owner = (each.rich_help_panel or "").partition("From ")[2]
-        text = (each.help or "").replace("\\[", "[")
-        parameters.append(Parameter(flags, value, text, each.required, owner))
+        topic = each.rich_help_panel or ""
+        text = each.help or ""
+        parameters.append(Parameter(flags, value, text, each.required, topic))
     return command.help, parameters
 
 
 def _of_argparse(command):
     shell = SimpleNamespace(program="convert")
-    parser = _catch(argparse.ArgumentParser, "parse_args", lambda: command.run([], shell))
+    parser = _catch(ScriptParser, "parse_args", lambda: command.run([], shell))
     parameters = []
     groups = {each: group.title for group in parser._action_groups for each in group._group_actions}
     for each in parser._actions[1:]:

@@ -17,8 +17,9 @@ class Shell(Protocol):
 
     #: The name that the user typed.
     program: str
-    #: Whether ``--json`` was given.
+    #: Whether ``--json`` was given, and whether ``--verbose`` was.
     as_json: bool
+    verbose: bool
 
     def json(self, value: Any) -> None:
         """Print the one JSON ``value``. An iterator is printed as a list, while it is read."""
@@ -53,6 +54,8 @@ class Command(Record):
     #: Gets the shell, the registry and, as keywords, what was given. It may return an exit status.
     main: Callable[..., int | None] | None = None
     arguments: tuple[Argument, ...] = ()
+    #: Command lines without the program, for its own help and for that of the program.
+    examples: tuple[str, ...] = ()
     #: It also takes the options of "convert", of "load", of loading a "source", or of choosing the
     #: backend of a "bundle".
     inherits: str | None = None
@@ -75,9 +78,14 @@ class ScriptParser(argparse.ArgumentParser):
         super().__init__(
             prog=f"{shell.program} {name}",
             description=description,
-            epilog="Like every command, it also takes --json and --debug.",
+            epilog="Like every command, it also takes --json, --debug and --verbose.",
         )
         self._shell = shell
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if "--verbose" in args and "--verbose" not in self.format_usage():
+            self._shell.verbose, args = True, [word for word in args if word != "--verbose"]
+        return super().parse_args(args, namespace)
 
     def add_verdict_flags(self) -> None:
         """``--accept-assumptions`` and ``--replace``, to pass on to ``graphport.convert``."""

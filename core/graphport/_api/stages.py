@@ -27,6 +27,7 @@ from graphport._bundle.bundle import Bundle
 from graphport._bundle.destination import Destination
 from graphport._bundle.manifest import Axis, Budget, Check, Interface, Manifest, Tensors
 from graphport._options import ConvertOptions, Request
+from graphport._support.messages import RequestError
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -173,6 +174,8 @@ class TolerancePolicy(Record):
 class Reporter(Record):
     """Tells the user more about a conversion. It changes no model and no verdict."""
 
+    #: For a source that no loader knows: an error that says what it is, and how to convert it.
+    identify: Callable[[Registry, Source], RequestError | None] | None = None
     #: After a failed comparison, given the error's cause: a sentence to add to it.
     explain: Callable[[Work, Failure, str], str] | None = None
     #: Given that cause: may keep the failed work, and then says where.

@@ -15,8 +15,8 @@ from rich.text import Text
 
 from graphport._api.registry import Registry
 from graphport._api.stages import Reporter
-from graphport._bundle.bundle import Bundle
-from graphport._support.messages import GraphportError, Observer
+from graphport._bundle.bundle import Bundle, Verdict
+from graphport._support.messages import GraphportError, Observer, VerificationError
 from graphport._support.progress import Count
 
 _WIDTH_OF_A_FILE = 160
@@ -43,7 +43,7 @@ class Terminal(Observer):
         self._shown: set[str] = set()
         self._label = ""
         self._started = self._last_line = monotonic()
-        self._stopped = self._json_started = False
+        self.verbose = self._stopped = self._json_started = False
         self._spinner = Spinner("dots", style="green")
         self._live = Live(console=self._errors, transient=True, get_renderable=self._live_line)
 
@@ -87,6 +87,9 @@ class Terminal(Observer):
             self.print(f"Wrote {bundle.path}. {bundle.verdict}.")
 
     def error(self, error: GraphportError) -> None:
+        if isinstance(error, VerificationError) and error.checks:
+            self._reports = _console(None, soft_wrap=False)
+            self.table("Checks", Verdict(error.checks).rows())
         self._errors.print(Text.assemble(("error: ", "bold red"), str(error)))
         if self.as_json and not self._json_started:
             self.json(error.to_json())

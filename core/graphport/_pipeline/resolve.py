@@ -152,6 +152,9 @@ def choose_loader(registry: Registry, source: Source, name: str | None) -> Loade
 def _unknown_source(
     registry: Registry, source: Source, faults: Sequence[GraphportError]
 ) -> RequestError:
+    for identify in filter(None, (each.identify for each in registry.all(Reporter))):
+        if not faults and (error := identify(registry, source)):
+            return RequestError(error.cause, error.fix + registry.broken_hint())
     exists = source.path or source.value is not None
     lines = [f"{'' if exists else 'Check the path. '}These loaders are installed:"]
     lines += [f"  {loader.name}: {loader.summary}" for loader in registry.all(Loader)] or ["  none"]

@@ -10,6 +10,8 @@ GRAPHPORT_API = 1
 
 
 class CacheOptions(Options):
+    topic = "general"
+
     cache: bool = option(True, "Use and keep the results of earlier conversions.")
 
 

@@ -11,12 +11,16 @@ GRAPHPORT_API = 1
 
 
 class KeepFailedOptions(Options):
+    topic = "general"
+
     keep_failed: bool = option(
         False, "If verification fails, keep the work in <output>-failed, marked as failed."
     )
 
 
 class RawSampleOptions(Options):
+    topic = "general"
+
     raw_sample: bool = option(
         False, "Write one sample's inputs and outputs into sample/, as raw binary files."
     )
@@ -32,6 +36,11 @@ def graphport_reporters() -> Iterator[Reporter]:
         name="fault",
         summary="finds the step and the layer at which the two sides part",
         explain=_function("_locate.search:locate"),
+    )
+    yield Reporter(
+        name="formats",
+        summary="names a source that no loader knows",
+        identify=_function("_formats:identify"),
     )
     yield Reporter(
         name="keep-failed",
@@ -68,6 +77,12 @@ def graphport_commands() -> Iterator[Command]:
         name="doctor",
         summary="Say what works on this machine, and how to fix what does not.",
         main=_function("_doctor:doctor"),
+    )
+    yield Command(
+        name="completion",
+        summary="Print the script that completes commands and flags in a shell.",
+        arguments=(Argument("name", "The shell: bash, zsh or fish."),),
+        main=_function("_completion:main"),
     )
     yield Command(
         name="schema",

@@ -16,6 +16,7 @@ from graphport_mmconfig._reader import MissingBase, parse_config, read_config
 class ConfigOptions(Options):
     """Options of every loader that reads an OpenMMLab config."""
 
+    topic, everyday = "config", ("config",)
     run_code = ("trust_config",)
 
     config: Path | None = option(

@@ -4,16 +4,22 @@ from graphport.plugin import Options, option
 
 
 class SimplifyOptions(Options):
+    topic = "general"
+
     simplify: bool = option(True, "Simplify the network with onnxsim.")
 
 
 class FloatOptions(Options):
+    topic = "quantize"
+
     keep_float: tuple[str, ...] = option(
         (), "A layer or an operator to leave in FP32; repeat for several.", metavar="NAME"
     )
 
 
 class Int8Options(Options):
+    topic = "quantize"
+
     calibration_method: Literal["mse", "equalized", "minmax", "percentile", "mean-max"] | None = (
         option(None, "How INT8 ranges are chosen. Default: the budget decides.")
     )

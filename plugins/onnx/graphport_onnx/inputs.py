@@ -81,6 +81,7 @@ SizeText = Annotated[
 class SizeOptions(Options):
     """Owns ``--size`` for conversions. A task that reads it lists this class."""
 
+    topic, everyday = "inputs", ("size",)
     commands = ("convert", "dataset")
 
     size: SizeText | None = option(
@@ -159,6 +160,7 @@ class Side:
 class InputOptions(Options):
     """Owns ``--images`` and ``--annotations`` for conversions."""
 
+    topic, everyday = "inputs", ("images",)
     commands = ("convert", "dataset")
     names_inputs = True
 

@@ -12,6 +12,9 @@ __all__ = ["BudgetOptions", "SampleOptions"]
 class BudgetOptions(Options):
     """What a lower precision may cost."""
 
+    everyday = ("max_drop",)
+    examples = ("out -o small --precision int8 --images photos/",)
+
     max_drop: float = option(
         1.0, "Points of the task's metric that reduced precision may cost.", metavar="POINTS", ge=0
     )

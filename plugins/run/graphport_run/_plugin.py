@@ -15,6 +15,7 @@ def graphport_commands() -> Iterator[Command]:
     yield Command(
         name="run",
         summary="Predict with a bundle.",
+        examples=("run out photo.jpg --draw drawn",),
         inherits="bundle",
         arguments=(_BUNDLE, Argument("inputs", "Files, or folders of them.", many=True)),
         main=deferred("graphport_run._commands:run"),

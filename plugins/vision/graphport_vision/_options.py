@@ -13,6 +13,8 @@ PixelFormat = Literal["bytes", "planar-rgb", "planar-bgr"]
 
 
 class FormOptions(Options):
+    topic = "inputs"
+
     outputs: Form = option("final", "How much post-processing the graph holds.")
     # Optional, so that it has a --no- form for a source bundle that has it on.
     embed_preprocess: bool | None = option(
@@ -26,6 +28,7 @@ class FormOptions(Options):
 
 
 class RunSizeOptions(Options):
+    everyday = ("size",)
     commands = ("load", "run", "eval")
 
     size: SizeText | None = option(
@@ -34,6 +37,7 @@ class RunSizeOptions(Options):
 
 
 class ShowOptions(Options):
+    everyday = ("min_score",)
     commands = ("load", "run")
 
     min_score: float | None = option(
@@ -46,6 +50,7 @@ class ShowOptions(Options):
 
 
 class DrawOptions(Options):
+    everyday = ("draw",)
     commands = ("run",)
 
     draw: Path | None = option(
@@ -54,6 +59,7 @@ class DrawOptions(Options):
 
 
 class LabelledOptions(Options):
+    everyday = ("images", "annotations")
     commands = ("eval",)
 
     images: Path | None = option(None, "Folder of the images.", metavar="DIR")

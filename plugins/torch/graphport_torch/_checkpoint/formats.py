@@ -11,6 +11,7 @@ from pathlib import Path
 from graphport.plugin import RequestError, brief, refuse_failed_download
 
 _FETCH_AGAIN = "Download or copy it again."
+AS_MODULE = "Then give the module to graphport.convert(module, example_inputs=...)."
 SAVE_STATE_DICT = (
     "Where the model's code is installed, save its weights with "
     "torch.save(model.state_dict(), PATH) and convert that file."

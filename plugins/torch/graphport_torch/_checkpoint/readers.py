@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from graphport.plugin import note
-from graphport_torch._checkpoint.formats import SAVE_STATE_DICT, RefusalError, cut_short, no_weights
+from graphport_torch._checkpoint.formats import AS_MODULE, RefusalError, cut_short, no_weights
 from graphport_torch._checkpoint.pickles import as_dict, parse, to_plain
 from graphport_torch._checkpoint.tensors import (
     Storage,
@@ -96,7 +96,10 @@ def _records(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
             "If there is a checkpoint inside, unpack it and give that file.",
         )
     if "constants.pkl" in records:
-        raise RefusalError("is a TorchScript archive, which is a program", SAVE_STATE_DICT)
+        raise RefusalError(
+            "is a TorchScript archive, which is a program",
+            f"If you trust it, load it with torch.jit.load. {AS_MODULE}",
+        )
     if not any(info.CRC for info in records.values()):
         note("The checkpoint was saved without checksums, so damage to it would go unseen.")
         for info in records.values():

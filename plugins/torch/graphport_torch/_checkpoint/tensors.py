@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphport.plugin import note
-from graphport_torch._checkpoint.formats import SAVE_STATE_DICT, RefusalError, first_few, no_weights
+from graphport_torch._checkpoint.formats import AS_MODULE, RefusalError, first_few, no_weights
 from graphport_torch._checkpoint.pickles import Call, Placeholder, as_dict
 
 # Keyed by the names of torch's storage classes, and of its dtypes that have no such class.
@@ -155,7 +155,8 @@ def find_state_dict(root: Any) -> dict[str, Call]:
         if module := next(filter(_is_module, (root, *entries.values())), None):
             raise RefusalError(
                 f"is a whole pickled model ({module.name}), which only its own code can load",
-                SAVE_STATE_DICT,
+                "Export it to ONNX with its own tools, and convert that file. "
+                f"Or load it with its own code. {AS_MODULE}",
             )
         raise no_weights()
     if others := [key for key, value in state.items() if not _is_tensor(value) and key != "meta"]:

@@ -18,6 +18,8 @@ from graphport_vision._records import image_levers, image_task
 class SelectionOptions(Options):
     """Owns the flags for the score threshold, the IoU threshold and the number of detections."""
 
+    topic = "detection"
+
     score_threshold: float | None = option(
         None, "Lowest score of a detection. Default: the model's.", metavar="X", ge=0, le=1
     )
@@ -30,6 +32,8 @@ class SelectionOptions(Options):
 
 
 class NmsOptions(Options):
+    topic = "detection"
+
     nms: Literal["standard", "plain"] | None = option(
         None,
         "NMS in the graph: the NonMaxSuppression operator, or plain operators of static shapes. "
@@ -48,6 +52,8 @@ class NmsOptions(Options):
 
 
 class ShortcutOptions(Options):
+    topic = "detection"
+
     # Optional, so that they have a --no- form for a source bundle that has them on.
     pad_to_stride: bool | None = option(
         False, "Pad an image only up to the network's stride, not to the whole --size."
@@ -58,6 +64,8 @@ class ShortcutOptions(Options):
 
 
 class MaskOptions(Options):
+    topic = "detection"
+
     full_size_masks: bool | None = option(
         False, "Resize instance masks to the input's size inside the graph."
     )
@@ -103,6 +111,8 @@ class PromptOptions(Options):
 
 
 class PromptLimitOptions(Options):
+    topic = "detection"
+
     max_texts: int | None = option(
         None,
         "Most texts at run time, for backends that need a bound. Default: any number.",
