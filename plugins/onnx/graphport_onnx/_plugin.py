@@ -18,6 +18,7 @@ from graphport_onnx._options import FloatOptions, Int8Options, SimplifyOptions
 from graphport_onnx.inputs import InputOptions, SizeOptions
 
 GRAPHPORT_API = 1
+GRAPHPORT_LAZY_IMPORTS = {"onnxsim": ("sympy",)}
 
 
 def _claim_file(source: Source) -> Claim:

@@ -7,6 +7,14 @@ from graphport_torch._module.options import ModuleOptions
 from graphport_torch._state import preserved_state
 
 GRAPHPORT_API = 1
+GRAPHPORT_LAZY_IMPORTS = {
+    "torch": ("cuda.bindings.driver", "cuda.bindings.runtime"),
+    "torchvision": (
+        "torch._dynamo.utils:is_compile_supported",
+        "torchvision.datasets",
+        "torchvision.models",
+    ),
+}
 
 
 def _claim(source: Source) -> Claim:

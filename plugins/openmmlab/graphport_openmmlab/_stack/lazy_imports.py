@@ -7,13 +7,6 @@ _MATCHING = (
 )
 
 LAZY_IMPORTS = {
-    "onnxsim": ("sympy",),
-    "torch": ("cuda.bindings.driver", "cuda.bindings.runtime"),
-    "torchvision": (
-        "torch._dynamo.utils:is_compile_supported",
-        "torchvision.datasets",
-        "torchvision.models",
-    ),
     "mmengine": (  # each brings most of torch.distributed, and sympy
         "mmengine._strategy.fsdp:FSDPStrategy",
         "mmengine.model.wrappers.fully_sharded_distributed:MMFullyShardedDataParallel",
