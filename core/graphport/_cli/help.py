@@ -36,7 +36,8 @@ def show_help(
     terminal.print(f"Usage: {' '.join([program, *words])} [FLAGS]\n{command.summary}\n")
     examples = [*command.examples]
     if main:
-        examples += [line for each in (*classes, *registry.all(Command)) for line in each.examples]
+        examples += [line for each in classes for line in each.examples]
+        examples += [line for each in registry.all(Command) for line in each.examples]
     if examples:
         terminal.table("Examples", [(f"{terminal.program} {line}",) for line in examples])
     terminal.table("Everyday flags" if brief else "Flags", map(_row, shown))

@@ -19,6 +19,7 @@ from graphport.plugin import (
     HelpShown,
     Loader,
     Pass,
+    Record,
     Reducer,
     Registry,
     RequestError,
@@ -26,7 +27,12 @@ from graphport.plugin import (
     flag,
 )
 
-_RECORDS = {"backend": Backend, "exporter": Exporter, "loader": Loader, "skip_pass": Pass}
+_RECORDS: dict[str, type[Record]] = {
+    "backend": Backend,
+    "exporter": Exporter,
+    "loader": Loader,
+    "skip_pass": Pass,
+}
 _BASH = """\
 _graphport() {{
     local word=${{COMP_WORDS[COMP_CWORD]}} before=${{COMP_WORDS[COMP_CWORD-1]}} words=
