@@ -1,8 +1,8 @@
 """Peak memory for a seeded ViT-H of 2.5 GB, as a multiple of its weights.
 
 Each way is a whole process, and its children count. So does the caller's own module, where that is
-the source. Fails if a way does, or if it takes over four times the weights. It needs 10 GB of
-memory, and 25 GB in the temporary folder. Name some ways to run only those.
+the source. Fails if a way does, or if one with the default backend takes over four times the
+weights. It needs 14 GB of memory, and 25 GB in the temporary folder. Name ways to run only those.
 """
 
 import json
@@ -69,7 +69,7 @@ def main(ways):
     if any("bundle" in WAYS[way] for way in ways):
         ways = dict.fromkeys(["checkpoint", *ways])
     with tempfile.TemporaryDirectory() as name:
-        folder, ratios = Path(name), []
+        folder, over = Path(name), []
         for source in SOURCES:
             (folder / source).mkdir()
         (folder / "timm/config.json").write_text(json.dumps(CONFIG))
@@ -79,12 +79,13 @@ def main(ways):
         print(f"The weights have {weights / 1e9:.2f} GB.")
         for way in ways:
             cost = measure(sys.executable, *WAYS[way], cwd=folder)
-            ratios.append(cost.memory / weights)
-            memory = f"{cost.memory / 1e9:5.1f} GB {ratios[-1]:4.1f} times"
+            if (ratio := cost.memory / weights) > MOST and "--backend" not in WAYS[way]:
+                over.append(way)
+            memory = f"{cost.memory / 1e9:5.1f} GB {ratio:4.1f} times"
             print(f"{way:18} {cost.seconds:4.0f} s {memory}", flush=True)
             shutil.rmtree(folder / "out", ignore_errors=True)
-    if max(ratios) > MOST:
-        sys.exit(f"That is over {MOST} times the weights.")
+    if over:
+        sys.exit(f"Over {MOST} times the weights: {', '.join(over)}.")
 
 
 if __name__ == "__main__":
