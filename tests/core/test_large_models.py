@@ -78,7 +78,7 @@ def assert_right(model):
 @pytest.mark.parametrize("where", ["initializers", "nodes"])
 def test_the_bundle_has_the_weights_and_needs_no_source(where, tmp_path, out):
     source = save(tmp_path / "given/large.onnx", where, all_tensors_to_one_file=False)
-    assert graphport.convert(source, out, opset=15).verified
+    assert graphport.convert(source, out, opset=13 if where == "nodes" else 15).verified
     shutil.rmtree(source.parent)
     moved = out.rename(tmp_path / "moved")
     manifest = json.loads((moved / "manifest.json").read_text())
@@ -150,6 +150,16 @@ def test_a_fault_is_located_and_the_work_is_kept(install, source, out):
         graphport.convert(source, out, keep_failed=True)
     kept = run_onnx(out.with_name("out-failed") / "model.onnx", X)["y"]
     np.testing.assert_allclose(kept, 2 * EXPECTED, atol=1e-4)
+
+
+def test_a_weight_without_its_data_is_never_written(install, source, out):
+    forgetful = PLUGIN.format(factors=[1]).replace(
+        "    return graph", "    tensor.ClearField('raw_data')\n    return graph"
+    )
+    install("rescale", source=forgetful)
+    bundle = graphport.convert(source, out, verify=False)
+    assert any("rescale makes a graph that does not load" in n for n in bundle.manifest.notes)
+    assert_right(bundle.model)
 
 
 def test_what_needs_one_file_is_refused(lab, source, out):

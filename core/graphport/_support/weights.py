@@ -99,7 +99,8 @@ def outline(graph: ModelProto, keep: Collection[str] = ()) -> ModelProto:
     model.graph.CopyFrom(_without_initializers(graph.graph))
     inputs = {value.name for value in graph.graph.input}
     for each in graph.graph.initializer:
-        if _size(each) < PAGE or each.name in keep:
+        stored = is_external(each) or each.HasField("raw_data")  # or the checker must see it
+        if _size(each) < PAGE or each.name in keep or not stored:
             model.graph.initializer.add().CopyFrom(each)
         elif each.name not in inputs:
             value = onnx.helper.make_tensor_value_info(each.name, each.data_type, each.dims)

@@ -7,7 +7,15 @@ from functools import partial
 import onnx
 from onnx import version_converter
 
-from graphport.graphs import all_nodes, declare, input_specs, opset_of, output_specs
+from graphport.graphs import (
+    all_nodes,
+    declare,
+    input_specs,
+    is_large,
+    opset_of,
+    outline,
+    output_specs,
+)
 from graphport.plugin import (
     Conversion,
     Extent,
@@ -19,6 +27,7 @@ from graphport.plugin import (
 )
 from graphport_onnx._mmdeploy.nodes import lowest_opset, own_nodes
 from graphport_onnx._mmdeploy.rewrite import with_standard_operators
+from graphport_onnx._outlines import is_complete, put_weights_back
 from graphport_onnx._runtime import SourceRunner
 from graphport_onnx.examples import measure_outputs
 from graphport_onnx.memory import graph_activations, graph_weights, require_memory
@@ -72,13 +81,18 @@ def export(conversion: Conversion) -> onnx.ModelProto:
 def _at_opset(graph: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     if opset == opset_of(graph):
         return graph
+    # The converter of onnx 1.18 drops external data.
+    light = outline(graph) if is_large(graph) else graph
     try:
-        converted: onnx.ModelProto = version_converter.convert_version(graph, opset)
+        converted: onnx.ModelProto = version_converter.convert_version(
+            light if is_complete(light) else graph, opset
+        )
     except Exception as error:
         raise RequestError(
             f"The graph cannot be taken from opset {opset_of(graph)} to {opset}. {brief(error)}",
             "Leave --opset out, or convert the original checkpoint with it.",
         ) from error
+    put_weights_back(converted.graph, graph.graph)
     return converted
 
 

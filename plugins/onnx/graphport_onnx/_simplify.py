@@ -17,7 +17,6 @@ import onnx_ir as ir
 
 from graphport.graphs import (
     all_nodes,
-    all_tensors,
     declare,
     input_specs,
     is_large,
@@ -27,6 +26,7 @@ from graphport.graphs import (
 )
 from graphport.plugin import Conversion, Plan, Tensors, note
 from graphport_onnx._options import SimplifyOptions
+from graphport_onnx._outlines import is_complete, put_weights_back
 from graphport_onnx._runtime import SourceRunner, import_runtime, reads
 from graphport_onnx.examples import example_feeds
 
@@ -132,20 +132,6 @@ def _foldable(graph: onnx.GraphProto) -> set[str]:
     return needed & weights
 
 
-def _put_weights_back(simplified: onnx.GraphProto, graph: onnx.GraphProto) -> None:
-    present = {tensor.name for tensor in simplified.initializer}
-    given = {value.name for value in simplified.input} - present
-    used = {name for node in simplified.node for name in reads(node)}
-    used |= {value.name for value in simplified.output}
-    weights = {tensor.name: tensor for tensor in graph.initializer if tensor.name in given}
-    inputs = [value for value in simplified.input if value.name not in weights]
-    simplified.ClearField("input")
-    simplified.input.extend(inputs)
-    for name, tensor in weights.items():
-        if name in used:
-            simplified.initializer.add().CopyFrom(tensor)
-
-
 def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
     # With no reference, nothing would show a fault of onnxsim's.
     if not conversion.request.read(SimplifyOptions).simplify or conversion.model.reference is None:
@@ -155,8 +141,8 @@ def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
         if (input_specs(stored), opset_of(stored)) == (input_specs(graph), opset_of(graph)):
             return graph  # nothing has been narrowed since
     light = outline(graph, () if is_large(graph) else _foldable(graph.graph))
-    if any(tensor.external_data for tensor in all_tensors(light)):
-        return graph  # a large graph with weights inside its nodes
+    if not is_complete(light):
+        return graph
     onnxsim = import_onnxsim()
     specs = (*input_specs(graph), *output_specs(graph))
     # No shapes are passed, since onnxsim would write them into the graph.
@@ -172,7 +158,7 @@ def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
             continue
         declare(simplified, specs)  # shape inference renames the varying axes of outputs
         if _outputs_match(light, simplified, _feeds(light, graph, conversion.plan)):
-            _put_weights_back(simplified.graph, graph.graph)
+            put_weights_back(simplified.graph, graph.graph)
             if not folding:
                 note("onnxsim's constant folding breaks this network, and is left out.")
             return simplified
