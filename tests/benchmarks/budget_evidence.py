@@ -18,9 +18,11 @@ from graphport_quantize import _statistics as evidence
 
 TRIES, OVER = 200, 2
 #: The contrasts at which bad models are calibrated, their method, and a good one's unseen images.
+#: None leaves out the tries, whose bootstraps take too long with 80 classes.
 TRIALS = {
     "scrfd-500m": ((1 / 3, 1 / 4), "mse", 33),
     "rtmdet-nano": ((1 / 1.5,), "equalized", 42),
+    "yolov5n": ((1 / 4,), "mse", None),
 }
 
 
@@ -68,12 +70,20 @@ def measure(name, folder):
     meter, (before, *others) = tallies([base, *models.values()], images, annotations)
     worst = 0
     for title, after in zip(models, others, strict=True):
-        whole = [meter.scorer([r[1] for r in rows])(np.ones(len(rows))) for rows in (before, after)]
-        drop, good = whole[0] - whole[1], title == "good"
+        once = np.ones(len(before))
+        drop, estimate = (
+            meter.scorer([r[column] for r in before])(once)
+            - meter.scorer([r[column] for r in after])(once)
+            for column in (1, 0)
+        )
+        good, share = title == "good", models[title].manifest.budget.share
+        print(f"{name}, {title}: true drop {drop:.2f}, estimate {estimate:.2f}, {share}% quantized")
+        if not unseen:
+            continue
         count, budget = (unseen, 1) if good else (evidence.FEWEST_FOR_A_METRIC, drop - OVER)
         shares = [passes(meter, before, after, column, count, budget) for column in (1, 0)]
         print(
-            f"{name}, {title}: true drop {drop:.2f}, budget {budget:.2f}, {count} unseen images: "
+            f"  budget {budget:.2f}, {count} unseen images: "
             f"passes {shares[0]:.1%} with labels, {shares[1]:.1%} without",
             flush=True,
         )

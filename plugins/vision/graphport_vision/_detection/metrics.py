@@ -28,7 +28,7 @@ from graphport_vision._coco import CocoScore, box_ious, mask_ious
 from graphport_vision._description import Array
 from graphport_vision._detection import average_precision
 from graphport_vision._detection.average_precision import Objects, Tally
-from graphport_vision._detection.boxes import iou_matrix
+from graphport_vision._detection.boxes import box_iou, iou_matrix
 from graphport_vision._detection.decode import decode
 from graphport_vision._detection.description import Detections, Detector
 from graphport_vision._detection.nms import builtin_nms_detections, select
@@ -51,6 +51,8 @@ _SHARPNESS = 3
 _ONE_WEAK_BOX = 0.25
 #: Candidates that overlap a box this much have a say in where it lies.
 _VOTER_IOU, _MAX_VOTERS = 0.75, 2000
+#: YOLOv5's scores are chances as they stand, and its priors of many shapes all find each object.
+_YOLOV5_SHARPNESS, _YOLOV5_VOTER_IOU = 1, 0.5
 
 _MATCH_IOU = 0.7
 #: A keypoint's mean shift as a share of its box's longer side, and a mask's 1 - IoU.
@@ -188,6 +190,9 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
         self._model = model = adapter.model
         self.metric: str = model.metric
         self._limits = np.linspace(0.5, 0.95, 10)[: 1 if model.metric == "AP50" else None]
+        yolov5 = model.decoding.coder == "yolov5"
+        self._sharpness = _YOLOV5_SHARPNESS if yolov5 else _SHARPNESS
+        self._voter_iou = _YOLOV5_VOTER_IOU if yolov5 else _VOTER_IOU
         if model.prompts and request.given:
             note("The accuracy budget is measured with the default texts, and with no others.")
 
@@ -203,7 +208,8 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
 
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Any:
         decoded, found, probabilities = self._pseudo_labels(outputs, feeds)
-        boxes = found["boxes"] if self._model.decoding.rotation else _voted(found, decoded)
+        rotated = self._model.decoding.rotation
+        boxes = found["boxes"] if rotated else _voted(found, decoded, self._voter_iou)
         return Objects(self._placed(boxes, sample), found["labels"], probabilities)
 
     def _pseudo_labels(self, outputs: Tensors, feeds: Tensors) -> tuple[Tensors, Tensors, Array]:
@@ -212,7 +218,7 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
         changes = {"score_threshold": _PSEUDO_LABEL_THRESHOLD, "max_detections": _MAX_PSEUDO_LABELS}
         rule = self._model.selection.model_copy(update=changes)
         found = self._select(decoded, outputs, feeds, rule)
-        return decoded, found, probabilities_of(found["scores"])
+        return decoded, found, probabilities_of(found["scores"], self._sharpness)
 
     def read(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Any:
         rule = self._model.selection
@@ -276,9 +282,9 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
         return self._adapter.in_original({"boxes": boxes}, sample)["boxes"] if sample else boxes
 
 
-def probabilities_of(scores: Array) -> Array:
+def probabilities_of(scores: Array, sharpness: float = _SHARPNESS) -> Array:
     odds = scores.astype(np.float64).clip(0, 1)
-    return np.asarray(odds**_SHARPNESS / (odds**_SHARPNESS + (1 - odds) ** _SHARPNESS))
+    return np.asarray(odds**sharpness / (odds**sharpness + (1 - odds) ** sharpness))
 
 
 def unmatched_share(expected: Tensors, actual: Tensors, threshold: float) -> float:
@@ -302,12 +308,14 @@ def _unordered_change(steady: Sequence[str], before: Tensors, after: Tensors) ->
     return relative_change(before, steady)(after) + float(((ours - theirs) ** 2).sum())
 
 
-def _voted(found: Tensors, decoded: Tensors) -> Array:
+def _voted(found: Tensors, decoded: Tensors, least_iou: float) -> Array:
     """The mean of the candidates around each box. Which of them wins in NMS is mostly chance."""
     best = decoded["scores"][0].max(1)
     voters = np.argsort(-best)[: min(np.count_nonzero(best > _PSEUDO_LABEL_THRESHOLD), _MAX_VOTERS)]
     boxes, scores = decoded["boxes"][0, voters], decoded["scores"][0, voters]
-    votes = (iou_matrix(found["boxes"], boxes) > _VOTER_IOU) * scores[:, found["labels"]].T ** 2
+    with np.errstate(all="ignore"):  # in float32, which is exact enough and far quicker
+        near = box_iou(found["boxes"][:, None], boxes) > least_iou
+    votes = near * (scores**2).T[found["labels"]]
     total = votes.sum(1, keepdims=True)
     return np.where(total > 0, votes @ boxes / np.maximum(total, 1e-30), found["boxes"])
 
