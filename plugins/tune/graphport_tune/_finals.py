@@ -24,11 +24,11 @@ from graphport.plugin import (
     stage,
     threads_per_call,
 )
-from graphport_quantize.accuracy import AccuracyEvaluator
+from graphport_quantize.accuracy import MOST_IN_HOLDOUT, AccuracyEvaluator
 from graphport_quantize.options import BudgetOptions
 from graphport_tune._timing import Side, race
 
-_EXAMPLES = 4
+_TIMED_INPUTS, _EXAMPLES = 8, 4
 #: As in ``Verification.examples``.
 Examples = Sequence[tuple[Any, ...]]
 
@@ -48,10 +48,15 @@ class Referee:
 
     #: The verified FP32 bundle that the user's options give.
     plain: Path
-    timed: Sequence[Path]
+    #: All inputs, and those that no calibration sees.
+    files: Sequence[Path]
     holdout: Sequence[Path]
     #: The options of the tuning.
     given: Mapping[str, Any]
+
+    @property
+    def timed(self) -> Sequence[Path]:
+        return self.files[:_TIMED_INPUTS]
 
     def judge(
         self, source: str, folder: Path, options: Mapping[str, Any], number: int | None
@@ -66,7 +71,9 @@ class Referee:
             session = opened.session(runner)
             if number:
                 # Each side prepares the inputs its own way, so the cost of another form counts too.
-                evaluator = self._evaluator()
+                unfitted = opened.bundle.manifest.precision == "fp32"
+                files = self.files[:MOST_IN_HOLDOUT] if unfitted else self.holdout
+                evaluator = self._evaluator(files)
                 measured = evaluator.measure(session, backend, number, adapter=opened.adapter)
                 if not evaluator.keeps_budget(measured):
                     return Result(measured)
@@ -90,7 +97,7 @@ class Referee:
         with closing(opened.start()) as runner:
             return _examples(opened, opened.session(runner))
 
-    def _evaluator(self) -> AccuracyEvaluator:
+    def _evaluator(self, files: Sequence[Path]) -> AccuracyEvaluator:
         request, before = Request(self.given), _for_few_runs(self.plain)
         manifest, backend = before.bundle.manifest, before.targets[0].backend
         assert before.task.meter
@@ -99,9 +106,7 @@ class Referee:
         network = Artifact(before.bundle.file(manifest.network), self.plain, axes=manifest.axes)
         with closing(backend.open(network, Request({"threads": threads_per_call()}))) as runner:
             fp32, max_drop = Session(runner, manifest, None), request.read(BudgetOptions).max_drop
-            evaluator = AccuracyEvaluator(
-                meter, before.adapter, self.holdout, fp32, False, max_drop
-            )
+            evaluator = AccuracyEvaluator(meter, before.adapter, files, fp32, False, max_drop)
         evaluator.require_evidence(calibrated=False)
         return evaluator
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from graphport.plugin import Backend, GraphportError, Lever, Request, UnavailableError, stage
@@ -19,10 +19,24 @@ from graphport_tune._trials import Trial, Trials
 _WORTH_IT = 0.98
 #: A lower precision costs accuracy, and may even be computed in FP32.
 _WORTH_REDUCING = 0.95
+#: With more layers in float, about this share of what a reduction saves is left.
+_LEFT_WHEN_TIGHTER = 1 / 3
 #: The share of the time that drafts may take.
 _FOR_DRAFTS = 0.5
 #: Should time run out, the likely winners have been tried.
 _FIRST = {"int8": 0, "fp32": 1, "bf16": 2}
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """A candidate that waits to be checked, with the time that is expected of it."""
+
+    milliseconds: float
+    #: Of the same backend and form. NaN if that was not timed.
+    in_fp32: float
+    choice: Choice
+    #: A second try, in which the reduction gets half of the budget.
+    tighter: bool = False
 
 
 class Search:
@@ -48,22 +62,30 @@ class Search:
         trials.deadline = end
 
         # A form is taken to gain as much on each runtime as on the fastest.
-        expected = [
-            (_time(runtime) * gain, replace(runtime.choice, levers=levers))
+        full = {r.choice.backend: _time(r) for r in runtimes if r.choice.precision == "fp32"}
+        waiting = [
+            _Turn(
+                gain * _time(runtime),
+                gain * full.get(runtime.choice.backend, math.nan),
+                replace(runtime.choice, levers=levers),
+            )
             for runtime in runtimes
             for gain, levers in forms
         ]
-        for milliseconds, choice in sorted(expected, key=lambda each: each[0]):
-            if best and milliseconds >= _WORTH_IT * _time(best):
+        while waiting:
+            waiting.remove(turn := min(waiting, key=lambda each: each.milliseconds))
+            if best and turn.milliseconds >= _WORTH_IT * _time(best):
                 break
-            trial = next((each for each in self.tried if each.choice == choice), None)
+            trial = next((each for each in self.tried if each.choice == turn.choice), None)
             if trial is None:
-                self.tried.append(trial := Trial(choice))
-            trials.finish(trial)
+                self.tried.append(trial := Trial(turn.choice))
+            trials.finish(trial, turn.tighter)
             if trial.bundle and not (best and _time(best) <= _time(trial)):
                 best = trial
             if trial.outcome == "out of time":
                 break
+            if trial.outcome == "over budget" and trial.measured:
+                waiting = _after_a_miss(turn, waiting)
         return best
 
     def _allowed(self, choice: Choice) -> bool:
@@ -114,6 +136,19 @@ class Search:
     def _drafts(self, choices: Sequence[Choice], pacer: Trial) -> list[Trial]:
         self.tried += (drafts := self._trials.drafts(choices, pacer))
         return drafts
+
+
+def _after_a_miss(turn: _Turn, waiting: list[_Turn]) -> list[_Turn]:
+    """The turns that are left. Each look at the holdout makes it harder for the later ones."""
+    if turn.choice.precision == "fp32":  # the form alone costs too much, on any runtime
+        return [each for each in waiting if each.choice.levers != turn.choice.levers]
+    if turn.tighter:
+        return waiting
+    if math.isnan(turn.in_fp32):
+        return [*waiting, replace(turn, tighter=True)]
+    milliseconds = turn.in_fp32 - _LEFT_WHEN_TIGHTER * (turn.in_fp32 - turn.milliseconds)
+    again = replace(turn, milliseconds=milliseconds, tighter=True)
+    return [*waiting, again] if milliseconds < _WORTH_REDUCING * turn.in_fp32 else waiting
 
 
 def _worthwhile(timed: Sequence[Trial]) -> Iterator[Trial]:

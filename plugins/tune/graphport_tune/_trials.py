@@ -131,24 +131,18 @@ class Trials:
             return Draft(self.source, self.requests.common | self.requests.chosen(choice))
         return Draft(str(self._plain.path), self.requests.chosen(choice))
 
-    def finish(self, trial: Trial) -> None:
+    def finish(self, trial: Trial, tighter: bool) -> None:
         """Convert the source itself, with every check, and hold the result to the budget.
 
-        A reduction keeps a budget of its own, against FP32 in the same form. Where the form takes
-        it over the limit, it gets another try with half as much.
+        A reduction keeps a budget of its own, against FP32 in the same form. ``tighter`` halves it.
         """
         budget = Request(self.referee.given).read(BudgetOptions).max_drop
-        reduced = trial.choice.precision != "fp32"
-        for aim in (budget, budget / 2) if reduced else (None,):
-            with stage("check", str(trial.choice), slow=True):
-                try:
-                    self._check(trial, aim)
-                except GraphportError as error:
-                    trial.failed(error)
-                    if _missed_budget(error):
-                        return
-            if trial.outcome != "over budget":
-                return
+        aim = None if trial.choice.precision == "fp32" else budget / 2 if tighter else budget
+        with stage("check", str(trial.choice), slow=True):
+            try:
+                self._check(trial, aim)
+            except GraphportError as error:
+                trial.failed(error)
 
     def _check(self, trial: Trial, aim: float | None) -> None:
         choice, folder = trial.choice, self.scratch / f"candidate-{next(self._numbers)}"

@@ -39,8 +39,6 @@ from graphport_tune._requests import Requests, as_flags
 from graphport_tune._search import Search
 from graphport_tune._trials import Trial, Trials
 
-_TIMED_INPUTS = 8
-
 
 def main(shell: Shell, registry: Registry, /, source: str, **options: Any) -> None:
     bundle = tune(source, **options)
@@ -82,7 +80,7 @@ def tune(
         plain = _plain(source, scratch / "plain", requests, registry.fallback_backend().name)
         opened = open_bundle(registry, plain, "load", {})
         files, holdout = _inputs(opened, request)
-        referee = Referee(plain.path, files[:_TIMED_INPUTS], holdout, request.given)
+        referee = Referee(plain.path, files, holdout, request.given)
         trials = Trials(given.text, requests, scratch, referee, start + asked.time_limit)
         levers = opened.task.levers(plain.manifest.description) if opened.task.levers else ()
         search = Search(trials, levers)
