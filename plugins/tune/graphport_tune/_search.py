@@ -19,6 +19,8 @@ from graphport_tune._trials import Trial, Trials
 _WORTH_IT = 0.98
 #: A lower precision costs accuracy, and may even be computed in FP32.
 _WORTH_REDUCING = 0.95
+#: To be checked first it must save more: FP32 is likelier to pass, and to match its draft.
+_AHEAD_OF_FP32 = 0.9
 #: With more layers in float, about this share of what a reduction saves is left.
 _LEFT_WHEN_TIGHTER = 1 / 3
 #: The share of the time that drafts may take.
@@ -37,6 +39,10 @@ class _Turn:
     choice: Choice
     #: A second try, in which the reduction gets half of the budget.
     tighter: bool = False
+
+    @property
+    def rank(self) -> float:
+        return self.milliseconds / (1 if self.choice.precision == "fp32" else _AHEAD_OF_FP32)
 
 
 class Search:
@@ -73,9 +79,9 @@ class Search:
             for gain, levers in forms
         ]
         while waiting:
-            waiting.remove(turn := min(waiting, key=lambda each: each.milliseconds))
+            waiting.remove(turn := min(waiting, key=lambda each: each.rank))
             if best and turn.milliseconds >= _WORTH_IT * _time(best):
-                break
+                continue
             trial = next((each for each in self.tried if each.choice == turn.choice), None)
             if trial is None:
                 self.tried.append(trial := Trial(turn.choice))
