@@ -34,7 +34,7 @@ def class_names(
             return tuple(map(str, names))
     note(
         f"Neither the checkpoint nor the config names {count} classes, "
-        "so their numbers serve as names. --labels gives others."
+        "so their numbers are used as names. Give names with --labels."
     )
     return tuple(map(str, range(count)))
 

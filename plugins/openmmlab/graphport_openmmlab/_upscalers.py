@@ -21,7 +21,7 @@ from graphport_vision.super_resolution import Upscaler, UpscalerTrace
 
 _TRAINING_ONLY = ("discriminator", "gan_loss", "perceptual_loss", "pixel_loss")
 _SUPPORTED = (
-    "Of mmagic, the upscalers SRCNN, SRResNet, SRGAN, ESRGAN, Real-ESRGAN, EDSR and RDN are. "
+    "The supported mmagic upscalers are SRCNN, SRResNet, SRGAN, ESRGAN, Real-ESRGAN, EDSR and RDN. "
     "A generator of your own needs custom_imports and --trust-config."
 )
 # Small, since verification runs at this size, and a pixel can cost 18 million multiplications.
@@ -111,7 +111,7 @@ def _preprocess(source: Any, loading: Step) -> Preprocess:
     if type(source).__name__ != "DataPreprocessor" or source.pad_size_divisor != 1:
         raise RequestError(
             "The model's data preprocessor is not supported.",
-            "mmagic's DataPreprocessor is, with no pad_size_divisor.",
+            "Use mmagic's DataPreprocessor, without pad_size_divisor.",
         )
     mean, std = (
         np.broadcast_to(getattr(source, name, torch.tensor(neutral)).flatten(), 3).tolist()

@@ -30,26 +30,27 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     add(
         "--rank2",
         action="store_true",
-        help="outputs with no batch axis, for insightface before 1.0",
+        help="leave the batch axis out of the outputs, as insightface before 1.0 needs; the "
+        "batch is then 1",
     )
     add("--show", action="store_true", help="print the ONNX graph")
     add("--input-img", type=Path, help="an image to verify with, beside the shipped photos")
-    add("--test-img", type=Path, help="another one")
+    add("--test-img", type=Path, help="another image to verify with")
     verify = parser.add_mutually_exclusive_group().add_argument
     verify("--verify", action="store_true", help="check the file against PyTorch (the default)")
-    verify("--no-verify", action="store_true", help="do not")
+    verify("--no-verify", action="store_true", help="do not check the file against PyTorch")
     add("--trust-config", action="store_true", help="execute a config that cannot be read as data")
     parser.add_verdict_flags()
     add(
         "--ignore-embedded-config",
         action="store_true",
-        help="go by CONFIG where the checkpoint's differs",
+        help="use CONFIG even if the config in the checkpoint differs",
     )
     add("--images", type=Path, help="a folder of further images to verify with")
-    add("--mean", type=float, nargs="+", help="accepted; the file takes insightface's")
-    add("--std", type=float, nargs="+", help="the same")
-    add("--dataset", help="accepted; the file holds no class names")
-    add("--max-drop", type=float, help="accepted; the file is FP32, and must equal the source")
+    add("--mean", type=float, nargs="+", help="has no effect: the file uses insightface's mean")
+    add("--std", type=float, nargs="+", help="has no effect: the file uses insightface's std")
+    add("--dataset", help="has no effect: the file holds no class names")
+    add("--max-drop", type=float, help="has no effect: the file is FP32, and must match the source")
     return parser
 
 
@@ -94,7 +95,7 @@ def _note_ignored_flags(given: Any) -> None:
     if given.dataset:
         note("--dataset does not change the file.")
     if given.max_drop is not None:
-        note("--max-drop has nothing to limit: the file is FP32, and is held to equal the source.")
+        note("--max-drop has nothing to limit: the file is FP32, and must match the source.")
 
 
 def _graph_text(path: Path) -> str:

@@ -41,7 +41,7 @@ def read_normalisation(config: Mapping[str, Any], origin: str) -> Normalisation 
     if unknown := [str(step.get("type")) for step in steps if str(step.get("type")) not in known]:
         raise RequestError(
             f"The test pipeline of {origin} has a step that is not understood: {unknown[0]}.",
-            f"These are: {', '.join(sorted(known))}. Give a --config without it, "
+            f"The known steps are: {', '.join(sorted(known))}. Give a --config without it, "
             "if it does not matter.",
         )
     unnormalised = {"mean": (0, 0, 0), "std": (1, 1, 1), "to_rgb": False}

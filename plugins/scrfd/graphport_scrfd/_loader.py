@@ -148,6 +148,9 @@ def _labels(checkpoint: Checkpoint, head: Head) -> tuple[str, ...]:
     if isinstance(names, list | tuple) and len(names) == head.num_classes and list(names) != ["FG"]:
         return tuple(map(str, names))
     if head.num_classes > 1:
-        note("The checkpoint does not name its classes, so their numbers do. --labels gives names.")
+        note(
+            "The checkpoint does not name its classes, so their numbers are used as names. Give "
+            "names with --labels."
+        )
         return tuple(map(str, range(head.num_classes)))
     return usual_labels(head.anchor_generator.strides, head.anchor_generator.per_cell)

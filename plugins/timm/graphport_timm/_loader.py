@@ -164,7 +164,10 @@ def _labels(settings: Mapping[str, Any], count: int, official: bool) -> tuple[st
         return tuple(
             text.split(",")[0] for text in timm.data.ImageNetInfo(subset).label_descriptions()
         )
-    note("The model does not name its classes, so their numbers do. --labels gives names.")
+    note(
+        "The model does not name its classes, so their numbers are used as names. Give names "
+        "with --labels."
+    )
     return tuple(map(str, range(count)))
 
 

@@ -47,7 +47,8 @@ def model_files(source: Source) -> tuple[Path, Path]:
     weights = _first_at_hand(find)
     if weights is None:
         raise RequestError(
-            f"{source.text} has no weights.", f"They go by one of: {', '.join(_WEIGHT_FILES)}."
+            f"{source.text} has no weights.",
+            f"The weights file must have one of these names: {', '.join(_WEIGHT_FILES)}.",
         )
     return config, weights
 

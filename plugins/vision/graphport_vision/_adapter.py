@@ -174,8 +174,8 @@ class ImageAdapter(Adapter, Generic[Described]):
         levels = feed[INPUT][0].transpose(1, 2, 0) * np.array(rule.std) + np.array(rule.mean)
         if np.mean((levels < -_ROUNDING) | (levels > 255 + _ROUNDING)) > _STRAY_SHARE:
             raise RequestError(
-                "The stored samples are not normalised as this model's inputs are: they stand "
-                f"for pixels from {levels.min():.0f} to {levels.max():.0f}.",
+                "The stored samples are not normalised as this model's inputs are: they "
+                f"correspond to pixels from {levels.min():.0f} to {levels.max():.0f}.",
                 "Make them with the `dataset` command, from this model.",
             )
         pixels: Array = levels.round().clip(0, 255).astype(np.uint8)

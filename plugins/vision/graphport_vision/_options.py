@@ -22,7 +22,8 @@ class FormOptions(Options):
     )
     pixel_format: PixelFormat = option(
         "bytes",
-        "What --embed-preprocess takes, which this turns on: those bytes, or float32 planes "
+        "The input format for --embed-preprocess, which this flag turns on: uint8 BGR pixels, or "
+        "float32 planes "
         "[B,3,H,W] from 0 to 255, as DeepStream gives them.",
     )
 

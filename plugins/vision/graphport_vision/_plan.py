@@ -104,8 +104,8 @@ def plan_images(
     if model.embed_preprocess and any(value % 1 for value in model.preprocess.pad_value):
         changes["pad_value"] = tuple(float(round(value)) for value in model.preprocess.pad_value)
         note(
-            "The source pads with a colour that bytes cannot hold. It is rounded, "
-            "on both sides of verification."
+            "The source pads with a colour that bytes cannot hold. It is rounded, and "
+            "verification uses the rounded colour for the original model too."
         )
     preprocess = model.preprocess.model_copy(update=changes)
 

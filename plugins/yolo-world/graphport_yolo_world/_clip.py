@@ -115,7 +115,10 @@ class Clip:
             for start in range(0, len(texts), _AT_ONCE)
         ]
         with reference_mode():
-            features = [self._tower(torch.from_numpy(tokens)) for tokens in track(chunks)]
+            features = [
+                self._tower(torch.from_numpy(tokens))
+                for tokens in track(chunks, "batches of texts")
+            ]
         return torch.cat(features).numpy()
 
     def export(self, path: Path, conversion: Conversion) -> None:

@@ -50,7 +50,7 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     add("--work-dir", type=Path, default=Path("work_dirs"), help="default: ./work_dirs")
     add("--img-size", type=int, nargs="+", default=[640], help="H W, or one side; default: 640")
     add("--batch-size", type=int, default=1, help="default: 1")
-    add("--device", help="accepted; the file is the same, so the CPU makes it")
+    add("--device", help="has no effect: the file is always made on the CPU")
     add("--simplify", action="store_true", help="simplify the graph with onnxsim")
     add("--opset", type=int, default=11, help="default: 11")
     add(
@@ -62,25 +62,25 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     )
     add("--pre-topk", type=int, help=f"candidates for tensorrt7's NMS; default: {PRE_TOPK}")
     add("--keep-topk", type=int, help="most detections in an image; default: 100")
-    add("--iou-threshold", type=float, help="default: 0.65")
-    add("--score-threshold", type=float, help="default: 0.25")
+    add("--iou-threshold", type=float, help="overlap above which NMS drops a box; default: 0.65")
+    add("--score-threshold", type=float, help="lowest score of a detection; default: 0.25")
     add("--text-embeddings", type=Path, help="the texts' features, computed elsewhere (.npy)")
     add("--class-names", help="names of the prompts that a model has in its weights")
     add(
         "--efficient-neck-silu",
         action=argparse.BooleanOptionalAction,
-        help="whether such a neck has a SiLU, as those from before 9 May 2024 do",
+        help="whether the model's efficient neck has a SiLU, as those from before 9 May 2024 do",
     )
     add("--images", type=Path, help="images to verify with, beside the shipped photos")
     add(
         "--ignore-embedded-config",
         action="store_true",
-        help="go by CONFIG where the checkpoint's differs",
+        help="use CONFIG even if the config in the checkpoint differs",
     )
     parser.add_verdict_flags()
     add("--trust-config", action="store_true", help="execute a config that cannot be read as data")
     add("--no-verify", action="store_true", help="do not check the file against PyTorch")
-    add("--max-drop", type=float, help="accepted; the file is FP32, and must equal the source")
+    add("--max-drop", type=float, help="has no effect: the file is FP32, and must match the source")
     return parser
 
 
@@ -154,7 +154,7 @@ def _layout(given: argparse.Namespace) -> str:
         note(f"--backend {given.backend} takes no post-processing, so the file is model-only.")
         asked.insert(0, "--model-only")
     if len(asked) > 1:
-        note(f"{asked[0]} goes before {' and '.join(asked[1:])}.")
+        note(f"{asked[0]} takes priority over {' and '.join(asked[1:])}.")
     if not asked:
         return _WITH_NMS[given.backend]
     maps = "maps-nhwc" if given.backend in _CHANNELS_LAST else "maps"
@@ -169,4 +169,4 @@ def _note_ignored_flags(given: argparse.Namespace, layout: str, with_nms: bool) 
     if not with_nms and any(getattr(given, name) is not None for name in _NMS_DEFAULTS):
         note("The file has no NMS. Its limit and thresholds go into the manifest, for `run`.")
     if given.max_drop is not None:
-        note("--max-drop has nothing to limit: the file is FP32, and is held to equal the source.")
+        note("--max-drop has nothing to limit: the file is FP32, and must match the source.")

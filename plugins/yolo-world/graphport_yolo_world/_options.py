@@ -24,7 +24,9 @@ class YoloWorldOptions(Options):
         False, "Take the texts at run time, and put the text encoder into the bundle."
     )
     class_names: TextsOption | None = option(
-        None, "Names of the prompts that a model has in its weights, as --texts.", metavar="TEXTS"
+        None,
+        "Names of the prompts that a model has in its weights, in the same form as --texts.",
+        metavar="TEXTS",
     )
     efficient_neck_silu: bool | None = option(
         None, "Whether an efficient neck has a SiLU, as those from before 9 May 2024 do."

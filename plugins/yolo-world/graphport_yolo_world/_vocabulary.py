@@ -130,7 +130,7 @@ def _default_texts(settings: Settings, checkpoint: Checkpoint) -> tuple[str, ...
 def _default_names(count: int, own: tuple[str, ...], flag: str) -> tuple[str, ...]:
     if len(own) == count:
         return own
-    note(f"Nothing names the {count} prompts, so their numbers do. Name them with {flag}.")
+    note(f"The {count} prompts have no names, so their numbers are used. Name them with {flag}.")
     return tuple(map(str, range(count)))
 
 

@@ -68,8 +68,19 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     add("model_cfg", type=Path, help="the model's config")
     add("checkpoint", help="its checkpoint")
     add("img", type=Path, help="an image to verify with; it may also set a static size")
-    add("--test-img", type=Path, nargs="+", default=[], help="more; the first is drawn, not img")
-    add("--work-dir", type=Path, default=Path(), help="where to write; default: here")
+    add(
+        "--test-img",
+        type=Path,
+        nargs="+",
+        default=[],
+        help="more images to verify with; the first is drawn in place of img",
+    )
+    add(
+        "--work-dir",
+        type=Path,
+        default=Path(),
+        help="the output folder; default: the current folder",
+    )
     add("--device", help="where the backend runs, such as cuda:0; for onnxruntime cpu by default")
     add("--dump-info", action="store_true", help="write the JSON files for mmdeploy's SDK")
     add("--show", action="store_true", help="open the two pictures")
@@ -77,7 +88,11 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     add("--no-verify", action="store_true", help="do not check the file against PyTorch")
     add("--trust-config", action="store_true", help="execute a config that cannot be read as data")
     add("--prepare-only", action="store_true", help="write what the compiler needs, do not run it")
-    add("--tensorrt-version", metavar="X.Y", help="the target's, for --prepare-only")
+    add(
+        "--tensorrt-version",
+        metavar="X.Y",
+        help="the TensorRT version of the target machine, for --prepare-only",
+    )
     add(
         "--images",
         type=Path,
@@ -86,13 +101,13 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     add(
         "--ignore-embedded-config",
         action="store_true",
-        help="go by MODEL_CFG where the checkpoint's differs",
+        help="use MODEL_CFG even if the config in the checkpoint differs",
     )
     add("--quant", action="store_true", help="refused: it is for ncnn; use an INT8 config")
     parser.add_verdict_flags()
     reduced = parser.add_argument_group("for an FP16 or INT8 config").add_argument
     reduced("--calib-dataset-cfg", type=Path, help="a config with another val_dataloader")
-    reduced("--annotations", type=Path, help="their labels, to measure the loss with")
+    reduced("--annotations", type=Path, help="the images' labels, to measure the loss of accuracy")
     reduced("--max-drop", type=float, help="points of the metric that may be lost; default: 1")
     ignored = parser.add_argument_group("accepted, and without effect").add_argument
     ignored("--log-level", choices=LOG_LEVELS, metavar="LEVEL")

@@ -63,7 +63,8 @@ def _take_cut(values: dict[str, Any], task: str) -> Cut | None:
     raise RequestError(
         f"The deploy config's partition ({'apply_marks' if old_form else 'partition_config'}) "
         "is not supported.",
-        f"These are: {known}. For any network without its decoding, use the main command's "
+        f"The supported partitions are: {known}. For any network without its decoding, use the "
+        "main command's "
         "--outputs raw.",
     )
 
@@ -295,7 +296,7 @@ def _task(codebase: Mapping[str, Any], onnx: Mapping[str, Any]) -> str:
     if name not in _TASKS:
         raise RequestError(
             f"The deploy config's codebase {name!r} is not supported.",
-            f"These are: {', '.join(_TASKS)}.",
+            f"The supported codebases are: {', '.join(_TASKS)}.",
         )
     if (asked := str(codebase.get("task", next(iter(_TASKS[name]))))) not in _TASKS[name]:
         raise RequestError(

@@ -30,14 +30,19 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     add("--model-cfg", type=Path, required=True, help="the model's config")
     add("--shape-dict", required=True, help="the input's shape: \"{'input': [1, 3, 224, 224]}\"")
     add("--checkpoint-path", required=True, help="the model's checkpoint")
-    add("--work-dir", type=Path, default=Path(), help="where to write; default: here")
+    add(
+        "--work-dir",
+        type=Path,
+        default=Path(),
+        help="the output folder; default: the current folder",
+    )
     add("--images", type=Path, help="a folder, list or COCO file, in place of the validation set")
     add_resizing_flags(parser)
     add("--trust-config", action="store_true", help="execute a config that cannot be read as data")
     add(
         "--ignore-embedded-config",
         action="store_true",
-        help="go by --model-cfg where the checkpoint's differs",
+        help="use --model-cfg even if the config in the checkpoint differs",
     )
     ignored = parser.add_argument_group("accepted, and without effect").add_argument
     ignored("--log-level", choices=LOG_LEVELS, metavar="LEVEL")
@@ -62,7 +67,7 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
             "For a client that stretches them, give --stretch."
         )
     elif given.stretch and not in_ratio:
-        note("--stretch changes nothing: this model's resizing is left alone.")
+        note("--stretch changes nothing: this model keeps its own resizing.")
     written = graphport.write_dataset(
         given.checkpoint_path,
         given.work_dir / VACC_SAMPLES,

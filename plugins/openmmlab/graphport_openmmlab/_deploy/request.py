@@ -141,7 +141,9 @@ class Translation:
             detector = Detector.within(model.description)
             options |= self._thresholds(detector) | self._mask_size(detector)
         elif "post_processing" in self.config.codebase.model_fields_set:
-            note("post_processing changes nothing: this model's file holds no selection.")
+            note(
+                "post_processing changes nothing: this model's file has no score threshold or NMS."
+            )
         if model.task in ("pose", "super-resolution"):
             finished = model.task == "pose" and self.config.codebase.export_postprocess
             options["outputs"] = "final" if finished else "raw"
@@ -186,7 +188,7 @@ class Translation:
 
     def _note_resizing(self) -> None:
         if self.stretch and not self._stretches:
-            note("--stretch changes nothing: this config leaves the model's resizing alone.")
+            note("--stretch changes nothing: this config keeps the model's own resizing.")
         elif self._stretches and not self.stretch:
             note("Images are stretched to input_shape: mmdeploy's SDK cannot crop a padded mask.")
         elif self._centres:

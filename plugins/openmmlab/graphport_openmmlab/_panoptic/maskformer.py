@@ -39,7 +39,8 @@ def describe(built: Built) -> Parts:
     if not own.get("panoptic_on", True):
         raise RequestError(
             "This model gives instances alone (panoptic_on is off), which is not supported.",
-            "--cfg-options model.test_cfg.panoptic_on=True gives its objects without overlaps.",
+            "Set model.test_cfg.panoptic_on=True in the config, or with the main command's "
+            "--cfg-options. The objects then have no overlaps.",
         )
     if own.get("instance_on"):
         note("The bundle gives the panoptic segments. Those of instance_on are left out.")

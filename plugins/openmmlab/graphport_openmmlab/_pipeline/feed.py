@@ -163,7 +163,7 @@ class Pipeline:
         if kind.__name__ not in _PREPROCESSORS or not kind.__module__.startswith("mm"):
             raise RequestError(
                 f"The data preprocessor {kind.__name__} is not supported.",
-                f"These are: {', '.join(_PREPROCESSORS)}.",
+                f"The supported ones are: {', '.join(_PREPROCESSORS)}.",
             )
         at_test = getattr(source, "test_cfg", None) or {}
         if at_test.get("size"):

@@ -42,7 +42,8 @@ def read_geometry(steps: Sequence[Step], *, stretch: bool) -> Geometry:
         what = f"step {unknown[0]}" if unknown else f"sequence {', '.join(kinds)}"
         raise RequestError(
             f"The test pipeline's {what} is not supported.",
-            f"These are: {'; '.join(' then '.join(each) for each in _PIPELINES if each)}.",
+            f"The supported sequences are: "
+            f"{'; '.join(' then '.join(each) for each in _PIPELINES if each)}.",
         )
     geometry = _PIPELINES[kinds](*steps)
     if not stretch or geometry.fields["resize"] == "stretch":

@@ -44,7 +44,7 @@ def keypoints_of(built: Built, count: int) -> Keypoints:
         ) from error
     note(
         f"Neither the checkpoint nor the config describes {count} keypoints, "
-        "so their numbers serve as names."
+        "so their numbers are used as names."
     )
     return Keypoints(tuple(map(str, range(count))), Skeleton())
 

@@ -146,7 +146,8 @@ def _simcc_codec(decoder: Any) -> Codec:
     if decoder.use_dark:
         raise RequestError(
             "SimCCLabel with use_dark=True is not supported.",
-            "Add --cfg-options model.head.decoder.use_dark=False. The weights stay the same.",
+            "Set model.head.decoder.use_dark=False in the config, or with the main command's "
+            "--cfg-options. The weights stay the same.",
         )
     if decoder.decode_visibility:
         note("The keypoints get mmpose's keypoint_scores. Its keypoints_visible is left out.")

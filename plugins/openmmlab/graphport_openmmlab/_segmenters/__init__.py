@@ -91,7 +91,8 @@ def _windows(test_cfg: Any) -> tuple[tuple[int, int], tuple[int, int]] | None:
             return (crop[0], crop[1]), (stride[0], stride[1])
     raise RequestError(
         f"mmseg cannot predict with model.test_cfg = {test_cfg}.",
-        "Add --cfg-options model.test_cfg.mode=whole. For mode=slide, crop_size and stride are "
+        "Set model.test_cfg.mode=whole in the config, or with the main command's --cfg-options. "
+        "For mode=slide, crop_size and stride are "
         "pairs, and the stride is no larger than the crop.",
     )
 
@@ -104,7 +105,8 @@ def _refinements(model: Any, *, sliding: bool) -> int:
     if sliding:
         raise RequestError(
             "PointRend's choice of points cannot be verified in sliding windows.",
-            "Add --cfg-options model.test_cfg.mode=whole.",
+            "Set model.test_cfg.mode=whole in the config, or with the main command's "
+            "--cfg-options.",
         )
     return int(model.test_cfg.subdivision_steps)
 

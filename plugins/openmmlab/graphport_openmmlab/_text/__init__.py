@@ -50,5 +50,6 @@ def _dictionary(written: str, folder: Path | None) -> Path:
             return place
     raise RequestError(
         f"The model's dictionary, {written}, does not exist.",
-        "Name the file with --cfg-options model.decoder.dictionary.dict_file=FILE.",
+        "Set model.decoder.dictionary.dict_file=FILE in the config, or with the main command's "
+        "--cfg-options.",
     )

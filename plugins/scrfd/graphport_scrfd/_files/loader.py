@@ -69,5 +69,7 @@ def _conventions(
             f"The description in the file's metadata cannot be read. {brief(error)}",
             "Write the file again, or use --loader onnx.",
         ) from error
-    note("An SCRFD file is fed as insightface feeds it: RGB, less 127.5, divided by 128.")
+    note(
+        "The SCRFD file is assumed to use insightface's pre-processing: RGB, (pixel - 127.5) / 128."
+    )
     return Normalisation(), usual_labels(structure.strides, structure.anchors)

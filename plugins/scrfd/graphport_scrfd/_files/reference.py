@@ -88,7 +88,10 @@ class FileReference:
                 f"The file looks like SCRFD, but its dynamic copy gives other values {where}.",
                 _AS_IT_IS,
             )
-        detail = f"the dynamic copy is within {_TOLERANCE:.0e} of the file's peaks {where}"
+        detail = (
+            f"the dynamic copy matches the file {where}, within {_TOLERANCE:.0e} of each "
+            "output's largest absolute value"
+        )
         return Check(name="source", status="passed", detail=detail)
 
     @cached_property

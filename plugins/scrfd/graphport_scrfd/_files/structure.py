@@ -83,7 +83,7 @@ def attributes(node: NodeProto) -> dict[str, Any]:
 
 def _refuse(reason: str) -> NoReturn:
     raise RequestError(
-        f"This is no SCRFD file as insightface reads them: {reason}.",
+        f"This is not an SCRFD file in insightface's format: {reason}.",
         "Use --loader onnx, which takes it as it is.",
     )
 

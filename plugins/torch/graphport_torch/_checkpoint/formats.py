@@ -101,7 +101,7 @@ def identify(path: Path) -> Format:
         raise RequestError(f"{path} does not exist.", "Check the path.") from error
     except OSError as error:
         raise RequestError(
-            f"Cannot read {path}: {error.strerror}.", "Check the path and its rights."
+            f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions."
         ) from error
     if found := _format(head):
         return found

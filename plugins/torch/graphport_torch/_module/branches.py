@@ -33,7 +33,9 @@ _MOST_VALUES = 2**25
 _MOST_WAYS, _TRIES, _DEPTH = 16, 4, 3
 _STRIDES = (1, 2, 4, 8, 16, 32)
 _GROSS = 1e-3
-_UNCHECKED = "verify=False converts the way that the example takes, unchecked."
+_UNCHECKED = (
+    "With verify=False, only the branch that the example takes is converted, and it is not checked."
+)
 
 
 def trace(network: nn.Module, feeds: Tensors) -> Tape | None:

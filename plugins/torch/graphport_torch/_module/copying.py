@@ -30,12 +30,15 @@ def copied(module: nn.Module) -> nn.Module:
     except Exception as error:
         raise RequestError(
             f"The module cannot be copied. {brief(error)}",
-            "Take from it what deepcopy refuses, such as open files and locks.",
+            "Remove the attributes that copy.deepcopy cannot copy, such as open files and locks.",
         ) from error
     if module.training:
         note("The module is in training mode. A copy in evaluation mode is converted.")
     if any(p.is_floating_point() and p.dtype != torch.float32 for p in own.parameters()):
-        note("The module's weights are taken as float32. The option precision reduces them.")
+        note(
+            "The module's weights are taken as float32. For a lower precision, use the "
+            "option precision."
+        )
     return own.cpu().float().eval()
 
 

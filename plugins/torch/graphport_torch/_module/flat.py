@@ -45,7 +45,7 @@ class FlatModule:
             )
         if constants := [p for p, leaf in leaves(call) if not isinstance(leaf, Tensor | None)]:
             listed = ", ".join(_input_names(module, constants))
-            note(f"These inputs are no tensors, and keep the example's values: {listed}.")
+            note(f"These inputs are not tensors, and keep the example's values: {listed}.")
         self.network = Flat(copied(module), call).eval()
         tensors = [tensor for _, tensor in given]
         self.inputs = dict(zip(_input_names(module, [p for p, _ in given]), tensors, strict=True))
@@ -71,7 +71,7 @@ class FlatModule:
         if others or not found:
             what = type(others[0]).__name__ if others else "no tensor"
             raise RequestError(
-                f"The module returns {what}, and a graph gives tensors alone.",
+                f"The module returns {what}, and a graph can return only tensors.",
                 "Wrap it in a module that returns tensors, alone or in tuples and dicts.",
             )
         for (_, first), second in zip(found, again, strict=True):

@@ -30,7 +30,8 @@ _FOR_TASKS = ("preprocess", "task_settings")
 def load(source: Source, request: Request) -> Model:
     if not isinstance(source.value, torch.nn.Module):
         raise RequestError(
-            f"{source.text} is no torch.nn.Module.", "Give the module itself to graphport.convert."
+            f"{source.text} is not a torch.nn.Module.",
+            "Give the module itself to graphport.convert.",
         )
     options = request.read(ModuleOptions)
     for name in _FOR_TENSORS if options.task else _FOR_TASKS:

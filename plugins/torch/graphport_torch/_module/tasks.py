@@ -61,7 +61,8 @@ def describe(flat: FlatModule, options: ModuleOptions) -> dict[str, Any]:
             f"The `schema` command lists the keys. An example is {_PREPROCESS}.",
         ) from error
     note(
-        "The pre-processing is the one that you named, on both sides of verification. "
+        "Verification uses the pre-processing that you named for both the original and the "
+        "converted model. "
         "The `eval` command shows whether it is the one that the module was trained with."
     )
     return {

@@ -59,7 +59,7 @@ def write(root: str, path: Path, samples: Sequence[Tensors], inputs: Sequence[Te
             name: file.create_group(f"{root}/{_group_name(stored)}")
             for name, stored in stored_names(inputs).items()
         }
-        for index, sample in enumerate(track(samples)):
+        for index, sample in enumerate(track(samples, "samples")):
             for name, array in sample.items():
                 level = _GZIP_LEVEL if array.ndim else None  # a scalar cannot be compressed
                 groups[name].create_dataset(str(index), data=array, compression=level)

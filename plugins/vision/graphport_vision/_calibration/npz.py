@@ -19,7 +19,7 @@ _MARK = b"graphport calibration sample"
 
 def write(path: Path, samples: Sequence[Tensors], inputs: Sequence[TensorSpec]) -> None:
     path.mkdir()
-    for index, sample in enumerate(track(samples)):
+    for index, sample in enumerate(track(samples, "samples")):
         arrays: Any = sample
         np.savez(file := path / f"{index:06}.npz", **arrays)
         with zipfile.ZipFile(file, "a") as archive:

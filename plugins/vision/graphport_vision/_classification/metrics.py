@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 _FILE_COLUMNS = ("file", "file_name", "filename", "image", "path")
 _CLASS_COLUMNS = ("index", "label", "class", "name")
 _FORMAT = (
-    "Give a line for each image: its file, then its class as a number from 0 or a name. With more "
-    f"columns, head one {' or '.join(_FILE_COLUMNS[:2])} and one {' or '.join(_CLASS_COLUMNS)}."
+    "Give a line for each image: its file, then its class as a number from 0 or a name. "
+    f"If there are more columns, add a header that names one {' or '.join(_FILE_COLUMNS[:2])} "
+    f"and one {' or '.join(_CLASS_COLUMNS)}."
 )
 
 _TOP_K, _EPSILON = 5, 1e-30

@@ -41,7 +41,7 @@ class NmsOptions(Options):
     )
     max_candidates: int | None = option(
         None,
-        "Most candidates of an image that enter NMS. Default: as many as its form allows.",
+        "Most candidates of an image that enter NMS. Default: as many as the chosen --nms allows.",
         metavar="N",
         ge=1,
         le=1_000_000,

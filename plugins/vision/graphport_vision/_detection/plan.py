@@ -132,7 +132,7 @@ def _select_first_obstacle(
     if detector.decoding.abrupt or detector.decoding.coder == "corners":
         return "this network decodes its boxes itself"
     if "NonZero" in capabilities.unsupported_operators or not capabilities.dynamic_shapes:
-        return "the backend takes no shapes that follow the data"
+        return "the backend does not support shapes that depend on the data"
     if detector.decoding.activation == "softmax" or (rules and rules.peak_window > 1):
         return "this model's scores depend on other classes or cells"
     return None
@@ -153,7 +153,7 @@ def _graph_nms(detector: Detector, asked: NmsOptions, capabilities: Capabilities
     forms = _forms(detector, capabilities) or [selection.form]  # none is needed at an IoU of 1
     if _plain_only(detector) and asked.nms == "standard":
         raise RequestError(
-            "ONNX's NonMaxSuppression takes no rotated boxes, and is not soft.",
+            "ONNX's NonMaxSuppression takes no rotated boxes, and cannot do soft NMS.",
             "Use --nms plain, or leave it out.",
         )
     liked = [each for each in forms if _NEEDS[each] not in capabilities.avoided_operators] or forms
@@ -167,7 +167,8 @@ def _graph_nms(detector: Detector, asked: NmsOptions, capabilities: Capabilities
     if most and (asked.max_candidates or 0) > most:
         raise RequestError(
             f"Here the {form} NMS takes {most} candidates at most, not {asked.max_candidates}.",
-            "Give fewer, or use --outputs decoded, which leaves NMS to the host.",
+            "Give a lower --max-candidates, or use --outputs decoded, which leaves NMS "
+            "to the host.",
         )
     rules = selection.admission
     by_factor = rules and rules.before_factor and detector.decoding.keep_factors

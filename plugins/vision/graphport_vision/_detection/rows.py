@@ -300,7 +300,7 @@ def compare_pairs(
         for place in np.flatnonzero(~(gaps <= 1) & ~excused)[:1]:
             box = ", ".join(f"{value:.1f}" for value in ours["pair_boxes"][place])
             return 0, (
-                f"from a proposal that both sides have, the {who} alone makes class "
+                f"from a proposal that both models have, the {who} alone makes class "
                 f"{ours['pair_labels'][place]} at [{box}] with score {scores[place]:.4f}"
             )
     return int(np.count_nonzero(gaps <= 1)), None

@@ -190,7 +190,11 @@ def _compare_queries(
         gaps = np.abs(actual[name] - expected[name]).max(1) / np.abs(expected[name]).max()
         gap, limit = (gaps.max(), _TOLERANCE * leeway) if exact else (np.median(gaps), _MOVED)
         if not gap <= limit:
-            return 0, f"{name} is off by {gap:.1e} of its peak, and {limit:.0e} is allowed"
+            return (
+                0,
+                f"{name} is off by {gap:.1e} of its largest absolute value, and "
+                f"{limit:.0e} is allowed",
+            )
     return len(gaps), None
 
 

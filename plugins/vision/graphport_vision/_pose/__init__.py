@@ -53,10 +53,12 @@ class DetectorOptions(Options):
         None, "A detector's bundle that finds the boxes for a pose model.", metavar="BUNDLE"
     )
     detector_class: str | None = option(
-        None, "Which of its classes to take. Default: person, or its only one.", metavar="NAME"
+        None,
+        "Which class of --detector to use. Default: person, or its only class.",
+        metavar="NAME",
     )
     detector_score: float = option(
-        0.3, "Lowest score of a box that is taken from it.", metavar="X", ge=0, le=1
+        0.3, "Lowest score of a box that is taken from --detector.", metavar="X", ge=0, le=1
     )
 
 

@@ -54,7 +54,9 @@ def finder(request: Request) -> Finder:
             return lambda image: certain(whole(image))
         return lambda image: certain(np.array(boxes))
     if boxes is not None:
-        raise RequestError("--boxes and --detector each say where the people are.", "Give one.")
+        raise RequestError(
+            "--boxes and --detector each say where the people are.", "Give only one of them."
+        )
     return _detector(graphport.Bundle(options.detector), options, request.threads)
 
 

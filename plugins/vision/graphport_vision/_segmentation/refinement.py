@@ -79,7 +79,8 @@ def compare(
     share = gap / (expected["peak"] + _FLOOR / _TOLERANCE)
     if not share <= _TOLERANCE * leeway:
         return 0, (
-            f"{SCORES} is off by {share:.1e} of its peak where no tied point reaches, "
+            f"{SCORES} is off by {share:.1e} of its largest absolute value, away from points with "
+            "tied scores, "
             f"and {_TOLERANCE * leeway:.0e} is allowed"
         )
     return int(held.sum()), None

@@ -35,7 +35,7 @@ def yolov8_base(written: str) -> dict[str, Any] | None:
     match = _NAME.fullmatch(re.split(r"[\\/]", written)[-1])
     if not match:
         return None
-    note(f"The config's base {match[0]} is missing, so graphport's own record of it is used.")
+    note(f"The config's base {match[0]} is missing, so graphport's built-in version of it is used.")
     depth, width, last = _SCALES[match[1]]
     levels = [256, 512, last]
     layers = {
