@@ -159,7 +159,9 @@ class ConvertOptions(Options):
         ge=11,
     )
     exporter: str | None = option(None, "Exporter to use instead of the default.", metavar="NAME")
-    skip_pass: tuple[str, ...] = option((), "Pass to leave out; can be repeated.", metavar="NAME")
+    skip_pass: tuple[str, ...] = option(
+        (), "Graph pass to leave out; repeat for several.", metavar="NAME"
+    )
     prepare_only: bool = option(
         False, "Write all that the backend's compiler needs, to compile on another machine."
     )
@@ -175,12 +177,14 @@ class SourceOptions(Options):
     commands = ("convert", "source")
     everyday = ("labels",)
 
-    loader: str | None = option(None, "Loader to use, not the recognised one.", metavar="NAME")
+    loader: str | None = option(
+        None, "Loader to use. Default: the one that recognizes the source.", metavar="NAME"
+    )
     labels: Path | tuple[str, ...] | None = option(
         None, "Names for the classes: a text file with one on each line.", metavar="FILE"
     )
     accept_assumptions: bool = option(
-        False, "Go on with the guesses for settings that the source does not state."
+        False, "Accept the guesses for settings that the source does not state."
     )
 
 
@@ -190,7 +194,11 @@ class RuntimeOptions(Options):
     commands = ("load", "bundle")
     everyday = ("backend", "threads")
 
-    backend: str | None = option(None, "Which of the bundle's backends to use.", metavar="NAME")
+    backend: str | None = option(
+        None,
+        "The bundle's backend to use. Default: the first; all for verify and bench.",
+        metavar="NAME",
+    )
     threads: int | None = option(None, "Number of CPU threads.", metavar="N", ge=1)
 
 

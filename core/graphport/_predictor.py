@@ -38,7 +38,7 @@ class Predictor:
         self._registry = opened.registry
         self.bundle.require_whole()
         if self.bundle.failed:
-            note(f"{self.bundle.path} has FAILED verification. Its results are not the source's.")
+            note(f"{self.bundle.path} has FAILED verification. Its results may be wrong.")
         self._runner = opened.start()
         self._session = opened.session(self._runner)
 

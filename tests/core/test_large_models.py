@@ -146,7 +146,7 @@ def test_a_pass_reads_and_replaces_weights(install, source, out):
 
 def test_a_fault_is_located_and_the_work_is_kept(install, source, out):
     install("rescale", source=PLUGIN.format(factors=(1, 2)))
-    with pytest.raises(graphport.VerificationError, match=r"first part in pass \(rescale\)"):
+    with pytest.raises(graphport.VerificationError, match=r"first diverge in pass \(rescale\)"):
         graphport.convert(source, out, keep_failed=True)
     kept = run_onnx(out.with_name("out-failed") / "model.onnx", X)["y"]
     np.testing.assert_allclose(kept, 2 * EXPECTED, atol=1e-4)

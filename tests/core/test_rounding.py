@@ -50,7 +50,7 @@ def test_a_steady_model_keeps_the_usual_limit(out):
 
 @pytest.mark.usefixtures("lab")
 def test_a_fault_in_such_a_model_fails_and_is_found(out):
-    with pytest.raises(graphport.VerificationError, match=r"first part in pass \(fault\)"):
+    with pytest.raises(graphport.VerificationError, match=r"first diverge in pass \(fault\)"):
         graphport.convert(Cancelling(300), out, example_inputs=X, fault="swapped_colours")
 
 

@@ -142,7 +142,7 @@ def test_a_float16_file_is_called_and_checked_as_that(half, out, tmp_path):
     assert "fp32" not in done.stdout
     assert cli_json("verify", out)["verified"]
     assert graphport.convert(out, tmp_path / "again").manifest.precision == "fp16"
-    with pytest.raises(graphport.RequestError, match="computes in fp16, and cannot be taken"):
+    with pytest.raises(graphport.RequestError, match="computes in fp16, and cannot be converted"):
         graphport.convert(half, out, precision="fp32")
 
 

@@ -41,7 +41,7 @@ def test_the_file_has_the_opset_and_axes_that_were_asked_for(
     [
         ("plain", {"exporter": "dynamo", "opset": 13}, "--opset 18 or higher"),
         ("plain", {"opset": 21}, "--exporter dynamo"),
-        ("plain", {"opset": 99}, "beyond what"),
+        ("plain", {"opset": 99}, "is too new for"),
         ("einsum", {"opset": 11}, "aten::einsum needs opset 12"),
         ("grid_sample", {"opset": 13}, "--opset 16 or higher"),
         ("one_size", {"size": "dynamic"}, "cannot take images"),

@@ -88,7 +88,7 @@ LOOP = """g (float[1] x) => (float[1] y) {{
             }""",
             "The tensor 'vast'",
         ),
-        (LOOP.format(10**15, "Identity (c)"), "loop of more rounds"),
+        (LOOP.format(10**15, "Identity (c)"), "loop with more iterations"),
     ],
 )
 def test_a_graph_that_asks_for_too_much(text, cause, refusal, tmp_path, out):

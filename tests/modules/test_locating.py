@@ -104,7 +104,7 @@ def spoiler(install):
 def test_a_layer_that_exports_wrongly(place, wrong, expected, out):
     with pytest.raises(graphport.VerificationError) as caught:
         graphport.convert(network(place, wrong), out, **IMAGES)
-    assert f"first part in export (torchscript), at {expected}" in caught.value.cause
+    assert f"first diverge in export (torchscript), at {expected}" in caught.value.cause
 
 
 @pytest.mark.parametrize("block", ["block0", "block2"])
@@ -119,7 +119,7 @@ def test_a_layer_that_exports_wrongly(place, wrong, expected, out):
 def test_a_later_stage_that_spoils_a_layer(stage, options, where, block, spoiler, out):
     node = f"{block}/conv/Conv"
     with pytest.raises(
-        graphport.VerificationError, match=f"part in {where}, at node '[^']*{node}'"
+        graphport.VerificationError, match=f"diverge in {where}, at node '[^']*{node}'"
     ):
         graphport.convert(network(), out, spoil=f"{stage}:{node}", **IMAGES, **options)
     assert not list(out.parent.iterdir())

@@ -157,7 +157,7 @@ def test_a_file_that_never_answers_is_not_called_verified(tmp_path, out):
         y = NonZero (above)
     }"""
     assert graphport.convert(graphs.write(tmp_path / "a.onnx", text % "128.0"), out).verified
-    with pytest.raises(graphport.VerificationError, match="the same for every input"):
+    with pytest.raises(graphport.VerificationError, match="the same output for every input"):
         graphport.convert(graphs.write(tmp_path / "a.onnx", text % "999.0"), out)
 
 

@@ -10,7 +10,7 @@ import pytest
 from support import graphs, reduced, scrfd
 from support.running import PROGRAM, cli, cli_json, contents, run_onnx
 
-HIT = "the bundle and its checks are the cache's"
+HIT = "the bundle and its checks come from the cache"
 SCALED = """g (float[1, 2] x) => (float[1, 2] y) {{
     k = Constant <value = float {{{}}}> ()
     y = Mul (x, k)

@@ -126,7 +126,7 @@ def test_each_step_of_a_build_may_fail(major, machine, plain, out, tmp_path):
         ({"batch": "dynamic"}, "the batch has none"),
         ({"size": None}, "the axis h has none"),
         ({"engine_name": "model.onnx"}, "--engine-name cannot be"),
-        ({"profile": "y=1..2"}, "names 'y', which is no input"),
+        ({"profile": "y=1..2"}, "names 'y', which is not an input"),
         ({"profile": "n=4..2"}, "min <= opt <= max"),
         ({"profile": "n=1..9"}, "beyond the graph"),
         ({"profile": "x=1x3x8..4x3x8"}, r"x is \[n, 3, h, w\]"),
@@ -170,7 +170,7 @@ def test_a_bundles_profile_can_be_taken_back(machine, plain, out, tmp_path):
 def test_a_file_that_is_no_timing_cache_is_left_alone(machine, plain, out):
     machine(10)
     before = plain.read_bytes()
-    with pytest.raises(RequestError, match="is no timing cache"):
+    with pytest.raises(RequestError, match="is not a timing cache"):
         graphport.convert(plain, out, timing_cache=plain, **RANGES)
     assert plain.read_bytes() == before
 

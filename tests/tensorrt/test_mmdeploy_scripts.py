@@ -95,7 +95,7 @@ def test_int8_from_mmdeploys_calibration_file(machine, source, tmp_path):
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
-        (config({"image": SHAPES}), "names 'image', which is no input"),
+        (config({"image": SHAPES}), "names 'image', which is not an input"),
         (config({"input": SHAPES | {"min_shape": [8, 3, 8, 8]}}), "min <= opt <= max"),
         (config({"input": {"min_shape": LOW}}), "a shape is missing"),
         (config({"input": SHAPES | {"min_shape": [1, 3, -1, 8]}}), "from 1 up"),

@@ -90,7 +90,7 @@ class ScriptParser(argparse.ArgumentParser):
     def add_verdict_flags(self) -> None:
         """``--accept-assumptions`` and ``--replace``, to pass on to ``graphport.convert``."""
         add = partial(self.add_argument, action="store_true")
-        add("--accept-assumptions", help="go on with guesses for what the source does not state")
+        add("--accept-assumptions", help="accept guesses for what the source does not state")
         add("--replace", help="replace other files of the outputs' names, and keep no .bak")
 
     def print_help(self, file: Any = None) -> NoReturn:

@@ -86,7 +86,7 @@ class Expected:
             return share, None
         if not self.peak:
             return share, f"reaches {gap:.1e}, and is 0 in the source"
-        return share, f"is off by {share:.1e} of its peak, and {self.limit:.1e} is allowed"
+        return share, f"is off by {share:.1e} of its largest value, and {self.limit:.1e} is allowed"
 
 
 @dataclass(frozen=True)

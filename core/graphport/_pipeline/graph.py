@@ -98,7 +98,7 @@ def check_size(job: ConversionJob, proto: ModelProto) -> None:
         cause += f", and {lacking[0]} takes no external data."
         raise RequestError(cause, "Choose another backend, or a smaller model.")
     if job.lossy:
-        cause += ", and such a model cannot be taken to a lower precision."
+        cause += ", and such a model cannot be converted to a lower precision."
         raise RequestError(cause, "Keep the source's precision, or use a smaller model.")
     if job.layout and not job.layout.compiled:
         cause += ", and this command writes a single one."
@@ -108,7 +108,7 @@ def check_size(job: ConversionJob, proto: ModelProto) -> None:
 def _export(job: ConversionJob, conversion: Conversion) -> tuple[Conversion, ModelProto]:
     highest = min(filter(None, (conversion.capabilities.max_opset, onnx.defs.onnx_opset_version())))
     if conversion.opset > highest:
-        cause = f"Opset {conversion.opset} is beyond what the backend and the installed onnx know."
+        cause = f"Opset {conversion.opset} is too new for the backend or for the installed onnx."
         raise RequestError(cause, f"Use --opset {highest} or lower.")
     try:
         with weights_in(job.workspace):

@@ -216,7 +216,7 @@ def _with_precision(request: Request, model: Model, backends: Sequence[Backend])
         if request.given.get("precision", model.precision) != model.precision:
             raise RequestError(
                 f"The source computes in {model.precision}, "
-                f"and cannot be taken to {request.given['precision']}.",
+                f"and cannot be converted to {request.given['precision']}.",
                 "Leave --precision out, or convert the FP32 model that this one was made from.",
             )
         return replace(request, inherited={**request.inherited, "precision": model.precision})
@@ -247,7 +247,7 @@ def _shared_capabilities(
         )
     each = [_capabilities(backend, request, model) for backend in backends]
     if len({(c.quantizes and asked.precision != "fp32", c.tolerance) for c in each}) > 1:
-        cause = "One of these backends quantizes by itself or rounds in its own way."
+        cause = "These backends cannot share a graph: one quantizes or rounds in its own way."
         raise RequestError(cause, "Make a bundle for each.")
     return Capabilities(
         precisions=frozenset.intersection(*(c.precisions for c in each)),
@@ -299,7 +299,7 @@ def _plan(
     if backends and plan.axes and not able.dynamic_shapes:
         raise RequestError(
             f"The backend takes fixed shapes only, and these would vary: {', '.join(plan.axes)}.",
-            "Ask for one size and one batch, and leave out what makes another axis vary.",
+            "Give a fixed --size and --batch, and no option that makes another axis dynamic.",
         )
     for check_plan in filter(None, (backend.check_plan for backend in backends)):
         check_plan(plan, request)
@@ -314,7 +314,7 @@ def _opset(asked: ConvertOptions, model: Model, able: Capabilities, reducer: Red
     cause = f"{reducer.name} needs opset {reducer.min_opset}."
     if asked.opset:
         raise RequestError(cause, f"Use --opset {reducer.min_opset} or higher.")
-    note(f"{cause} Using that instead of {opset}.")
+    note(f"{cause} It is used instead of opset {opset}.")
     return reducer.min_opset
 
 

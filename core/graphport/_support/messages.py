@@ -86,7 +86,7 @@ def explain(error: BaseException) -> GraphportError:
                 "Make room where the output goes, and in the temporary folder (TMPDIR).",
             )
         cause = f"{error.strerror}{place}."
-        return GraphportError(cause, "Check the path, its rights and the disk.")
+        return GraphportError(cause, "Check the path, its permissions and the disk.")
     return GraphportError(brief(error), "Run again with --debug for the traceback.")
 
 

@@ -64,14 +64,15 @@ class _Tally:
         if self.found_nothing:
             return f"the source finds nothing in the {self.cases} inputs, so nothing was compared"
         if self.cases > 1 and len(self.answers) == 1:
-            return "the source gave the same for every input, so agreeing with it shows nothing"
+            return "the source gave the same output for every input, so a match proves nothing"
         return None
 
     def detail(self) -> str:
         parts = [f"{self.cases} inputs" if self.cases != 1 else "1 input"]
         if self.largest_gap is not None:
             parts.append(
-                f"tensors within {self.largest_gap:.0e} of their peak (limit {self.limit:.0e})"
+                f"tensors within {self.largest_gap:.0e} of their largest value "
+                f"(limit {self.limit:.0e})"
                 if self.largest_gap
                 else "tensors equal"
             )

@@ -181,7 +181,7 @@ def _compare(graph: onnx.ModelProto, feeds: Any, outputs: Tensors, limit: float,
         found, wanted = f"{array.dtype} {list(array.shape)}", f"{spec.dtype} {list(answer.shape)}"
         _require(found == wanted, f"{spec.name} is {found}, not {wanted} ({call})")
         gap = np.abs(array - answer).max() / max(np.abs(answer).max(), 1e-6)
-        _require(gap <= limit, f"{spec.name} is off by {gap:.1e} of its peak ({call})")
+        _require(gap <= limit, f"{spec.name} is off by {gap:.1e} of its largest value ({call})")
 
 
 def _require(holds: object, fault: str) -> None:

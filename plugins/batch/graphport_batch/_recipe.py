@@ -77,7 +77,7 @@ class _Reader:
         matrix = table.get("matrix", {})
         if not isinstance(matrix, dict):
             fix = "Start it with [matrix], and give each option a list."
-            raise self._error(Place(job, "matrix"), "it is no table.", fix)
+            raise self._error(Place(job, "matrix"), "it is not a table.", fix)
         entries = [(Place(job, key), value) for key, value in table.items() if key != "matrix"]
         entries += [(Place(job, key, in_matrix=True), value) for key, value in matrix.items()]
         settings: _Settings = {}

@@ -91,7 +91,10 @@ class _Session:
         if not (self.source.path and (found := self._fetch(self._bundle_key(), unpack))):
             return None
         bundle, sources = found
-        reused = "Nothing has changed, so the bundle and its checks are the cache's (--no-cache)."
+        reused = (
+            "Nothing has changed, so the bundle and its checks come from the cache. "
+            "Add --no-cache to convert again."
+        )
         for text in (*bundle.manifest.notes, reused):
             note(text, keep=False)
         return bundle.path, sources

@@ -7,7 +7,7 @@ from pathlib import Path
 from graphport.plugin import Loader, Registry, RequestError, Source, install_line
 
 _TO_ONNX = "Export it to ONNX with {}, and convert that file."
-_ORIGINAL = "It cannot be turned back. Convert the checkpoint or the ONNX file that it came from."
+_ORIGINAL = "It cannot be a source. Convert the checkpoint or the ONNX file that it came from."
 _EXPORTED = (
     "Load it in Python with torch.export.load(path).module(), and give that to "
     "graphport.convert(module, example_inputs=...)."

@@ -34,7 +34,7 @@ def _function(target: str) -> Callable[..., Any]:
 def graphport_reporters() -> Iterator[Reporter]:
     yield Reporter(
         name="fault",
-        summary="finds the step and the layer at which the two sides part",
+        summary="finds the step and the layer at which a converted model diverges from its source",
         explain=_function("_locate.search:locate"),
     )
     yield Reporter(

@@ -151,7 +151,7 @@ def fill_text(text: str, name: str, path: Path | None, *, trust: bool) -> str:
         if not default:
             raise RefusalError(
                 f"${key} has no default",
-                f"Write one in, or set {key}" + ("." if trust else " and pass --trust-config."),
+                f"Add a default, or set {key}" + ("." if trust else " and pass --trust-config."),
                 line=match.string.count("\n", 0, match.start()) + 1,
             )
         if not trust:

@@ -35,7 +35,7 @@ def refuse_excess(model: onnx.ModelProto, path: Path) -> None:
             limit_tensors(size, f"The tensor {name!r} of {path}")
     if _rounds(sketch.graph, {}) > _MAX_ROUNDS:
         raise RequestError(
-            f"{path} has a loop of more rounds than the limit of {_MAX_ROUNDS:,}.",
+            f"{path} has a loop with more iterations than the limit of {_MAX_ROUNDS:,}.",
             "Check that this is the right file.",
         )
 

@@ -89,7 +89,8 @@ def _at_opset(graph: onnx.ModelProto, opset: int) -> onnx.ModelProto:
         )
     except Exception as error:
         raise RequestError(
-            f"The graph cannot be taken from opset {opset_of(graph)} to {opset}. {brief(error)}",
+            f"The graph cannot be converted from opset {opset_of(graph)} to {opset}. "
+            f"{brief(error)}",
             "Leave --opset out, or convert the original checkpoint with it.",
         ) from error
     put_weights_back(converted.graph, graph.graph)
@@ -99,7 +100,10 @@ def _at_opset(graph: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 def _refuse_widening(conversion: Conversion) -> None:
     """What was fixed when the network was traced may be baked into it."""
     bundle, plan = conversion.model.bundle, conversion.plan
-    fix = "An ONNX graph's shapes can only be narrowed. Convert the original checkpoint for others."
+    fix = (
+        "An ONNX graph's shapes can only be narrowed. "
+        "For other shapes, convert the original checkpoint."
+    )
     for wanted, present in zip(plan.inputs, input_specs(conversion.model.network), strict=True):
         for new, old in zip(wanted.shape, present.shape, strict=True):
             if isinstance(old, int) and new != old:

@@ -21,8 +21,11 @@ class Int8Options(Options):
     topic = "quantize"
 
     calibration_method: Literal["mse", "equalized", "minmax", "percentile", "mean-max"] | None = (
-        option(None, "How INT8 ranges are chosen. Default: the budget decides.")
+        option(
+            None,
+            "How INT8 ranges are chosen. Default: methods are tried until one meets --max-drop.",
+        )
     )
     full_range: bool = option(
-        False, "Give weights all eight bits. Only for CPUs that cannot saturate: Arm, or with VNNI."
+        False, "Use 8 bits for INT8 weights, not 7. Only for Arm CPUs and x86 CPUs with VNNI."
     )

@@ -41,7 +41,7 @@ def load_file(source: Source, request: Request) -> Model:
     for value in graph.graph.input:
         if value.type.tensor_type.elem_type and not value.type.tensor_type.HasField("shape"):
             raise RequestError(
-                f"The input {value.name!r} of {path} has no declared rank, so nothing can be fed.",
+                f"The input {value.name!r} of {path} has no declared rank, so it cannot be run.",
                 "Export the model again, or give the input a shape with onnx's helpers.",
             )
     run = SourceRunner(graph)

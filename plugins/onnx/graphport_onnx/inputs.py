@@ -171,7 +171,7 @@ class InputOptions(Options):
     )
     annotations: Path | None = option(
         None,
-        "Their labels, to measure reduced precision against: COCO JSON, a table of file and "
+        "Their labels, to measure the loss of accuracy: COCO JSON, a table of file and "
         "class, or a folder of label PNGs.",
         metavar="PATH",
     )

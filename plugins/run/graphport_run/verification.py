@@ -24,7 +24,7 @@ def verify_bundle(opened: OpenBundle) -> Verification:
     exact = partial(Scorecard, opened.adapter, stored=True)
     subject = Subject(manifest, opened.adapter, opened.contract, bundle.model, targets, exact)
     if not (manifest.budget or manifest.precision != manifest.source_precision):
-        found = run_checks(subject, track(cases))
+        found = run_checks(subject, track(cases, "inputs"))
     elif search := opened.registry.sole(PrecisionSearch):
         found = search.verify(subject, manifest, opened.task, cases)
     else:

@@ -73,7 +73,8 @@ def compile_engine(artifact: Artifact, request: Request) -> dict[str, Any]:
         raise GraphportError(
             f"{library.target} cannot build the engine. {library.first_error}",
             f"{'Raise --workspace, or leave it out. ' * bool(options.workspace)}"
-            "--tensorrt-log info shows more of its log.",
+            "--tensorrt-log info shows more of its log "
+            "(in onnx2tensorrt, --log-level INFO).",
         )
     engine = bytes(built)
     (file := engine_file(artifact, request)).write_bytes(engine)
@@ -119,7 +120,8 @@ def _parse(library: Library, parser: Any, network: Any, model: Path) -> None:
                 cause = f"Node {node.name or node.output[0]!r} ({node.op_type}): {cause}"
         raise GraphportError(
             f"{library.target} cannot read the graph. {cause}",
-            "Try another --opset, or a fixed size. --tensorrt-log info shows more of its log.",
+            "Try another --opset, or a fixed size. --tensorrt-log info shows more of its log "
+            "(in onnx2tensorrt, --log-level INFO).",
         )
     for tensor in map(network.get_input, range(network.num_inputs)):
         if tensor.is_shape_tensor:
@@ -178,7 +180,7 @@ def _use_timings(library: Library, config: Any, path: Path | None) -> Callable[[
     cache = config.create_timing_cache(path.read_bytes() if path.exists() else b"")
     if cache is None or not config.set_timing_cache(cache, False):
         raise RequestError(
-            f"{path} is no timing cache of this GPU and {library.target}. {library.first_error}",
+            f"{path} is not a timing cache of this GPU and {library.target}. {library.first_error}",
             "Name another file, or remove that one.",
         )
 
@@ -241,7 +243,7 @@ def _build_with_progress(trt: Any, config: Any, build: Callable[[], Any]) -> Any
     thread = threading.Thread(target=work, name="tensorrt-build", daemon=True)
     try:
         thread.start()
-        for reached in track(range(100)) if monitor else [100]:
+        for reached in track(range(100), "percent") if monitor else [100]:
             while not (result.done() or (monitor and monitor.percent() > reached + 1)):
                 wait([result], _POLL_SECONDS)
     except BaseException:

@@ -37,7 +37,7 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     add("--device-id", type=int, help="the GPU to build for; default: 0")
     add("--calib-file", type=Path, help="calibration samples, for a config with int8_mode")
     add("--log-level", choices=_LOG_LEVELS, metavar="LEVEL", help="show TensorRT's log")
-    add("--max-drop", type=float, help="points that FP16 or INT8 may cost; default: 1")
+    add("--max-drop", type=float, help="points of accuracy that FP16 or INT8 may lose; default: 1")
     add("--no-verify", action="store_true", help="do not check the result against the ONNX file")
     add("--tensorrt-plugin", type=Path, action="append", help="a library of plugins to load")
     add("--tensorrt-version", help="rtx, where both that and TensorRT are installed")
@@ -64,7 +64,7 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
     if options["precision"] != "fp32":
         options["max_drop"] = given.max_drop
     elif given.max_drop is not None:
-        note("--max-drop has nothing to limit: the engine is FP32, and is held to equal the file.")
+        note("--max-drop has nothing to limit: the engine is FP32, and must match the file.")
 
     if options["precision"] == "fp32":  # which stands for the file's own
         del options["precision"]

@@ -73,7 +73,7 @@ def read_config(
         if settings.fp16_mode:
             note("fp16_mode changes nothing beside int8_mode: the graph states each layer's type.")
         if settings.int8_param.algorithm is not None:
-            note("int8_param.algorithm changes nothing: the accuracy budget judges the ranges.")
+            note("int8_param.algorithm changes nothing: graphport chooses the INT8 ranges.")
 
     shapes = settings.input_shapes or settings.opt_shape_dict or {}
     if isinstance(shapes, list):

@@ -251,7 +251,7 @@ class _EngineRunner:
         if not done:
             raise GraphportError(
                 f"{self._library.target} {problem}. {self._library.first_error}",
-                "--tensorrt-log info shows more of its log.",
+                "--tensorrt-log info shows more of its log (in onnx2tensorrt, --log-level INFO).",
             )
 
 

@@ -95,13 +95,13 @@ class EngineOptions(Options):
         metavar="NAME=MIN..OPT..MAX",
     )
     workspace: _Bytes | None = option(
-        None, "Most scratch memory of the engine, such as 2G. 0 is no limit.", metavar="SIZE"
+        None, "Limit of the engine's workspace memory, such as 2G. 0 is no limit.", metavar="SIZE"
     )
     optimization_level: int | None = option(
         None, "How long TensorRT searches, from 0 to 5. Default: 3.", metavar="N", ge=0, le=5
     )
     tf32: bool | None = option(
-        False, "Let FP32 layers round to TF32. Verification still holds them to FP32."
+        False, "Let FP32 layers round to TF32. Verification still uses the limits of FP32."
     )
     version_compatible: bool | None = option(
         False, "Make an engine that later releases of this major version load."

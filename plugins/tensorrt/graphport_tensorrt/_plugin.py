@@ -66,7 +66,7 @@ def graphport_commands() -> Iterator[Command]:
 def graphport_libraries() -> Iterator[Library]:
     for name, summary, extra in (
         ("tensorrt", "it builds and runs engines", "tensorrt-cu13"),
-        ("tensorrt_rtx", "it builds engines for RTX cards, and needs no GPU to", "tensorrt-rtx"),
+        ("tensorrt_rtx", "it builds engines for RTX cards, even without a GPU", "tensorrt-rtx"),
     ):
         builds = [f"{name}_cu{major}" for major in (11, 12, 13)]
         yield Library(name=name, summary=summary, distributions=tuple(builds), extra=extra)

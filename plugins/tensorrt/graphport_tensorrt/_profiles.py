@@ -94,8 +94,8 @@ def _by_axis(
     shapes = {dim: (dim,) for dim in varying} | {spec.name: spec.shape for spec in inputs}
     if bounds.name not in shapes:
         raise RequestError(
-            f"The profile names {bounds.name!r}, which is no input of the graph "
-            "and no axis that varies.",
+            f"The profile names {bounds.name!r}, which is not an input of the graph "
+            "or a dynamic axis.",
             f"The graph takes {'; '.join(map(str, inputs))}.",
         )
     dims = shapes[bounds.name]

@@ -59,7 +59,7 @@ def prepare(artifact: Artifact, request: Request) -> dict[str, Any]:
     for spec in graph.inputs:
         if re.search("[,']", spec.name):
             raise RequestError(
-                f"trtexec cannot be told of an input named {spec.name!r}.",
+                f"trtexec cannot take an input named {spec.name!r}.",
                 "Rename it, or build with graphport on the target.",
             )
     profile = make_profile(graph.inputs, artifact.axes, request.read(EngineOptions))

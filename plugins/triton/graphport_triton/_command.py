@@ -17,10 +17,19 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
     parser = ScriptParser(shell, "triton", "Write REPOSITORY/NAME/config.pbtxt and the model.")
     parser.add_argument("bundle", help="a folder that a conversion wrote")
     parser.add_argument(
-        "-o", "--output", required=True, type=Path, metavar="REPOSITORY", help="its folder"
+        "-o",
+        "--output",
+        required=True,
+        type=Path,
+        metavar="REPOSITORY",
+        help="the folder of the model repository",
     )
-    parser.add_argument("--name", help="the model's name there; default: the bundle's folder's")
-    parser.add_argument("--backend", help="which of its backends; default: the first but openvino")
+    parser.add_argument(
+        "--name", help="the model's name in Triton; default: the name of the bundle's folder"
+    )
+    parser.add_argument(
+        "--backend", help="the bundle's backend to serve; default: the first that is not openvino"
+    )
     parser.add_argument("--model-version", type=int, default=1, metavar="N", help="default: 1")
     parser.add_argument(
         "--max-batch-size", type=int, metavar="N", help="default: the bundle's largest, or 8"
@@ -31,7 +40,7 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
     parser.add_argument(
         "--no-verify",
         action="store_true",
-        help="serve a reduced model whose loss was never measured",
+        help="serve a lower-precision model whose loss of accuracy was never measured",
     )
     asked = parser.parse_args(arguments)
     if asked.model_version < 1:
@@ -67,7 +76,7 @@ def _require_servable(bundle: Bundle, *, unverified: bool) -> Bundle:
     if budget and not budget.measurements and not unverified:
         raise VerificationError(
             f"{bundle.path} is {bundle.manifest.precision}, and its loss was never measured.",
-            "Convert it again with typical inputs, or add --no-verify to serve it all the same.",
+            "Convert it again with typical inputs, or add --no-verify to serve it anyway.",
         )
     if not bundle.verified or bundle.manifest.assumptions:
         note(f"{bundle.verdict}.")

@@ -45,7 +45,7 @@ def max_batch_size(manifest: Any, served: Served, asked: int | None) -> int:
     given = manifest.options.get("batch")
     stated = manifest.batch or (given and given.value) or "batch" in str(shapes[0][0]).lower()
     if not stated and asked is None:  # Triton would mix requests along that axis
-        note("Nothing says that the first axis is a batch. If it is, give --max-batch-size.")
+        note("The first axis is not known to be a batch. If it is, give --max-batch-size.")
         return 0
     return int(high or _DEFAULT_BATCH) if asked is None else asked
 

@@ -34,7 +34,7 @@ class CompilerOptions(Options):
         metavar="JSON",
     )
     vacc_postprocessing: bool = option(
-        False, "Let --outputs put work after the network into the graph, which vamc may not take."
+        False, "Let --outputs add post-processing to the graph. vamc may not support it."
     )
 
 

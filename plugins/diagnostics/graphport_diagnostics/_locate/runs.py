@@ -124,4 +124,4 @@ def parting_node(first: Run, second: Run, limit: float) -> str | None:
 def describe_gap(share: float) -> str:
     if share == float("inf"):
         return "whose output has another shape or other values"
-    return f"whose output is off by {share:.1e} of its peak"
+    return f"whose output is off by {share:.1e} of its largest value"

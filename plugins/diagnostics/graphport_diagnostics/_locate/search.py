@@ -40,8 +40,8 @@ from graphport_diagnostics._locate.runs import (
 _MOST_SECONDS, _MOST_BYTES = 120, 2**31
 _SMALLER = "Convert with a smaller --size or --batch to find it."
 _ELSEWHERE = (
-    "No step changes what the graph computes, so the two sides part in the work that this check is "
-    "named for: the model's description does not say what the source does there."
+    "No step changes what the graph computes, so the difference is in the stage that this check "
+    "is named for: the model's description does not say what the source does there."
 )
 
 
@@ -56,13 +56,15 @@ class _Step:
 def locate(work: Work, failure: Failure, cause: str) -> str:
     """A sentence for the error. It never hides that error behind one of its own."""
     # Told first, since the search takes long, and the system may end it for its memory.
-    note(f"{cause} The place where the two sides part is now sought.", keep=False)
+    note(f"{cause} Searching for the place where the models diverge.", keep=False)
     try:
         with stage("locate", slow=True):
             found = _Search(work.job, work.build, failure).run()
     except GraphportError as error:
-        return f"The place where the two sides part could not be found. {error.cause}"
-    return f"The two sides first part in {found}." if found else _ELSEWHERE
+        return f"The place where the models diverge could not be found. {error.cause}"
+    if not found:
+        return _ELSEWHERE
+    return f"The original and the converted model first diverge in {found}."
 
 
 class _Search:
@@ -150,7 +152,7 @@ class _Search:
 
     def _watch(self, graph: onnx.ModelProto) -> Run:
         if time.monotonic() > self._deadline:
-            raise GraphportError(f"The search has used its {_MOST_SECONDS} seconds. {_SMALLER}")
+            raise GraphportError(f"The search stopped after {_MOST_SECONDS} seconds. {_SMALLER}")
         feeds = self._feeds_for(graph)
         if (size := inner_bytes(graph, feeds)) > _MOST_BYTES:
             raise GraphportError(f"The inner tensors would take {size / 2**30:.1f} GiB. {_SMALLER}")

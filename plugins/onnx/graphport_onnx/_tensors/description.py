@@ -61,7 +61,7 @@ def describe_tensors(
         usual = dict(zip(image_axes(spec) or (), ("height", "width"), strict=False))
         shape = list(spec.shape)
         if image_axes(spec) == (2, 3) and isinstance(shape[1], str):
-            note(f"The channels of {spec.name} are declared free, and are taken to be 3.")
+            note(f"The channels of {spec.name} are dynamic, and are assumed to be 3.")
             shape[1] = 3
         for index, dim in enumerate(shape):
             if isinstance(dim, str) and (not dim.isidentifier() or dim == "None"):

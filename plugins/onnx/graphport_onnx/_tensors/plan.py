@@ -39,7 +39,7 @@ def plan(model: Model, request: Request, batch: Extent | None, capabilities: Cap
             single = _narrow(source, request, Extent(1, 1))
             if _runs(model, single):
                 note(
-                    "The source declares a free batch but fails on two inputs, "
+                    "The source declares a dynamic batch but fails on two inputs, "
                     "so its batch is fixed at 1."
                 )
                 return single
@@ -117,7 +117,7 @@ def _narrow(
             if isinstance(dim, str) and extent:
                 if chosen.setdefault(dim, extent) != extent:
                     raise RequestError(
-                        f"The source ties these axes together: {spec}.", "Give them one length."
+                        f"These axes of the source must be equal: {spec}.", "Give them one length."
                     )
                 settled[dim] = _axis(spec, index, extent, seen)
             elif isinstance(dim, str):
@@ -126,7 +126,7 @@ def _narrow(
                 raise RequestError(
                     f"The source takes {spec}, and its axis {index} cannot become {extent}.",
                     "An ONNX graph's shapes can only be narrowed. "
-                    "Convert the original checkpoint for others.",
+                    "For other shapes, convert the original checkpoint.",
                 )
     axes = {name: axis for name, axis in settled.items() if not axis.extent.fixed}
     fixed = {name: axis.traced for name, axis in settled.items() if name not in axes}
