@@ -1,4 +1,4 @@
-"""`nox` runs lint, types and tests. The other sessions are sweeps, run by name."""
+"""`nox` runs lint, site, types and tests. The other sessions are sweeps, run by name."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 import nox
 
 nox.needs_version = ">=2025.2.9"
-nox.options.sessions = ["lint", "types", "tests"]
+nox.options.sessions = ["lint", "site", "types", "tests"]
 nox.options.reuse_existing_virtualenvs = True
 
 PROJECT = nox.project.load_toml("pyproject.toml")
@@ -18,7 +18,7 @@ BENCHMARKS = sorted(path.stem for path in Path("tests/benchmarks").glob("*.py"))
 # Every distribution is named in one command, so the pins find each other and no index is asked.
 PINNED = {"GRAPHPORT_PIN_SIBLINGS": "1"}
 TORCH = ("torch==2.14.1", "torchvision==0.29.1")
-# As docs/install.md has them installed: beside the extra mmdet, without their requirements.
+# As the manual has them installed: beside the extra mmdet, without their requirements.
 ON_TOP = ("mmpose==1.3.2", "mmocr==1.0.1", "mmagic==1.2.0", "mmrotate==1.0.0rc1")
 # Only its protobuf schema is read. Its requirements would hold back onnx's.
 TRITON_CLIENT = "tritonclient>=2.50"
@@ -101,6 +101,13 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports", env={"PYTHONPATH": os.pathsep.join(["core", *PLUGINS])})
 
 
+@nox.session
+def site(session: nox.Session) -> None:
+    """The manual as a searchable site, in dist/site. Any broken link fails it."""
+    session.install(*group("site"))
+    session.run("mkdocs", "build")
+
+
 @nox.session(python=False)
 def types(session: nox.Session) -> None:
     """mypy on the sources."""
@@ -167,7 +174,7 @@ def docs(session: nox.Session) -> None:
     python = development_python(session)
     for script in ("kit/hook_reference", "manual/cli_reference", "compatibility/surface"):
         session.run(python, f"tests/{script}.py", env=ENV)
-    with Path("docs/manifest.schema.json").open("w", encoding="utf-8") as file:
+    with Path("docs/reference/manifest.schema.json").open("w", encoding="utf-8") as file:
         session.run(python, "-m", "graphport", "schema", stdout=file, stderr=None)
 
 
@@ -243,7 +250,7 @@ def released_packages(session: nox.Session, python: str) -> str:
 
 @nox.session(python=False)
 def bench(session: nox.Session) -> None:
-    """graphport beside its peers. It writes docs/performance.md, and needs the reference data."""
+    """graphport beside its peers, for the manual's benchmarks. It needs the reference data."""
     python = development_python(session)
     sides = ["--mmdeploy", mmdeploy_python(session)]
     sides += ["--insightface", shared_python(session, "insightface", *INSIGHTFACE)]

@@ -1,4 +1,4 @@
-"""The tables of docs/precision.md: trained models in FP16 and INT8, good and bad.
+"""The tables of docs/reference/benchmarks.md: trained models in FP16 and INT8, good and bad.
 
 python accuracy_budget.py [MODEL]... It needs the reference data, and fails if a promise is broken.
 """

@@ -1,4 +1,4 @@
-"""How often the budget's rule passes a bad model and a good one, for docs/precision.md.
+"""How often the budget's rule passes a bad model and a good one, for docs/reference/benchmarks.md.
 
 Images are drawn from a labelled set, with replacement. A model's true drop is that on the whole
 set, with labels. It needs the reference data, and fails if a bad model passes once in 20 tries.

@@ -82,7 +82,9 @@ def test_the_bundle_has_the_weights_and_needs_no_source(where, tmp_path, out):
     shutil.rmtree(source.parent)
     moved = out.rename(tmp_path / "moved")
     manifest = json.loads((moved / "manifest.json").read_text())
-    jsonschema.validate(manifest, json.loads((ROOT / "docs/manifest.schema.json").read_text()))
+    jsonschema.validate(
+        manifest, json.loads((ROOT / "docs/reference/manifest.schema.json").read_text())
+    )
     assert manifest["format_version"] == 2
     for name in ("model.onnx", "source/network.onnx"):
         data = (moved / f"{name}.data").read_bytes()

@@ -147,7 +147,7 @@ def test_the_raw_sample_is_what_the_bare_runtime_gives(detector, out):
 
 def test_the_published_schema_is_current_and_holds_a_manifest_to_its_form(detector):
     schema = cli_json("schema")
-    published = json.loads((ROOT / "docs/manifest.schema.json").read_text())
+    published = json.loads((ROOT / "docs/reference/manifest.schema.json").read_text())
     assert schema == published, "nox -s docs writes it anew"
     manifest = json.loads(detector.file("manifest.json").read_text())
     jsonschema.validate(manifest, schema)

@@ -46,7 +46,7 @@ def test_from_a_checkout_the_backends_extra_runs_a_moved_bundle(
 
 @pytest.mark.skipif(os.name == "nt", reason="the page's commands are a POSIX shell's")
 def test_the_tutorial_as_it_is_written(checkout, scripts, own_detector, tmp_path):
-    page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/extend/backend.md").read_text(encoding="utf-8")
     package, steps = tmp_path / "graphport-mnn", []
     for file, language, text in re.findall(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", page, re.S):
         if "model.onnx" in text and language == "sh":

@@ -1,4 +1,4 @@
-"""Writes docs/hooks.md from the code. Run by `nox -s docs`."""
+"""Writes docs/reference/hooks.md from the code. Run by `nox -s docs`."""
 
 import ast
 import inspect
@@ -10,12 +10,12 @@ from pathlib import Path
 from graphport import plugin
 from graphport._api import hookspecs
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/hooks.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/reference/hooks.md"
 INTRODUCTION = """\
 # Hook reference
 
 `nox -s docs` writes this page from the code. All names are in `graphport.plugin`, and
-[Writing a plugin](plugins.md) says how they are used. Hooks take no arguments.
+[Writing a plugin](../extend/plugins.md) says how they are used. Hooks take no arguments.
 """
 VALUES = "Source Model Capabilities Plan Conversion Artifact Availability Runner Layer Job"
 VALUES += " TensorMap Argument Shell Adapter"

@@ -1,4 +1,4 @@
-"""The image task of docs/new-task.md, installed as an outsider's plugin."""
+"""The image task of docs/extend/new-task.md, installed as an outsider's plugin."""
 
 import sys
 

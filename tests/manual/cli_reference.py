@@ -1,4 +1,4 @@
-"""Writes docs/cli.md from the parsers. Run by `nox -s docs`."""
+"""Writes docs/reference/cli.md from the parsers. Run by `nox -s docs`."""
 
 import sys
 from pathlib import Path
@@ -9,7 +9,7 @@ if __name__ == "__main__":
 from support import ROOT
 from support.commands import commands
 
-PAGE = ROOT / "docs/cli.md"
+PAGE = ROOT / "docs/reference/cli.md"
 SHARED = ("--json",), ("--debug",), ("--verbose",)
 INTRODUCTION = """\
 # Command reference

@@ -5,7 +5,7 @@ import shlex
 
 from support import ROOT
 
-PAGES = {path.stem: path for path in (*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path.stem: path for path in (*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md")))}
 
 
 def text_of(page):

@@ -100,13 +100,13 @@ def end_to_end(path):
 
 
 def recipe(path):
-    path.write_text(blocks("batch", "toml")[0])
+    path.write_text(blocks("many-jobs", "toml")[0])
     trained("scrfd_500m_bnkps.pth")(path.with_name("scrfd_500m.pth"))
     faces(path.with_name("photos"))
 
 
 _DETECTOR = dict.fromkeys(("model.pth", "model.py"), with_config(thin("rtmdet")))
-_TRAINED = {"model.pth": trained("scrfd_500m_bnkps.pth"), "photos": faces}
+_FACES = {"photos": faces}
 FILES = {
     **dict.fromkeys(("photo.jpg", "page.jpg", "word.png"), photo),
     **dict.fromkeys(("photos", "val2017", "icdar2015", "Set5/LRbicx2"), photos),
@@ -135,12 +135,10 @@ FILES = {
 }
 #: Where a page means another file by the same name.
 OF_PAGES = {
-    **dict.fromkeys(("calibration", "openvino", "precision", "tensorrt", "vacc"), _TRAINED),
-    **dict.fromkeys(("configs", "deploy", "onnx2tensorrt", "openmmlab"), _DETECTOR),
-    "onnx2vacc-quant-dataset": _DETECTOR,
-    "README": {"photos": faces},
-    "speed": {"photos": faces, "out": face_bundle},
-    "super-resolution": {"Set5/LRbicx2": lambda path: write_images(path, 1)},
+    **dict.fromkeys(("README", "quantize", "runtimes", "tensorrt", "vacc"), _FACES),
+    **dict.fromkeys(("inputs", "mmdeploy", "openmmlab"), _DETECTOR),
+    "faster": _FACES | {"out": face_bundle},
+    "tasks": {"Set5/LRbicx2": lambda path: write_images(path, 1)},
 }
 
 

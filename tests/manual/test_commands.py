@@ -1,6 +1,6 @@
 """Each page's commands, run in order as they are written.
 
-The tutorial and the lines of pip are run in tests/installs.
+The backend's tutorial and the lines of pip are run in tests/installs.
 """
 
 from importlib.util import find_spec
@@ -12,7 +12,7 @@ from manual.stand_ins import provide
 from support import vamc
 from support.running import cli
 
-QUICK = ("onnx", "onnxruntime", "plugins", "serving")
+QUICK = ("onnx", "plugins", "your-program")
 #: A word of each command that needs what a test cannot have.
 NOT_RUN = {
     "--trtexec-outputs": "a GPU",
@@ -27,11 +27,13 @@ NOT_RUN = {
     [
         pytest.param(page, marks=() if page in QUICK else pytest.mark.long)
         for page in PAGES
-        if command_lines(page) and page != "tutorial"
+        if command_lines(page) and page != "backend"
     ],
 )
 def test_the_commands_of_a_page(page, tmp_path, monkeypatch):
-    if "tensorrt" in page and not (find_spec("tensorrt") or find_spec("tensorrt_rtx")):
+    if page in ("tensorrt", "mmdeploy") and not (
+        find_spec("tensorrt") or find_spec("tensorrt_rtx")
+    ):
         pytest.skip("TensorRT is not installed")
     vamc.put_on_path(tmp_path, monkeypatch)
     for words in command_lines(page):

@@ -29,11 +29,12 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
-def test_the_readme_leads_to_every_page():
-    assert {"README", *re.findall(r"([\w-]+)\.md", text_of("README"))} >= set(PAGES)
+def test_the_readme_and_the_index_lead_to_every_page():
+    linked = re.findall(r"([\w-]+)\.md", text_of("README") + text_of("index"))
+    assert {"README", *linked} >= set(PAGES)
 
 
-@pytest.mark.parametrize("page", sorted(set(PAGES) - {"tutorial"}))
+@pytest.mark.parametrize("page", sorted(set(PAGES) - {"backend"}))
 def test_examples_are_python_and_use_their_commands_flags(page):
     for code in blocks(page, "python"):
         ast.parse(code)

@@ -96,7 +96,7 @@ def test_a_model_is_verified_and_has_its_tasks_tensors(name, tiny_bundle):
 def test_the_report_and_the_schema_know_the_task(name, tiny_bundle):
     bundle = tiny_bundle(name)
     assert bundle.file("report.html").read_text().count("<img") == 2 * len(PHOTOS)
-    schema = json.loads((ROOT / "docs/manifest.schema.json").read_text())
+    schema = json.loads((ROOT / "docs/reference/manifest.schema.json").read_text())
     jsonschema.validate(json.loads(bundle.file("manifest.json").read_text()), schema)
     size = {"size": bundle.manifest.description["preprocess"]["size"]}
     adapter = open_bundle(load_plugins(), bundle, "load", size).adapter

@@ -32,5 +32,5 @@ def test_the_page_owns_up_to_rows_that_failed_or_were_not_run():
 
 
 def test_the_manual_lists_every_row():
-    page = (ROOT / "docs/support.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/support.md").read_text(encoding="utf-8")
     assert [key for key in zoo.ROWS if f"`{key.split('/')[-1][:-3]}`" not in page] == []

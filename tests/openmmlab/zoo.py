@@ -238,7 +238,9 @@ def main():
     )
     parser.add_argument("--results", type=Path, help="a JSON file that gathers several runs")
     parser.add_argument(
-        "--write-docs", action="store_true", help="store the outcomes, and write docs/support.md"
+        "--write-docs",
+        action="store_true",
+        help="store the outcomes, and write docs/reference/support.md",
     )
     options = parser.parse_args()
     keys = [key for key in ROWS if any(part in key for part in options.k or [""])]
@@ -253,7 +255,7 @@ def main():
     outcomes = run_rows(rows, options.jobs, small if options.small else stock_outcome, results)
     if options.write_docs:
         page = support_page(ROWS, *(_merged(file, {}) for file in RESULTS.values()))
-        (ROOT / "docs/support.md").write_text(page, encoding="utf-8")
+        (ROOT / "docs/reference/support.md").write_text(page, encoding="utf-8")
     passed = sum(outcomes[key]["onnxruntime"] == "yes" for key in keys)
     print(f"{passed} of {len(keys)} passed")
     return int(passed < len(keys))

@@ -1,4 +1,4 @@
-"""docs/support.md, from the outcomes of zoo.py."""
+"""docs/reference/support.md, from the outcomes of zoo.py."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ SMALL = {"onnxruntime": "Dynamic batch", "openvino": "OpenVINO", "tensorrt": "Te
 INTRODUCTION = """\
 # Supported OpenMMLab models
 
-`nox -s zoo` writes this page. Each stock config below is given **seeded weights, not trained
+`nox -s zoo` writes this page. Each stock config below is given **random weights, not trained
 ones**. It passes if the bundle is verified against the codebase's own prediction, its results for
 two photos are not empty and differ, and a black image beside them gives a valid result. That shows
 that the architecture converts; it says nothing about accuracy. The versions are

@@ -1,4 +1,4 @@
-"""graphport beside its peers, for docs/performance.md. `nox -s bench` installs them and runs this.
+"""graphport beside its peers, for docs/reference/benchmarks.md. Run by `nox -s bench`.
 
 It needs Linux, the reference data, and a machine that does nothing else. Name some parts to measure
 only those; the others keep their figures from results.json.
