@@ -96,7 +96,7 @@ def test_a_declared_tolerance_is_backed_by_the_metric(chain, inputs, out):
     assert bundle.manifest.budget.tolerance == 0.05
     assert [each.backend for each in bundle.manifest.budget.measurements] == ["half"]
     assert cli_json("verify", out)["verified"]
-    with pytest.raises(graphport.VerificationError, match=r"5\.0% is allowed"):
+    with pytest.raises(graphport.VerificationError, match=r"the limit is 5\.0%"):
         graphport.convert(chain, out, backend="half", images=inputs, fault=0.08)
     with pytest.raises(graphport.VerificationError, match="budget check failed on half"):
         graphport.convert(chain, out, backend="half", images=inputs, fault=0.04, max_drop=0.1)

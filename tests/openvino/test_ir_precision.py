@@ -113,7 +113,7 @@ def test_bf16_on_a_device_without_it_is_built_and_not_run(convert, out, ov, pret
 
 
 def test_bf16_keeps_the_budget_or_fails(convert):
-    with pytest.raises(graphport.VerificationError, match="no bf16 model keeps the budget"):
+    with pytest.raises(graphport.VerificationError, match="BF16 loses too much accuracy"):
         convert(precision="bf16", max_drop=1e-7)
 
 

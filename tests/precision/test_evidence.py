@@ -69,8 +69,8 @@ def test_fewer_are_too_little_evidence(count, model, out, tmp_path):
 
 def test_images_with_no_objects_show_nothing(model, out, tmp_path):
     dark = patterns(tmp_path / "a", 60, brightest=40)
-    assert "finds next to nothing" in refusal(model, out, dark).cause
-    assert "hold something to find" in refusal(model, out, patterns(dark, 9, seed=1)).cause
+    assert "finds almost nothing" in refusal(model, out, dark).cause
+    assert "show something that" in refusal(model, out, patterns(dark, 9, seed=1)).cause
 
 
 def test_near_copies_count_once(model, out, tmp_path):

@@ -102,7 +102,7 @@ def test_uneven_channels_are_equalized_and_stay_quantized(backend, lab, inputs, 
     bundle = graphport.convert(source, out, **options)
     assert bundle.manifest.budget.method == "equalized"
     assert loss(source, bundle, SAMPLE) < 1
-    with pytest.raises(graphport.VerificationError, match="no int8 model keeps the budget"):
+    with pytest.raises(graphport.VerificationError, match="INT8 loses too much accuracy"):
         graphport.convert(source, out, calibration_method="minmax", **options)
 
 
@@ -254,11 +254,11 @@ def test_a_network_with_nothing_to_quantize(plain, tmp_path, out):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"max_drop": 2}, "--max-drop has no use at fp32"),
-        ({"seed": 2, "count": 4}, "--seed, --count have no use at fp32"),
-        ({"precision": "fp16", "count": 4}, "--count has no use at fp16"),
-        ({"precision": "fp16", "full_range": True}, "--full-range has no use at fp16"),
-        ({"precision": "fp16", "verify": False, "max_drop": 2}, "no use with --no-verify"),
+        ({"max_drop": 2}, "--max-drop has no effect at fp32"),
+        ({"seed": 2, "count": 4}, "--seed, --count have no effect at fp32"),
+        ({"precision": "fp16", "count": 4}, "--count has no effect at fp16"),
+        ({"precision": "fp16", "full_range": True}, "--full-range has no effect at fp16"),
+        ({"precision": "fp16", "verify": False, "max_drop": 2}, "no effect with --no-verify"),
         ({"precision": "int8"}, "Calibration needs"),
         ({"precision": "int8", "max_drop": -1}, "--max-drop cannot be"),
     ],

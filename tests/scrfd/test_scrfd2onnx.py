@@ -132,6 +132,15 @@ def test_bad_flags(flags, message, config, checkpoint, tmp_path):
     assert os.listdir(tmp_path) == [config.name]
 
 
+def test_advice_names_the_flags_of_this_command(checkpoint, tmp_path):
+    model = scrfd.model_config()
+    model["bbox_head"]["num_classes"] = 3
+    (config := tmp_path / "other.py").write_text(scrfd.config_text(model))
+    flags = ("--ignore-embedded-config",)
+    said = cli("scrfd2onnx", config, checkpoint, *flags, cwd=tmp_path, status=2).stderr
+    assert "SOURCE`, has --cfg-options." in " ".join(said.split())
+
+
 def test_another_normalisation_is_folded_into_the_file(tmp_path):
     norm = {"mean": [100, 110, 120], "std": [50, 60, 70], "to_rgb": False}
     for name, stated in (("own", {"img_norm_cfg": norm}), ("usual", {})):

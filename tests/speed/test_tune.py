@@ -46,7 +46,7 @@ def test_a_precision_that_gains_nothing_is_left_out(chain, arrays, out, lab, mon
     bundle = graphport.tune(chain, out, images=arrays, backend="strictcard")
     rows = [row for row in bundle.manifest.tuning.candidates if row.precision != "fp32"]
     assert bundle.manifest.precision == "fp32"
-    assert [row.detail for row in rows] == ["not 5% faster than its fp32"] * 2
+    assert [row.detail for row in rows] == ["less than 5% faster than in fp32"] * 2
 
 
 def test_a_crash_is_a_row_and_the_threads_are_kept(chain, arrays, out, lab):

@@ -1,6 +1,7 @@
 """Time and memory of a command with all of its processes, for benchmarks. It needs Linux."""
 
 import os
+import resource
 import subprocess
 import tempfile
 import threading
@@ -43,8 +44,11 @@ def measure(*command, limit=None, check=True, **popen):
         ended.set()
         process.returncode = status = os.waitstatus_to_exitcode(status)
         out.seek(0), err.seek(0)
-        # The samples can miss the peak of the largest process, which the kernel has noted.
-        memory = max(*peaks, 1024 * usage.ru_maxrss)
+        # The samples can miss the peak of the largest process, which the kernel has noted. But
+        # its note starts from the peak of this process, which forked it.
+        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            peaks.append(1024 * usage.ru_maxrss)
+        memory = max(peaks)
         found = Measured(status, seconds, memory, out.read(), err.read())
     if check and status:
         raise RuntimeError(f"{command} ended with status {status}.\n{found.stderr[-2000:]}")

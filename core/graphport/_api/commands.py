@@ -1,7 +1,9 @@
 """The records of commands, and the terminal that they write to."""
 
 import argparse
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn, Protocol
@@ -9,7 +11,10 @@ from typing import Any, NoReturn, Protocol
 from graphport._api.records import Record
 from graphport._bundle.bundle import Bundle
 from graphport._options import Request
-from graphport._support.messages import RequestError
+from graphport._support.messages import GraphportError, RequestError
+
+#: A flag that is named in a sentence. One in a quoted command or in pip's is not ours to adapt.
+_FLAG = re.compile(r"`[^`]*`|pip .*|(--[a-z][a-z0-9-]*)")
 
 
 class Shell(Protocol):
@@ -92,6 +97,24 @@ class ScriptParser(argparse.ArgumentParser):
         add = partial(self.add_argument, action="store_true")
         add("--accept-assumptions", help="accept guesses for what the source does not state")
         add("--replace", help="replace other files of the outputs' names, and keep no .bak")
+
+    @contextmanager
+    def adapt_advice(self, counterparts: Mapping[str, str]) -> Iterator[None]:
+        """Errors advise flags of the main command. ``counterparts`` stand for them in this one.
+
+        Of any other flag that this command lacks, the advice says where it is.
+        """
+        try:
+            yield
+        except GraphportError as error:
+            named = dict.fromkeys(filter(None, _FLAG.findall(error.fix)))
+            error.fix = _FLAG.sub(lambda found: counterparts.get(found[0], found[0]), error.fix)
+            known = {*counterparts, *self._option_string_actions, "--json", "--debug", "--verbose"}
+            if lacking := ", ".join(each for each in named if each not in known):
+                error.fix += (
+                    f" Only the main command, `{self._shell.program} SOURCE`, has {lacking}."
+                )
+            raise
 
     def print_help(self, file: Any = None) -> NoReturn:
         self._shell.print(self.format_help().rstrip())

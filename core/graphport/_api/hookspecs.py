@@ -100,7 +100,7 @@ def graphport_precision_searches() -> Iterable[PrecisionSearch]:
 
 @hookspec
 def graphport_tolerance_policies() -> Iterable[TolerancePolicy]:
-    """Set verification's limits for a source, in place of 1e-4 of each tensor's peak.
+    """Set verification's limits for a source, in place of 1e-4 of each tensor's largest value.
 
     Example: ``TolerancePolicy(name="strict", summary="a tenth of the usual", start=start)``
     """

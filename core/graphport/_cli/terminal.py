@@ -60,7 +60,8 @@ class Terminal(Observer):
         for first, *others in rows:
             table.add_row(Text(first, styles.get(first, "")), *others)
         self.print(Text(title, "bold"))
-        for line in self._reports.render_lines(Padding(table, (0, 0, 0, 2)), pad=False):
+        lines = self._reports.render_lines(Padding(table, (0, 0, 0, 2)), pad=False)
+        for line in lines if rows else ():
             text = Text.assemble(*((part.text, part.style or "") for part in line))
             text.rstrip()
             self.print(text)

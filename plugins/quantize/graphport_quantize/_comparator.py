@@ -102,7 +102,7 @@ class QuantizedComparator:
                     self._unscored[part].append(measured)
                     self._skipped.pop(part, None)
                 elif part not in self._unscored:
-                    self._skipped[part] = "the two sides find nothing in common to compare"
+                    self._skipped[part] = "the two models find no object in common"
         for step, gap in gaps.items():
             name = check or step
             known = self._gaps.get(step) if check else self._tolerances.known.get(step)
@@ -114,7 +114,7 @@ class QuantizedComparator:
                 self.fail(name, f"the {step} step is not finite, or is missing ({expected.name})")
                 continue
             if gap > limit:
-                problem = f"is off by {gap:.1%}, and {limit:.1%} is allowed ({expected.name})"
+                problem = f"is off by {gap:.1%}; the limit is {limit:.1%} ({expected.name})"
                 self.fail(name, f"the {step} step {problem}")
             recorded = not check and expected.name not in self._tolerances.user_cases
             for table in [self._gaps, self.recorded] if recorded else [self._gaps]:
@@ -149,7 +149,7 @@ class QuantizedComparator:
             best = min(gap for case, gap in gaps.items() if shapes.get(case) == shape)
             if best > limit:
                 fault = f"every input of shape {shape} is off by {best:.1%} or more"
-                return f"{fault}, and {limit:.1%} is allowed"
+                return f"{fault}; the limit is {limit:.1%}"
         return None
 
     def _outcome(self, name: str, why_not_run: str) -> dict[str, str]:
@@ -159,9 +159,9 @@ class QuantizedComparator:
         if measured := self._unscored.get(name):
             usual, limit, _ = _weighted_median(measured)
             limit += max(self._tolerances.max_drop - 1, 0) / 100
-            detail = f"{len(measured)} inputs, off by {usual:.2%} in the median"
+            detail = f"the median difference is {usual:.2%}, on {len(measured)} inputs"
             status = "passed" if usual <= limit else "failed"
-            return {"status": status, "detail": f"{detail}, and {limit:.0%} is allowed"}
+            return {"status": status, "detail": f"{detail}; the limit is {limit:.0%}"}
         if name in self._skipped or not gaps:
             return {"status": "not run", "detail": self._skipped.get(name, why_not_run)}
         if fault := name != _RESULTS and self._wrong_shape(gaps):
@@ -173,14 +173,14 @@ class QuantizedComparator:
             case: gap for case, gap in gaps.items() if case in self._tolerances.user_cases
         } or gaps
         usual = median(gaps.values())
-        detail = f"{len(gaps)} inputs, off by {usual:.2%} in the median"
+        detail = f"the median difference is {usual:.2%}, on {len(gaps)} inputs"
         if name in self._tolerances.known:
-            return {"status": "passed", "detail": f"{detail}, much as when the budget held"}
+            return {"status": "passed", "detail": f"{detail}, as it was at the conversion"}
         if name not in self.recorded:
             return {"status": "passed", "detail": f"{detail}, which rounding explains"}
         limit = _UNLIKE_RESULTS if name == _RESULTS else tolerance
         status = "passed" if usual <= limit else "failed"
-        return {"status": status, "detail": f"{detail}, and {limit:.0%} is allowed"}
+        return {"status": status, "detail": f"{detail}; the limit is {limit:.0%}"}
 
 
 def _weighted_median(measured: list[tuple[float, float, float]]) -> tuple[float, float, float]:

@@ -14,7 +14,7 @@ GRAPHPORT_API = 1
 def graphport_precision_searches() -> Iterator[PrecisionSearch]:
     yield PrecisionSearch(
         name="budget",
-        summary="returns layers to float until the accuracy budget holds",
+        summary="keeps layers in FP32 until the loss of accuracy is within its limit",
         options=(BudgetOptions, SampleOptions),
         start=deferred("graphport_quantize._start:start"),
         verify=deferred("graphport_quantize._comparator:verify_stored"),

@@ -143,8 +143,8 @@ def quantize(setup: Setup, fp32: Build, verified: Verification) -> tuple[Build, 
     best = min(trials, key=lambda each: evaluator.needed_budget(each.measurements[-1]))
     floats = best.candidate.floats
     summary = (
-        f". The best of {len(attempts)} had {share_of(reduction, floats):.0f}% of the "
-        f"multiply-accumulates reduced and {len(floats)} layers returned to float"
+        f". That was the best of {len(attempts)} attempts, with {len(floats)} layers kept in FP32 "
+        f"and {share_of(reduction, floats):.0f}% of the multiply-accumulates in {reducer.name}"
     )
     build, found = (best.build, best.found) if best.found else (fp32, verified)
     return build, _missed(setup, evaluator, found, best.measurements[-1], summary)
@@ -249,8 +249,8 @@ def _calibrate(
         if not share or share < setup.options.min_share:
             reasons = "; ".join(f"{n}: {why}" for n, why in list(reduction.pinned.items())[:3])
             raise VerificationError(
-                f"Only {share:.0f}% of this network can be taken to {reducer.name} "
-                f"({reasons or 'it has no layer that could be'}).",
+                f"Only {share:.0f}% of this network can be converted to {reducer.name} "
+                f"({reasons or 'none of its layers has such a form'}).",
                 "Use a higher precision" + (", or a lower --min-share." if share else "."),
             )
     return reduction
@@ -335,7 +335,8 @@ def _compare(
         *idle,
     ]
     advice = (
-        "Give typical inputs to calibrate with, keep layers in float, or use a higher precision."
+        "Calibrate with typical inputs, keep layers in FP32 with --keep-float, "
+        "or use a higher precision."
     )
     return replace(found, checks=checks, advice=advice), gaps
 
@@ -368,14 +369,14 @@ def _missed(
 ) -> Verification:
     """With a failed check of the budget."""
     shortfall = evaluator.shortfall(best)
-    keeps = "can be shown to keep" if shortfall else "keeps"
-    precision, max_drop = setup.job.options.precision, setup.options.max_drop
-    detail = f"no {precision} model {keeps} the budget of {max_drop:g}{summary}: {describe(best)}"
+    problem = "may lose" if shortfall else "loses"
+    precision, measured = setup.job.options.precision, describe(best, setup.options.max_drop)
+    detail = f"{precision.upper()} {problem} too much accuracy: {measured}{summary}"
     check = Check(name=BUDGET_CHECK, backend=best.backend, status="failed", detail=detail)
-    lower = " or a lower --min-share" if setup.job.reducer else ""
+    lower = ", lower --min-share" if setup.job.reducer else ""
     advice = shortfall or (
-        "Check that the calibration samples are typical and give more, allow a larger "
-        f"--max-drop{lower}, or use a higher precision."
+        f"Give more inputs, and more typical ones. Or raise --max-drop{lower}, "
+        "or use a higher precision."
     )
     return replace(found, checks=[*found.checks, check], advice=advice)
 

@@ -68,8 +68,8 @@ def _samples(job: ConversionJob, measures: bool) -> Samples:
             return Samples(())
         if not (paths := user_inputs(conversion, adapter)):
             note(
-                f"With no inputs of yours, {job.options.precision} is tried on built-in examples "
-                "only, which say little about your data. --images gives it yours."
+                f"You gave no inputs, so {job.options.precision} is tried on built-in examples "
+                "only, which say little about your data. Give your own with --images."
             )
             return Samples(())
         if few := too_few_to_split(paths, adapter):  # all then serve both ends
@@ -92,7 +92,7 @@ def _refuse_idle_options(job: ConversionJob) -> None:
         if not any(_runs_here(job, backend) for backend in job.backends):
             _refuse(request, budget, "where the backend's compiler quantizes, and cannot run here")
     if not job.options.verify:
-        _refuse(request, budget, "with --no-verify, which leaves the budget out")
+        _refuse(request, budget, "with --no-verify, which does not measure the loss")
     if not calibrates(job):
         _refuse(request, samples, f"at {precision}", "Use --precision int8")
     _refuse(request, others, f"at {precision}")
@@ -106,4 +106,4 @@ def _refuse(request: Request, names: set[str], when: str, other_way: str = "") -
     if idle := [flag(name, value) for name, value in request.given.items() if name in names]:
         verb, them = ("has", "it") if len(idle) == 1 else ("have", "them")
         fix = f"{other_way}, or leave {them} out." if other_way else f"Leave {them} out."
-        raise RequestError(f"{', '.join(idle)} {verb} no use {when}.", fix)
+        raise RequestError(f"{', '.join(idle)} {verb} no effect {when}.", fix)

@@ -1,6 +1,6 @@
 """When a measured drop is enough to say that a model keeps its budget.
 
-The constants were chosen by subsampling labelled images; docs/precision.md has the method.
+The constants were chosen by subsampling labelled images; see docs/explanation/accuracy.md.
 """
 
 from __future__ import annotations

@@ -109,16 +109,16 @@ class AccuracyEvaluator:
                     "Give annotations that belong to the inputs and to the model, or none.",
                 )
             raise VerificationError(
-                f"The FP32 model finds next to nothing in the {count} {noun}s, "
+                f"The FP32 model finds almost nothing in the {count} {noun}s, "
                 "so they cannot show a loss.",
                 f"{self._adapter.better_inputs()} {unchecked}",
             )
         if calibrated and not self.enough:
             by_objects = self._fewest_telling * count / max(self._telling, 1)
             wanted = math.ceil(1.5 * max(self._fewest, by_objects))  # a third calibrates
-            lack = f"and that takes {self._fewest}"
+            lack = f"and at least {self._fewest} are needed"
             if count >= self._fewest:
-                lack = f"and only {self._telling} of them hold something to find"
+                lack = f"and only {self._telling} of them show something that the model finds"
             raise VerificationError(
                 f"Too little evidence: {count} different {noun}s are left to measure the loss on, "
                 f"{lack}.",
@@ -140,15 +140,15 @@ class AccuracyEvaluator:
         count, noun = measured.inputs, self._adapter.item_name
         if not (self.enough and measured.interval):
             return (
-                f"So few {noun}s can confirm only a far smaller drop. "
-                f"Give {max(USUALLY_ENOUGH, 2 * self._fewest)} or more typical ones of your own."
+                f"With so few {noun}s, only a much smaller loss can be confirmed. "
+                f"Give {max(USUALLY_ENOUGH, 2 * self._fewest)} or more typical {noun}s of your own."
             )
         high = measured.interval[1]
         # The interval narrows with the root of the count, and a third is used for calibration.
         growth = ((high - measured.drop) / (max_drop + _statistics.MARGIN - measured.drop)) ** 2
         return (
-            f"{count} {noun}s cannot rule out a drop of {high:.1f}. "
-            f"Give about {math.ceil(1.5 * count * min(1.2 * growth, 10))} typical ones."
+            f"{count} {noun}s cannot rule out a loss of {high:.1f} points. "
+            f"Give about {math.ceil(1.5 * count * min(1.2 * growth, 10))} typical {noun}s."
         )
 
     def measure(
@@ -216,23 +216,24 @@ def _remembering(scorer: _statistics.Scorer) -> _statistics.Scorer:
     return score
 
 
-def describe(measured: Measurement) -> str:
-    """What was ``measured``, in words."""
-    change = f"{measured.metric} {measured.before:.2f} to {measured.after:.2f}"
+def describe(measured: Measurement, max_drop: float | None = None) -> str:
+    """What was ``measured``, in words. ``max_drop`` is the budget to state beside it."""
     basis = {
         "labels": "with labels",
         "estimate": "estimated without labels",
         "outputs": "against the FP32 outputs",
     }[measured.basis]
-    sure = f"on only {measured.inputs} inputs, so with no interval"
+    limit = "" if max_drop is None else f"; the limit (--max-drop) is {max_drop:g}"
+    details = [f"from {measured.before:.2f} to {measured.after:.2f}, {basis}"]
     if measured.interval:
         low, high = measured.interval
-        sure = f"95% within {low:.2f} to {high:.2f}, on {measured.inputs} inputs"
+        details.append(f"the 95% interval is {low:.2f} to {high:.2f}, on {measured.inputs} inputs")
+    else:
+        details.append(f"{measured.inputs} inputs are too few for an interval")
     if measured.candidates > 1:
-        sure += (
-            f"; {measured.correction:.2f} is added, as {measured.candidates} candidates were tried"
-        )
-    return f"{change} {basis}: a drop of {measured.drop:.2f} ({sure})"
+        tried = f"{measured.candidates} candidates were tried"
+        details.append(f"{measured.correction:.2f} is added because {tried}")
+    return f"it loses {measured.drop:.2f} points of {measured.metric}{limit} ({'; '.join(details)})"
 
 
 def as_check(measured: Measurement, max_drop: float) -> Check:
@@ -241,5 +242,5 @@ def as_check(measured: Measurement, max_drop: float) -> Check:
         name="budget with real rounding" if measured.emulated else BUDGET_CHECK,
         backend=measured.backend,
         status="passed" if measured.drop <= max_drop else "failed",
-        detail=f"{describe(measured)}, and {max_drop:g} is allowed",
+        detail=describe(measured, max_drop),
     )

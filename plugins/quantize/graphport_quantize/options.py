@@ -16,11 +16,11 @@ class BudgetOptions(Options):
     examples = ("out -o small --precision int8 --images photos/",)
 
     max_drop: float = option(
-        1.0, "Points of the task's metric that reduced precision may cost.", metavar="POINTS", ge=0
+        1.0, "Most points of the task's metric that may be lost.", metavar="POINTS", ge=0
     )
     min_share: float = option(
         25.0,
-        "Share of the multiply-accumulates that must stay at reduced precision.",
+        "Least share of the multiply-accumulates at the lower precision.",
         metavar="PERCENT",
         ge=0,
         le=100,

@@ -10,6 +10,8 @@ from typing import Any
 import graphport
 from graphport.plugin import FileLayout, RequestError, ScriptParser, Shell, note
 
+_COUNTERPARTS = {"--config": "CONFIG", "--size": "--shape", "--opset": "--opset-version"}
+
 
 def _parser(shell: Shell) -> argparse.ArgumentParser:
     parser = ScriptParser(
@@ -55,7 +57,12 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
 
 
 def run(arguments: Sequence[str], shell: Shell) -> None:
-    given = _parser(shell).parse_args(arguments)
+    parser = _parser(shell)
+    with parser.adapt_advice(_COUNTERPARTS):
+        _run(parser.parse_args(arguments), shell)
+
+
+def _run(given: argparse.Namespace, shell: Shell) -> None:
     if len(given.shape) > 2:
         raise RequestError("--shape takes one or two numbers.", "Give the height and the width.")
     for flag, values in (("--mean", given.mean), ("--std", given.std)):

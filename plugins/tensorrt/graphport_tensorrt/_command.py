@@ -22,6 +22,12 @@ _LOG_LEVELS = {
     "DEBUG": "verbose",
     "NOTSET": "verbose",
 }
+_COUNTERPARTS = {
+    "--tensorrt-log": "--log-level",
+    "--calibration": "--calib-file",
+    "--workspace": "max_workspace_size in DEPLOY_CFG",
+    "--profile": "input_shapes in DEPLOY_CFG",
+}
 
 
 def _parser(shell: Shell) -> argparse.ArgumentParser:
@@ -48,7 +54,12 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
 
 
 def run(arguments: Sequence[str], shell: Shell) -> None:
-    given = _parser(shell).parse_args(arguments)
+    parser = _parser(shell)
+    with parser.adapt_advice(_COUNTERPARTS):
+        _run(parser.parse_args(arguments), shell)
+
+
+def _run(given: argparse.Namespace, shell: Shell) -> None:
     config = read_config(given.deploy_cfg, trust=given.trust_config)
     sections = {key: config[key] for key in _deploy_config.SECTIONS if key in config}
     options = _deploy_config.read_config(sections, None, _input_names(config))

@@ -54,7 +54,7 @@ def find_library(request: Request, module: str | None = None) -> Library:
     raise UnavailableError(
         " ".join(problems),
         f"{install_line(extra)}\nThe extras tensorrt-cu12, tensorrt-cu13 and tensorrt-rtx bring "
-        "a TensorRT. A Jetson's own needs a virtual environment with --system-site-packages. "
+        "a TensorRT. A Jetson's own needs a virtual environment with `--system-site-packages`. "
         "--prepare-only needs none.",
     )
 

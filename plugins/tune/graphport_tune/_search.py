@@ -164,7 +164,7 @@ def _worthwhile(timed: Sequence[Trial]) -> Iterator[Trial]:
         if trial.choice.precision == "fp32" or _time(trial) < limit:
             yield trial
         else:
-            trial.detail = f"not {1 - _WORTH_REDUCING:.0%} faster than its fp32"
+            trial.detail = f"less than {1 - _WORTH_REDUCING:.0%} faster than in fp32"
 
 
 def _time(trial: Trial) -> float:

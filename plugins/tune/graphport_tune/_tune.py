@@ -135,7 +135,7 @@ def _inputs(plain: OpenBundle, request: Request) -> tuple[Sequence[Path], Sequen
     """Those to time with, and those that no calibration sees."""
     if not plain.bundle.verified:
         raise UnavailableError(
-            "This source cannot be verified here, so no candidate could be held to it.",
+            "This source cannot be verified here, so no candidate could be checked.",
             "Convert it, and time the bundle with the `bench` command.",
         )
     if (precision := plain.bundle.manifest.precision) != "fp32":

@@ -33,6 +33,13 @@ _CHANNELS_FIRST = ("ax620a", "coreml", "pplnn", "rknn", "tvm")
 _NMS_DEFAULTS = {"keep_topk": 100, "iou_threshold": 0.65, "score_threshold": 0.25}
 # The script has thresholds of its own, and never reads these two.
 _EVERY_CANDIDATE = ("model.test_cfg.multi_label=True", "model.test_cfg.nms_pre=-1")
+_COUNTERPARTS = {
+    "--config": "CONFIG",
+    "--texts": "--custom-text",
+    "--size": "--img-size",
+    "--batch": "--batch-size",
+    "--max-detections": "--keep-topk",
+}
 
 
 def _parser(shell: Shell) -> argparse.ArgumentParser:
@@ -42,7 +49,7 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("config", type=Path, help="the model's config file")
     add("checkpoint", type=Path, help="its checkpoint")
-    add("--custom-text", type=Path, help="JSON, or a text on each line; default: COCO's names")
+    add("--custom-text", type=Path, help="JSON, or a text on each line; default: its classes")
     add("--add-padding", action="store_true", help="add the blank prompt, as a last column")
     add("--model-only", action="store_true", help="a map of logits and distances for each stride")
     add("--without-nms", action="store_true", help="scores, and boxes in pixels")
@@ -85,7 +92,12 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
 
 
 def run(arguments: Sequence[str], shell: Shell) -> None:
-    given = _parser(shell).parse_args(arguments)
+    parser = _parser(shell)
+    with parser.adapt_advice(_COUNTERPARTS):
+        _run(parser.parse_args(arguments), shell)
+
+
+def _run(given: argparse.Namespace, shell: Shell) -> None:
     _check(given)
     layout = _layout(given)
     with_nms = layout in _WITH_NMS.values()

@@ -117,7 +117,8 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
 
 
 def run(arguments: Sequence[str], shell: Shell) -> None:
-    given = _parser(shell).parse_args(arguments)
+    parser = _parser(shell)
+    given = parser.parse_args(arguments)
     if given.quant:
         raise RequestError(
             "--quant cannot be honoured: it is for ncnn, and would leave this model unquantized.",
@@ -126,15 +127,15 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
     for name, reason in _IGNORED_FLAGS.items():
         if getattr(given, name) is not None:
             note(f"--{name.replace('_', '-')} changes nothing: {reason}.")
-    try:
-        bundle = _convert(given)
-    except GraphportError as error:
-        for flag in ("--dataset-config", "--max-candidates", "--max-per-class"):
-            error.cause = error.cause.replace(flag, _COUNTERPARTS[flag])
-        error.fix = error.fix.replace(", or --calibration with stored samples", "")
-        error.fix = re.sub(r"--[a-z-]+", lambda m: _COUNTERPARTS.get(m[0], m[0]), error.fix)
-        error.fix = re.sub("fixed s(ize|hapes)", r"\g<0> (no dynamic_axes)", error.fix)
-        raise
+    with parser.adapt_advice(_COUNTERPARTS):
+        try:
+            bundle = _convert(given)
+        except GraphportError as error:
+            for flag in ("--dataset-config", "--max-candidates", "--max-per-class"):
+                error.cause = error.cause.replace(flag, _COUNTERPARTS[flag])
+            error.fix = error.fix.replace(", or --calibration with stored samples", "")
+            error.fix = re.sub("fixed s(ize|hapes)", r"\g<0> (no dynamic_axes)", error.fix)
+            raise
     shell.report(bundle)
 
 

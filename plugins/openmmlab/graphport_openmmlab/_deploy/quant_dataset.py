@@ -19,6 +19,7 @@ from graphport_openmmlab._deploy.request import (
 )
 
 _LONGEST_SHAPES = 2000
+_COUNTERPARTS = {"--config": "--model-cfg", "--size": "--shape-dict"}
 
 
 def _parser(shell: Shell) -> argparse.ArgumentParser:
@@ -52,7 +53,12 @@ def _parser(shell: Shell) -> argparse.ArgumentParser:
 
 
 def run(arguments: Sequence[str], shell: Shell) -> None:
-    given = _parser(shell).parse_args(arguments)
+    parser = _parser(shell)
+    with parser.adapt_advice(_COUNTERPARTS):
+        _run(parser.parse_args(arguments), shell)
+
+
+def _run(given: argparse.Namespace, shell: Shell) -> None:
     for name in ("log_level", "no_verify", "max_drop"):
         if getattr(given, name) is not None:
             note(f"--{name.replace('_', '-')} changes nothing here.")

@@ -39,7 +39,7 @@ def describe(built: Built) -> Parts:
     if not own.get("panoptic_on", True):
         raise RequestError(
             "This model gives instances alone (panoptic_on is off), which is not supported.",
-            "Set model.test_cfg.panoptic_on=True in the config, or with the main command's "
+            "Set model.test_cfg.panoptic_on=True in the config, or with "
             "--cfg-options. The objects then have no overlaps.",
         )
     if own.get("instance_on"):

@@ -23,7 +23,7 @@ from graphport_vision.pose import Codec, Poses, PoseTrace, TopDownPose, Warp
 _HEATMAP_HEADS = ("HeatmapHead", "MSPNHead", "CPMHead")
 _SIMCC_HEADS = ("SimCCHead", "RTMCCHead", "RTMWHead")
 _HEATMAP_CODECS = ("MSRAHeatmap", "UDPHeatmap", "MegviiHeatmap")
-_NO_FLIP = "--cfg-options model.test_cfg.flip_test=False"
+_NO_FLIP = "model.test_cfg.flip_test=False in the config, or with --cfg-options"
 
 
 class Maps(nn.Module):
@@ -103,13 +103,13 @@ def _check_flip_test(mirrored: list[int] | None, mode: str | None) -> None:
     if mirrored is None:
         raise RequestError(
             "The config's flip test needs to know which keypoints a mirror swaps.",
-            f"Give the test data set a metainfo with the model's keypoints, or add {_NO_FLIP}.",
+            f"Give the test data set a metainfo with the model's keypoints, or set {_NO_FLIP}.",
         )
     if mode not in (None, "heatmap"):
-        raise RequestError(f"flip_mode={mode!r} is not supported.", f"Add {_NO_FLIP}.")
+        raise RequestError(f"flip_mode={mode!r} is not supported.", f"Set {_NO_FLIP}.")
     note(
         "The config has a flip test, so the network also runs on the mirrored input, which "
-        f"doubles its work. {_NO_FLIP} leaves that out."
+        f"doubles its work. To leave that out, set {_NO_FLIP}."
     )
 
 
@@ -146,7 +146,7 @@ def _simcc_codec(decoder: Any) -> Codec:
     if decoder.use_dark:
         raise RequestError(
             "SimCCLabel with use_dark=True is not supported.",
-            "Set model.head.decoder.use_dark=False in the config, or with the main command's "
+            "Set model.head.decoder.use_dark=False in the config, or with "
             "--cfg-options. The weights stay the same.",
         )
     if decoder.decode_visibility:

@@ -91,9 +91,8 @@ def _windows(test_cfg: Any) -> tuple[tuple[int, int], tuple[int, int]] | None:
             return (crop[0], crop[1]), (stride[0], stride[1])
     raise RequestError(
         f"mmseg cannot predict with model.test_cfg = {test_cfg}.",
-        "Set model.test_cfg.mode=whole in the config, or with the main command's --cfg-options. "
-        "For mode=slide, crop_size and stride are "
-        "pairs, and the stride is no larger than the crop.",
+        "Set model.test_cfg.mode=whole in the config, or with --cfg-options. For mode=slide, "
+        "crop_size and stride are pairs, and the stride is no larger than the crop.",
     )
 
 
@@ -105,8 +104,7 @@ def _refinements(model: Any, *, sliding: bool) -> int:
     if sliding:
         raise RequestError(
             "PointRend's choice of points cannot be verified in sliding windows.",
-            "Set model.test_cfg.mode=whole in the config, or with the main command's "
-            "--cfg-options.",
+            "Set model.test_cfg.mode=whole in the config, or with --cfg-options.",
         )
     return int(model.test_cfg.subdivision_steps)
 

@@ -50,6 +50,5 @@ def _dictionary(written: str, folder: Path | None) -> Path:
             return place
     raise RequestError(
         f"The model's dictionary, {written}, does not exist.",
-        "Set model.decoder.dictionary.dict_file=FILE in the config, or with the main command's "
-        "--cfg-options.",
+        "Set model.decoder.dictionary.dict_file=FILE in the config, or with --cfg-options.",
     )
