@@ -84,8 +84,11 @@ def _supervise(program: str, arguments: Sequence[str]) -> int:
 def _run_worker(program: str, arguments: Sequence[str]) -> tuple[int, int | None, dict[str, Any]]:
     """The worker's exit code, the signal that stopped it, and what it wrote down."""
     command = [*python_command("graphport._cli.worker"), program, *arguments]
+    # With huge pages, a network's large tensors cost far fewer page faults.
+    env = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ}
     with tempfile.TemporaryFile() as journal:
-        with spawn(command, stdin=journal) as worker:  # the one way to pass a file on every system
+        # Standard input is the one way to pass a file on every system.
+        with spawn(command, stdin=journal, env=env) as worker:
             stopped_by = _wait(worker)
         journal.seek(0)
         entries = [json.loads(line) for line in journal if line.endswith(b"\n")]

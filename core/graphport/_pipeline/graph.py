@@ -1,5 +1,7 @@
 """Export and postprocessing, with the graph held to the request after every step."""
 
+import gc
+import math
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import replace
@@ -27,6 +29,8 @@ from graphport._support.weights import is_large, outline, settled, weights_in, w
 from graphport.graphs import GraphEditor, all_nodes, input_specs, opset_of, output_specs
 
 _STANDARD_DOMAINS = frozenset({"", "ai.onnx", "ai.onnx.ml"})
+#: For fewer weights, a collection would cost more time than it saves memory.
+_WORTH_COLLECTING = 2**24
 _FAULTY_STEP = "That step's plugin is at fault. Report this; --skip-pass NAME leaves a pass out."
 
 
@@ -40,6 +44,8 @@ def export(job: ConversionJob) -> Graph:
         graph = Graph(proto, conversion, conversion.plan.axes)
         graph = _accept(graph, "export", job.exporter.name, proto)
         del proto  # or it would outlast the pass that replaces it
+    if sum(math.prod(each.dims) for each in graph.proto.graph.initializer) > _WORTH_COLLECTING:
+        gc.collect()  # an exporter leaves copies of the weights in reference cycles
     for step in job.network_steps:
         release_memory()
         graph = apply_step(job, graph, step)

@@ -15,6 +15,7 @@ from graphport._bundle.evidence import Expectation
 from graphport._bundle.manifest import Check, Interface, Tensors
 from graphport._predictor import Session, shapes_of
 from graphport._support.atomic import scratch_folder
+from graphport._support.memory import release_memory
 from graphport._support.messages import GraphportError, UnavailableError, brief, stage
 from graphport._verify.probe import write_probe
 
@@ -50,6 +51,7 @@ def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> Verific
                     trials[name] = _Trial(subject, target, probe or None, stack)
                 else:
                     checks.append(not_run(name, availability.detail))
+        release_memory()
         for expected in expectations:
             use = expected.use
             for name, trial in trials.items():

@@ -16,6 +16,7 @@ from graphport._bundle.evidence import (
 from graphport._bundle.manifest import Check
 from graphport._options import Request
 from graphport._predictor import adapter_of
+from graphport._support.memory import release_memory
 from graphport._support.messages import RequestError, stage, track
 from graphport._verify.scorecard import Scorecard
 
@@ -58,8 +59,10 @@ def source_expectations(
     expect = policy.start(job, graph.network) if policy else partial(_at_the_usual_limit, job)
     yield from reference.inherited
     costs = [getattr(make, "cost", 1) for make in reference.makers]
-    for make in track(reference.makers, "inputs", costs):
+    for make, cost in zip(track(reference.makers, "inputs", costs), costs, strict=True):
         with stage("verify", "source", slow=True):
+            if cost > costs[0]:  # the peak is likely to come now
+                release_memory()
             case = make()
             needed = not reference.inherited if case.keep else job.options.verify
             expected = _unless_refused(expect, case) if needed else None

@@ -46,10 +46,13 @@ def reference_mode() -> Iterator[None]:
     """
     import torch
 
+    from graphport_torch._convolution import conv2d_in_bands
+
     onednn: Any = torch.backends.mkldnn
+    in_bands = patched(vars(torch.nn.functional), {"conv2d": conv2d_in_bands})
     enabled, onednn.enabled = onednn.enabled, False
     try:
-        with torch.no_grad(), warnings.catch_warnings():
+        with torch.no_grad(), in_bands, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of deprecations inside the model's own code
             yield
     finally:
