@@ -68,7 +68,7 @@ def test_a_backend_that_quantizes_is_held_to_the_budget_through_its_runner(chain
     assert bundle.manifest.backends[0].built["samples"] == 5  # none of the holdout
     assert 0 < measured.drop < 1
     assert cli_json("verify", out)["verified"]
-    with pytest.raises(graphport.VerificationError, match="on quantizing: no int8 model keeps"):
+    with pytest.raises(graphport.VerificationError, match="on quantizing: INT8 loses too"):
         graphport.convert(chain, out, **options, levels=14, keep_failed=True)
     assert (out.with_name("out-failed") / "quantizing/model.own").exists()
 
