@@ -33,9 +33,9 @@ def test_a_provider_that_does_not_start_is_an_error(plain, out, monkeypatch):
     )
     asked = []
 
-    def on_the_cpu(model, options, providers, **others):
+    def on_the_cpu(model, sess_options=None, providers=None, **others):
         asked.append(providers)
-        return real(model, options, providers=["CPUExecutionProvider"])
+        return real(model, sess_options, providers=["CPUExecutionProvider"])
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", on_the_cpu)
     with pytest.raises(graphport.UnavailableError, match="could not be started"):

@@ -85,7 +85,9 @@ def _require_results(bundle, seeder):
     # Of one size, or their masks could not be equal.
     sides = getattr(seeder, "PHOTO_SIZE", (256, 192))
     photos = [np.asarray(Image.open(photo).resize(sides))[..., ::-1] for photo in PHOTOS[:2]]
-    with graphport.load(bundle, backend="onnxruntime") as predict:
+    dynamic = bundle.manifest.description["size"] == "dynamic"
+    size = getattr(seeder, "QUICK_SIZE", None) if dynamic else None
+    with graphport.load(bundle, backend="onnxruntime", size=size) as predict:
         results = predict([*photos, np.zeros_like(photos[0])])
     json.dumps([each.to_json() for each in results], allow_nan=False)
     first, second = map(seeder.gist, results[:2])

@@ -339,12 +339,14 @@ class ImageAdapter(Adapter, Generic[Described]):
         """``item`` is what ``read`` takes, or a function that gives it."""
 
         def make() -> Case:
-            image = self.read(item() if callable(item) else item)
-            sample = self._sample(image, size)
-            height, width = sample["pixels"].shape[:2]
-            return Case(f"{name} at {height}x{width}", image, sample, keep)
+            return self._case(name, self.read(item() if callable(item) else item), size, keep)
 
         return _Maker(make, math.prod(size) / usual_pixels(self.model) if size else 1)
+
+    def _case(self, name: str, image: Array, size: tuple[int, int] | None, keep: bool) -> Case:
+        sample = self._sample(image, size)
+        height, width = sample["pixels"].shape[:2]
+        return Case(f"{name} at {height}x{width}", image, sample, keep)
 
     def _mosaic(self, size: tuple[int, int]) -> Array:
         """All photos in a row or a column, since one alone would leave a strip mostly padding."""

@@ -8,7 +8,7 @@ There is a module for each task of the zoo, named after it. It has:
 - ``fit(model)``, which scales an initialised model and gives the checkpoint's ``dataset_meta``;
 - ``gist(result)``, an array that rounding errors alone would not change; empty for no result;
 - ``SIZES``, the values of --size to try in turn until the model takes one. None is its own;
-- where they are not the usual ones, ``OPTIONS`` of the conversion and a ``PHOTO_SIZE``;
+- where they are not the usual ones, ``OPTIONS`` of the conversion, ``PHOTO_SIZE``, ``QUICK_SIZE``;
 - where building would download something, ``offline(settings)``, which gives others to build with.
 """
 

@@ -160,10 +160,10 @@ class UpscalingAdapter(ImageAdapter[Upscaler]):
     def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:
         return score_upscaler(predict, self.model, images, annotations)
 
-    def _case(self, name: str, item: Any, size: tuple[int, int] | None, keep: bool = True) -> Case:
+    def _case(self, name: str, image: Array, size: tuple[int, int] | None, keep: bool) -> Case:
         """A part of the image, since the whole can take minutes."""
         size = size or self.model.preprocess.size
-        part, _ = middle(read_image(item), size)
+        part, _ = middle(image, size)
         return Case(f"{name} at {size[0]}x{size[1]}", part, padded_sample(part, size), keep)
 
     def _size_for(self, image: Array) -> tuple[int, int]:
