@@ -184,3 +184,20 @@ def test_bad_input_is_refused(make, options, message, out):
     with pytest.raises(graphport.RequestError, match=message):
         graphport.convert(make(), out, **options)
     assert not out.exists()
+
+
+class Averaging(nn.Module):
+    def forward(self, x):
+        pooled = nn.functional.adaptive_avg_pool2d(x, 1)
+        return pooled, x.mean((2, 3), keepdim=True) + 1, x.mean((-1, -2))
+
+
+@pytest.mark.parametrize("opset", [17, 18])
+def test_the_mean_of_a_large_even_map_keeps_its_precision(opset, out):
+    levels = torch.linspace(1.1, 1.9, 8).reshape(1, 8, 1, 1)
+    even = levels.repeat(1, 1, 160, 160)
+    bundle = graphport.convert(Averaging(), out, example_inputs=even, opset=opset, verify=False)
+    found = run_onnx(bundle.model, even.numpy()).values()
+    for each, wanted in zip(found, (levels, levels + 1, levels[:, :, 0, 0]), strict=True):
+        np.testing.assert_allclose(each, wanted, rtol=3e-6)
+        assert each.shape == wanted.shape

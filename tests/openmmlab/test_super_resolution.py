@@ -112,8 +112,9 @@ def test_one_size_pads_a_smaller_image_and_refuses_a_larger(edsr, bundle, photo,
 )
 def test_a_spoilt_graph_fails(bundle, install, out, found, put, check):
     install("spoiler", source=SPOILER.format(found=found, put=put))
-    with pytest.raises(graphport.VerificationError, match=f"The {check} check failed"):
+    with pytest.raises(graphport.VerificationError, match=f"The {check} check failed") as failure:
         graphport.convert(bundle.path, out)
+    assert " at 64x64" in str(failure.value)  # a whole photo can take minutes
 
 
 def test_run_writes_and_prints_the_whole_image(bundle, photo, tmp_path):

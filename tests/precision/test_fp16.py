@@ -86,7 +86,7 @@ def test_rounding_that_a_cpu_would_hide_is_found_and_repaired(tmp_path, inputs, 
 def test_with_no_inputs_it_claims_no_more_than_the_examples(plain, out):
     bundle = graphport.convert(plain, out, precision="fp16")
     assert bundle.verified
-    assert "so with no interval" in bundle.manifest.checks[-1].detail
+    assert "too few for an interval" in bundle.manifest.checks[-1].detail
     assert [each.interval for each in bundle.manifest.budget.measurements] == [None, None]
     assert any("--images" in note for note in bundle.manifest.notes)
 

@@ -77,7 +77,7 @@ def test_an_outlier_layer_alone_returns_to_float(inputs, tmp_path, out):
     assert bundle.manifest.budget.float_layers == {"third": "costs accuracy"}
     assert loss(source, bundle, SAMPLE) < 1
     assert kernels(bundle.model, tmp_path)["QLinearConv"] == 4
-    for part in ("80.0% of the multiply-accumulates", "third (costs accuracy)", "95% within"):
+    for part in ("80.0% of the multiply-accumulates", "third (costs accuracy)", "95% interval is"):
         assert part in " ".join(summary.split())
 
 
@@ -196,7 +196,7 @@ def test_untypical_calibration_fails_and_leaves_the_earlier_bundle(chain, inputs
     faint = reduced.arrays(tmp_path / "faint", gain=0.05, seed=1, x=SHAPE)
     graphport.write_dataset(chain, tmp_path / "faint.h5", images=faint, format="tensorrt-h5")
     before = contents(graphport.convert(chain, out).path)
-    with pytest.raises(graphport.VerificationError, match=r"best of \d had.*fidelity 100.00 to"):
+    with pytest.raises(graphport.VerificationError, match=r"from 100.00 to.*best of \d attempts"):
         graphport.convert(
             chain, out, precision="int8", calibration=tmp_path / "faint.h5", images=inputs
         )

@@ -91,7 +91,7 @@ def graphport_passes() -> Iterator[Pass]:
     )
     yield Pass(
         name="exact-means",
-        summary="averages large maps with ReduceMean, which rounds less",
+        summary="averages large maps row by row, which rounds less",
         applies=lambda conversion: conversion.model.framework != "onnx",  # those stay as they are
         run=deferred("graphport_onnx._means:exact_means"),
         scope="network",

@@ -74,7 +74,7 @@ def favour_background(name, layer, logits):
 
 
 def gist(result):
-    return result.scores[:5].round(3)
+    return result.scores[:50].round(3)  # the best few may all be 1.0
 
 
 def _thin_out(head, name, layer, logits):
