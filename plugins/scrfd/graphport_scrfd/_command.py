@@ -13,7 +13,7 @@ from graphport.plugin import FileLayout, RequestError, ScriptParser, Shell, note
 _COUNTERPARTS = {"--config": "CONFIG", "--size": "--shape", "--opset": "--opset-version"}
 
 
-def _parser(shell: Shell) -> argparse.ArgumentParser:
+def _parser(shell: Shell) -> ScriptParser:
     parser = ScriptParser(
         shell, "scrfd2onnx", "Write an SCRFD checkpoint as an ONNX file for insightface."
     )

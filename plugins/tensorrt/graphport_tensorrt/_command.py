@@ -30,7 +30,7 @@ _COUNTERPARTS = {
 }
 
 
-def _parser(shell: Shell) -> argparse.ArgumentParser:
+def _parser(shell: Shell) -> ScriptParser:
     parser = ScriptParser(
         shell,
         "onnx2tensorrt",

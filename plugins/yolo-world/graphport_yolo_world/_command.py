@@ -42,7 +42,7 @@ _COUNTERPARTS = {
 }
 
 
-def _parser(shell: Shell) -> argparse.ArgumentParser:
+def _parser(shell: Shell) -> ScriptParser:
     parser = ScriptParser(
         shell, "yolo-world", "Write a YOLO-World checkpoint as an ONNX file with fixed texts."
     )

@@ -59,7 +59,7 @@ _COUNTERPARTS = {
 }
 
 
-def _parser(shell: Shell) -> argparse.ArgumentParser:
+def _parser(shell: Shell) -> ScriptParser:
     parser = ScriptParser(
         shell, "deploy", "Convert an OpenMMLab model as an mmdeploy config says, and check it."
     )

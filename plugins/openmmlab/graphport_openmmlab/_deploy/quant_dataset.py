@@ -22,7 +22,7 @@ _LONGEST_SHAPES = 2000
 _COUNTERPARTS = {"--config": "--model-cfg", "--size": "--shape-dict"}
 
 
-def _parser(shell: Shell) -> argparse.ArgumentParser:
+def _parser(shell: Shell) -> ScriptParser:
     parser = ScriptParser(
         shell, "onnx2vacc-quant-dataset", "Write a model's validation set as VACC's calib_data.h5."
     )
