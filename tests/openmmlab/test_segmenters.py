@@ -119,6 +119,21 @@ def test_a_cascade_is_followed_to_its_last_head(tmp_path, out):
     assert graphport.convert(checkpoint, out, size=64).verified
 
 
+@pytest.mark.parametrize("batch", [1, "dynamic"])
+def test_pointrend_is_verified_with_its_choice_of_points(tmp_path, out, batch):
+    config = "point_rend/pointrend_r50_4xb2-80k_cityscapes-512x1024.py"
+    changes = {key: value for key, value in THIN.items() if "_head" not in key} | {
+        "model.backbone.depth": 18,
+        "model.neck": {"in_channels": [4, 8, 16, 32], "out_channels": 8},
+        "model.decode_head.0": {"in_channels": [8] * 4, "channels": 8},
+        "model.decode_head.1": {"in_channels": [8], "channels": 8},
+        "model.test_cfg.subdivision_num_points": 100,
+    }
+    checkpoint = seeded_checkpoint(tmp_path / "model.pth", "mmseg", config, changes)
+    bundle = graphport.convert(checkpoint, out, batch=batch)
+    assert ("refinement", "passed") in {(each.name, each.status) for each in bundle.manifest.checks}
+
+
 def test_a_subclass_is_followed_or_refused(fcn, site, out):
     (site / "own_segmenters.py").write_text(OWN_CLASSES)
 

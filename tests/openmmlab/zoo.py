@@ -85,8 +85,9 @@ def _require_results(bundle, seeder):
     # Of one size, or their masks could not be equal.
     sides = getattr(seeder, "PHOTO_SIZE", (256, 192))
     photos = [np.asarray(Image.open(photo).resize(sides))[..., ::-1] for photo in PHOTOS[:2]]
-    dynamic = bundle.manifest.description["size"] == "dynamic"
-    size = getattr(seeder, "QUICK_SIZE", None) if dynamic else None
+    description, size = bundle.manifest.description, None
+    if description["size"] == "dynamic" and hasattr(seeder, "QUICK_SIZE"):
+        size = tuple(max(side, description["size_rule"]["smallest"]) for side in seeder.QUICK_SIZE)
     with graphport.load(bundle, backend="onnxruntime", size=size) as predict:
         results = predict([*photos, np.zeros_like(photos[0])])
     json.dumps([each.to_json() for each in results], allow_nan=False)

@@ -18,7 +18,8 @@ from graphport_vision._host_ops import HostOps
 #: Height and width: numbers if they are fixed, and else a tensor of the two.
 Grid = tuple[int, int] | ir.Value
 
-_COPIES = ("Cast", "Identity", "Reshape")
+_RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_COPIES = ("Cast", "Identity", *_RESHAPES)
 
 
 def _operand(value: Any) -> Any:
@@ -211,7 +212,7 @@ def _keep_alive(editor: GraphEditor, name: str) -> None:
         return
     reshaped = False
     while (node := copy.producer()) and node.op_type in _COPIES and (source := node.inputs[0]):
-        reshaped |= node.op_type == "Reshape"
+        reshaped |= node.op_type in _RESHAPES
         if readers := [
             u for u in source.uses() if u.node is not node and u.node.op_type != "Shape"
         ]:
