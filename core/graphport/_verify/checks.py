@@ -51,7 +51,6 @@ def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> Verific
                     trials[name] = _Trial(subject, target, probe or None, stack)
                 else:
                     checks.append(not_run(name, availability.detail))
-        release_memory()
         for expected in expectations:
             use = expected.use
             for name, trial in trials.items():
@@ -76,6 +75,7 @@ def _open(target: Target, stack: ExitStack) -> Runner:
     runner = stack.enter_context(closing(target.open()))
     if spare_memory := getattr(runner, "spare_memory", None):
         spare_memory()
+    release_memory()
     return runner
 
 

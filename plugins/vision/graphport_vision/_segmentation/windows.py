@@ -114,7 +114,8 @@ def _typed(value: ir.Value, dtype: ir.DataType, shape: list[Any]) -> ir.Value:
 def _as_body(inputs: list[ir.Value], outputs: list[ir.Value], images: ir.Value) -> ir.Graph:
     """Moves the nodes between ``inputs`` and ``outputs`` out of their graph.
 
-    The weights and their own nodes go with them, or runtimes would choose slower kernels.
+    The weights and their own nodes go with them, or runtimes would choose slower kernels. Matrices
+    are as quick outside, and ONNX Runtime holds three copies of each weight that is inside.
     """
     graph = images.graph
     assert isinstance(graph, ir.Graph)
@@ -131,9 +132,10 @@ def _as_body(inputs: list[ir.Value], outputs: list[ir.Value], images: ir.Value) 
         for place in range(len(node.inputs)):
             node.replace_input_with(place, None)
     own = [
-        n
-        for n, value in graph.initializers.items()
-        if value.uses() and moved >= {*value.consumers()}
+        name
+        for name, value in graph.initializers.items()
+        if moved >= {*value.consumers()}
+        and any(reader.op_type not in ("Gemm", "MatMul") for reader in value.consumers())
     ]
     weights = [graph.initializers.pop(name) for name in own]
     return ir.Graph(inputs, outputs, nodes=nodes, initializers=weights, name="window")
