@@ -1,6 +1,7 @@
 import re
 from functools import partial
 
+import numpy as np
 import torch
 
 from graphport_openmmlab._detectors.decoding_heads import unmask
@@ -74,7 +75,8 @@ def favour_background(name, layer, logits):
 
 
 def gist(result):
-    return result.scores[:50].round(3)  # the best few may all be 1.0
+    # A DETR's queries may all have one score, to three places.
+    return np.append(result.scores[:50].round(3), result.labels[:50])
 
 
 def _thin_out(head, name, layer, logits):
