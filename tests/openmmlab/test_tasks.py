@@ -199,6 +199,28 @@ def test_a_wrong_step_on_the_host_fails_verification(
         graphport.convert(tiny_checkpoint(name), out, cache=False, **MODELS[name].options)
 
 
+def test_rounding_may_tip_a_cell_of_attention_in_the_source(tiny_checkpoint, monkeypatch, out):
+    """At the stock size, some cell is always that close to the cut."""
+    traces = []
+
+    def tipping(*arguments, load=_loader._load):
+        model = load(*arguments)
+
+        def reference(*inputs):
+            traces.append(model.reference(*inputs))
+            if len(traces) == 2:  # the run with noise
+                logits = traces[-1].maps["attention_0"]
+                logits.flat[np.abs(logits).argmin()] *= -1
+            return traces[-1]
+
+        return replace(model, reference=reference)
+
+    monkeypatch.setattr(_loader, "_load", tipping)
+    options = MODELS["mask2former"].options
+    assert graphport.convert(tiny_checkpoint("mask2former"), out, cache=False, **options).verified
+    assert np.array_equal(traces[0].input, traces[1].input)
+
+
 @models(usual=("mask2former",))
 def test_a_moved_bundle_verifies_without_its_source(name, tiny_bundle, tmp_path):
     shutil.copytree(tiny_bundle(name).path, tmp_path / "moved")

@@ -122,7 +122,8 @@ class QueryAdapter(_SegmentsMixin, MapsAdapter[QuerySegmenter]):
             trace: MapsTrace = reference(
                 case.item, self.canvas(case.sample), self.model.score_threshold
             )
-            self._last_trace = (case.sample, trace, {})
+            if not case.as_actual:
+                self._last_trace = (case.sample, trace, {})
             return trace
         return super().trace(reference, case)
 
@@ -142,12 +143,17 @@ class QueryAdapter(_SegmentsMixin, MapsAdapter[QuerySegmenter]):
             QUERY_MASKS: masks[:, np.linspace(0, masks.shape[1] - 1, _KEPT_CELLS).astype(int)],
         }
 
-    def _expected(self, trace: MapsTrace, sample: Tensors) -> Observation:
-        return _with_queries(super()._expected(trace, sample), {})
+    def expect(self, reference: Any, case: Case) -> Observation:
+        trace = self.trace(reference, case)
+        blocked = self._blocked(trace.maps) if case.as_actual else {}
+        return _with_queries(self._expected(trace, case.sample), blocked)
 
     def observe(self, outputs: Tensors, probed: Tensors | None, sample: Tensors) -> Observation:
-        attention = {name: probed[name] < 0 for name in self.model.attention} if probed else {}
-        return _with_queries(super().observe(outputs, probed, sample), attention)
+        return _with_queries(super().observe(outputs, probed, sample), self._blocked(probed or {}))
+
+    def _blocked(self, maps: Tensors) -> Tensors:
+        """The actual side of a comparison shows its choices, for the source to repeat."""
+        return {name: maps[name] < 0 for name in self.model.attention if name in maps}
 
     def compare(
         self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
