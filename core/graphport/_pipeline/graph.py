@@ -30,7 +30,7 @@ from graphport.graphs import GraphEditor, all_nodes, input_specs, opset_of, outp
 
 _STANDARD_DOMAINS = frozenset({"", "ai.onnx", "ai.onnx.ml"})
 #: For fewer weights, a collection would cost more time than it saves memory.
-_WORTH_COLLECTING = 2**24
+_WORTH_COLLECTING, _WORTH_COLLECTING_OFTEN = 2**24, 2**26
 _FAULTY_STEP = "That step's plugin is at fault. Report this; --skip-pass NAME leaves a pass out."
 
 
@@ -44,11 +44,10 @@ def export(job: ConversionJob) -> Graph:
         graph = Graph(proto, conversion, conversion.plan.axes)
         graph = _accept(graph, "export", job.exporter.name, proto)
         del proto  # or it would outlast the pass that replaces it
-    if sum(math.prod(each.dims) for each in graph.proto.graph.initializer) > _WORTH_COLLECTING:
-        gc.collect()  # an exporter leaves copies of the weights in reference cycles
+    _free_copies(graph)
     for step in job.network_steps:
-        release_memory()
-        graph = apply_step(job, graph, step)
+        graph = replace(apply_step(job, graph, step), origin=None)
+        _free_copies(graph, _WORTH_COLLECTING_OFTEN)
     return replace(graph, origin=None)
 
 
@@ -56,14 +55,21 @@ def postprocess(job: ConversionJob, network: Graph) -> Graph:
     """The finished graph: ``network`` with the postprocessors, passes and contract of ``job``."""
     graph = network
     for step in job.graph_steps:
-        release_memory()
         graph = apply_step(job, graph, step)
+        _free_copies(network, _WORTH_COLLECTING_OFTEN)
     if job.contract:
         graph = _attach(graph, job.contract)
     with stage("check"):
         _check_and_strip(graph)
-    release_memory()
+    _free_copies(network)
     return graph
+
+
+def _free_copies(network: Graph, above: int = _WORTH_COLLECTING) -> None:
+    """Exporters and graph editors leave copies of the weights in reference cycles."""
+    if sum(math.prod(each.dims) for each in network.proto.graph.initializer) > above:
+        gc.collect()
+    release_memory()
 
 
 def apply_step(job: ConversionJob, graph: Graph, step: Postprocessor | Pass) -> Graph:
