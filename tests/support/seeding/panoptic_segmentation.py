@@ -11,8 +11,9 @@ def fit(model):
     layer, last = getattr(getattr(model, "panoptic_head", None), "cls_embed", None), {}
     if layer is None:
         return detection.fit_by_predicting(model, 160, _sharpen)
+    strict = model.test_cfg.get("iou_thr", 0.8) > 0.5
     with layer.register_forward_hook(lambda _, inputs, output: last.update(inputs=inputs)):
-        meta = detection.fit_by_predicting(model, 160, _sharpen)
+        meta = detection.fit_by_predicting(model, 160, _shrink_masks if strict else _sharpen)
     # The decoder's layers share it. It was fitted to the first, and the last gives the result.
     lead = detection.lead_over_background(layer(*last["inputs"]))
     if (lead.amax(-1) < 0).any():
@@ -22,6 +23,15 @@ def fit(model):
 
 def gist(result):
     return np.array(result.areas()) // 16
+
+
+def _shrink_masks(name, layer, output):
+    """A query must win most of its mask. One constant channel on each side lowers all masks."""
+    if name.endswith(("pixel_decoder.mask_feature", "mask_embed.4")):
+        layer.weight[0] = 0
+        layer.bias[0] = 3 if "feature" in name else -3
+    else:
+        _sharpen(name, layer, output)
 
 
 def _sharpen(name, layer, output):
