@@ -45,20 +45,23 @@ class PsaMask(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         batch, _, height, width = x.shape
-        pixels = height * width
         # Displacements beyond the window land on a frame of zeros.
-        framed = functional.pad(x.reshape(batch, *self.window, pixels), (0, 0, 1, 1, 1, 1))
-        rows, columns = self._places(x, 0), self._places(x, 1)
-        channel = rows[:, None, :, None] * (self.window[1] + 2) + columns[None, :, None, :]
-        index = channel.reshape(pixels, pixels) * pixels + torch.arange(pixels)
-        pairs = framed.flatten(1)[:, index if self.collects else index.t()]
-        return pairs.reshape(batch, pixels, height, width)
+        framed = functional.pad(x.reshape(batch, *self.window, -1), (0, 0, 1, 1, 1, 1))
+        rows, columns = (length + 2 for length in self.window)
+        sheet = framed.reshape(batch, rows, columns, height, width).transpose(2, 3)
+        sheet = sheet.reshape(batch, rows * height, columns * width)
+        # One side at a time: an index for each pair of pixels would take gigabytes.
+        sheet = sheet.index_select(1, self._places(x, 0)).transpose(1, 2)
+        pairs = sheet.index_select(1, self._places(x, 1)).reshape(-1, width, width, height, height)
+        order = (0, 3, 1, 4, 2) if self.collects else (0, 4, 2, 3, 1)
+        return pairs.permute(order).reshape(batch, height * width, height, width)
 
     def _places(self, x: Tensor, side: int) -> Tensor:
-        """[other, own]: where the other pixel lies in the framed window around a pixel."""
-        steps, length = positions(x, 2 + side).float(), self.window[side]
-        place: Tensor = steps[:, None] - steps + (length + 1) // 2
-        return place.clamp(0, length + 1).long()
+        """For each other pixel and each own one: their place along that side of the sheet."""
+        own, length = positions(x, 2 + side).long(), self.window[side]
+        steps = own.float()
+        in_window = (steps[:, None] - steps + (length + 1) // 2).clamp(0, length + 1).long()
+        return (in_window * x.shape[2 + side] + own).flatten()
 
 
 class Multihead(nn.MultiheadAttention):
