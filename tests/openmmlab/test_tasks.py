@@ -9,6 +9,7 @@ import cv2
 import jsonschema
 import numpy as np
 import pytest
+import torch
 from onnx.numpy_helper import from_array, to_array
 
 import graphport
@@ -219,6 +220,18 @@ def test_rounding_may_tip_a_cell_of_attention_in_the_source(tiny_checkpoint, mon
     options = MODELS["mask2former"].options
     assert graphport.convert(tiny_checkpoint("mask2former"), out, cache=False, **options).verified
     assert np.array_equal(traces[0].input, traces[1].input)
+
+
+def test_rounding_decides_between_queries_that_are_all_but_equal(tiny_checkpoint, tmp_path, out):
+    stored = torch.load(tiny_checkpoint("mask2former"))
+    for name in ("query_embed", "query_feat"):
+        queries = stored["state_dict"][f"panoptic_head.{name}.weight"]
+        queries[1::2] = queries[::2] * (1 + 1e-6)
+    stored["state_dict"]["panoptic_head.cls_embed.bias"][0] += 100  # stuff would be merged
+    torch.save(stored, twins := tmp_path / "twins.pth")
+    bundle = graphport.convert(twins, out, **MODELS["mask2former"].options)
+    assert statuses(bundle)["results"] == "passed"
+    assert "left out" not in "".join(each.detail for each in bundle.manifest.checks)
 
 
 @models(usual=("mask2former",))

@@ -26,6 +26,8 @@ from graphport_vision._panoptic.description import (
 from graphport_vision._segmentation.masks import unpadded
 
 _TIED_SCORES, _TIED_PIXELS = 1e-4, 2
+#: In a record, the pixels that rounding could give to another segment.
+AMBIGUOUS = "ambiguous"
 
 #: Rounding moves pixels at which two masks are tied.
 DIFFERING_SHARE, _DIFFERING_PIXELS = 2e-4, 2
@@ -33,7 +35,8 @@ DIFFERING_SHARE, _DIFFERING_PIXELS = 2e-4, 2
 
 def merge_queries(
     outputs: Tensors, sample: Tensors, model: QuerySegmenter, names: tuple[str, ...]
-) -> tuple[Segments, bool]:
+) -> tuple[Segments, bool, Array]:
+    """Also gives the pixels at which the best two queries are tied."""
     probabilities = HostOps().softmax(outputs[QUERY_LOGITS][0])
     scores, labels = probabilities.max(1), probabilities.argmax(1)
     objects = labels < probabilities.shape[1] - 1
@@ -46,7 +49,7 @@ def merge_queries(
         own_areas.append(np.count_nonzero(logits >= 0))
         return np.asarray(scores[query] * HostOps().sigmoid(logits))
 
-    winners, highest = _best(map(weighed, queries.tolist()), sample)
+    winners, highest, second = _best(map(weighed, queries.tolist()), sample)
     won = np.bincount(winners.ravel() + 1, minlength=len(queries) + 1)[1:]
     spare = won - model.least_share * np.array(own_areas)
     present = (won > 0) & (np.array(own_areas) > 0)
@@ -54,7 +57,8 @@ def merge_queries(
     kept = np.append(present & (spare >= 0), False)[winners]
     if model.inside_only:
         kept &= highest >= np.append(scores[queries], 0)[winners] / 2
-    return _segments(np.where(kept, winners, -1), labels[queries], model.things, names), tied
+    segments = _segments(np.where(kept, winners, -1), labels[queries], model.things, names)
+    return segments, tied, second > highest * (1 - _TIED_SCORES)
 
 
 def merge_stack(
@@ -62,7 +66,7 @@ def merge_stack(
 ) -> tuple[Segments, bool]:
     """``logits`` are the stuff's, [S + 1, h, w]."""
     things, stuff, tied = model.decoding.classes, len(logits) - 1, False
-    owners, _ = _best((_at_original(plane, sample) for plane in logits), sample)
+    owners, *_ = _best((_at_original(plane, sample) for plane in logits), sample)
     for index, mask in enumerate(found.masks or ()):
         free = mask & (owners <= stuff)
         area = np.count_nonzero(mask)
@@ -82,14 +86,15 @@ def _at_original(logits: Array, sample: Tensors) -> Array:
     return cv2.resize(unpadded(whole, sample), sample["original_size"][::-1].tolist())
 
 
-def _best(planes: Iterable[Array], sample: Tensors) -> tuple[Array, Array]:
-    """Each pixel's highest plane, or -1 if there is none, and its value. One is held at a time."""
+def _best(planes: Iterable[Array], sample: Tensors) -> tuple[Array, Array, Array]:
+    """Each pixel's best plane, or -1 if there is none, and its two highest values."""
     highest = np.full(sample["original_size"].tolist(), -np.inf, np.float32)
-    winners = np.full(highest.shape, -1, np.int32)
+    winners, second = np.full(highest.shape, -1, np.int32), highest.copy()
     for index, plane in enumerate(planes):
         winners[plane > highest] = index
+        np.maximum(second, np.minimum(highest, plane), out=second)
         np.maximum(highest, plane, out=highest)
-    return winners, highest
+    return winners, highest, second
 
 
 def _segments(owners: Array, labels: Array, things: int, names: Sequence[str]) -> Segments:
@@ -131,6 +136,11 @@ def compare_segments(
     wanted, given = expected["segments"], actual["segments"]
     if wanted.shape != given.shape:
         return 0, f"the mask has shape {list(given.shape)}, not {list(wanted.shape)}"
+    if AMBIGUOUS in expected:
+        expected, actual = (
+            {**side, "segments": np.where(expected[AMBIGUOUS], -1, side["segments"])}
+            for side in (expected, actual)
+        )
     differing = differing_pixels(expected, actual)
     if differing <= _DIFFERING_PIXELS + share * wanted.size:
         return len(expected["segment_labels"]), None

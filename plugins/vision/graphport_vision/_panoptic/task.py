@@ -40,6 +40,7 @@ from graphport_vision._panoptic.description import (
 )
 from graphport_vision._panoptic.metrics import PanopticLabels, score_segments
 from graphport_vision._panoptic.segments import (
+    AMBIGUOUS,
     compare_segments,
     draw_segments,
     merge_queries,
@@ -132,7 +133,8 @@ class QueryAdapter(_SegmentsMixin, MapsAdapter[QuerySegmenter]):
         return tuple(dict.fromkeys((*super().taps, *self.model.maps)))
 
     def record(self, result: Segments, maps: Tensors, sample: Tensors) -> Mapping[str, Array]:
-        found = record_of(result, merge_queries(maps, sample, self.model, self.labels)[1])
+        _, tied, ambiguous = merge_queries(maps, sample, self.model, self.labels)
+        found = record_of(result, tied) | {AMBIGUOUS: ambiguous}
         if not self.model.choices or MASK_FEATURES not in maps:
             return found
         choices = b"".join(np.packbits(maps[name] < 0).tobytes() for name in self.model.attention)
