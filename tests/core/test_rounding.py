@@ -62,3 +62,22 @@ def test_a_model_that_is_all_rounding_is_not_called_verified(out):
 def test_an_onnx_source_is_measured_too(out, tmp_path):
     source = graphport.convert(Cancelling(300), tmp_path / "first", example_inputs=X).model
     assert graphport.convert(source, out, backend="openvino").verified
+
+
+class Widening(nn.Module):
+    """With ``wrong``, the export aligns the corners, and the source does not."""
+
+    def __init__(self, wrong):
+        super().__init__()
+        self.wrong = wrong
+
+    def forward(self, x):
+        corners = self.wrong and torch.onnx.is_in_onnx_export()
+        return nn.functional.interpolate(x, (2, 9421), mode="bilinear", align_corners=corners)
+
+
+def test_resizing_a_long_side_may_round_its_positions_but_not_move_them(tmp_path):
+    x = torch.randn(1, 2, 2, 4711, generator=torch.Generator().manual_seed(0))
+    assert graphport.convert(Widening(False).eval(), tmp_path / "right", example_inputs=x).verified
+    with pytest.raises(graphport.VerificationError, match="The outputs check failed"):
+        graphport.convert(Widening(True).eval(), tmp_path / "wrong", example_inputs=x)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from graphport.plugin import Conversion, Layer, Tensors
@@ -74,4 +75,10 @@ class RoundingNoise(TorchFunctionMode):
         if getattr(func, "__name__", "") in _SUMS and result.dtype == torch.float32:
             noise = torch.empty_like(result).uniform_(-_SIZE, _SIZE, generator=self._random)
             return result.addcmul_(result, noise)
+        resized = func is functional.interpolate and (kwargs or {}).get("mode") == "bilinear"
+        if resized and result.dtype == torch.float32:
+            # float32 places a pixel of a long side only to 1e-4, and each runtime rounds that
+            # in its own way. The exact places show how much it matters.
+            for part, exact in zip(args[0].split(8, 1), result.split(8, 1), strict=True):
+                exact.copy_(func(part.double(), *args[1:], **kwargs or {}))
         return result
