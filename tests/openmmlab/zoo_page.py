@@ -18,8 +18,8 @@ that the architecture converts; it says nothing about accuracy. The versions are
 
 **With no flags**, {stock} of {count} models are verified in ONNX Runtime{not_run}. The
 command is `convert model.pth`, with the config's own size and limits. Time and peak memory are
-those of the whole command, on two cores of an AMD EPYC. Some rows had AVX-512 and others did not, so
-the times are only a guide. A dynamic size is shown with its usual height and width.
+those of the whole command, on two cores of an AMD EPYC. Some rows had AVX-512 and others did not,
+so the times are only a guide. A dynamic size is shown with its usual height and width.
 
 **The last three columns** come from a second conversion, with `--batch dynamic` and small sizes
 (`nox -s zoo -- --small --write-docs`). There, {onnxruntime} are verified in ONNX Runtime and
