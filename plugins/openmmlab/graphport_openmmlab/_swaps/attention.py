@@ -61,7 +61,7 @@ class PsaMask(nn.Module):
         own, length = positions(x, 2 + side).long(), self.window[side]
         steps = own.float()
         in_window = (steps[:, None] - steps + (length + 1) // 2).clamp(0, length + 1).long()
-        return (in_window * x.shape[2 + side] + own).flatten()
+        return torch.flatten(in_window * x.shape[2 + side] + own)
 
 
 class Multihead(nn.MultiheadAttention):
