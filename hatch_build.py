@@ -90,7 +90,8 @@ def _extras(config: dict[str, Any], sibling: Callable[[str], str]) -> dict[str, 
     for base, flavours in config["flavours"].items():
         for extra, libraries in flavours["extras"].items():
             extras[extra] = [*extras[base], *flavours["common"], *libraries]
-    extras["all"] = list({each for requirements in extras.values() for each in requirements})
+    permissive = (extras[extra] for extra in extras.keys() - config["copyleft"])
+    extras["all"] = list({each for requirements in permissive for each in requirements})
     for base, rivals in config["rivals"].items():
         extras |= {extra: [*extras[base], *libraries] for extra, libraries in rivals.items()}
     for extra, libraries in config["in-place"].items():

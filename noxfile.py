@@ -69,7 +69,7 @@ def shared_python(
 
 def development_python(session: nox.Session) -> str:
     tools = group("types", "test", "packaging")
-    ours = editable(".[all,tensorrt-rtx]", *PLUGINS)
+    ours = editable(".[all,tensorrt-rtx,ultralytics]", *PLUGINS)
     return shared_python(
         session, "development", *TORCH, *tools, *ours, alone=(*ON_TOP, TRITON_CLIENT)
     )
@@ -255,7 +255,7 @@ def bench(session: nox.Session) -> None:
     sides = ["--mmdeploy", mmdeploy_python(session)]
     sides += ["--insightface", shared_python(session, "insightface", *INSIGHTFACE)]
     sides += ["--release", released_packages(session, python)]
-    if not session.posargs or "yolo-world" in session.posargs:
+    if not session.posargs or {"yolo-world", "yolo11n"} & set(session.posargs):
         exporters = ("ultralytics==8.4.*", "onnx", "onnxslim", "onnxscript", "onnxruntime")
         sides += ["--ultralytics", shared_python(session, "ultralytics", *TORCH, *exporters)]
     session.run(python, "tests/benchmarks/peers/measure.py", *sides, *session.posargs, env=ENV)

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, TypeVar, get_origin
 
 import pydantic
 
+from graphport._support.files import read_text
 from graphport._support.messages import RequestError
 
 
@@ -186,6 +187,12 @@ class SourceOptions(Options):
     accept_assumptions: bool = option(
         False, "Accept the guesses for settings that the source does not state."
     )
+
+    def class_names(self) -> tuple[str, ...]:
+        """What ``labels`` gives, if anything."""
+        if not isinstance(self.labels, Path):
+            return self.labels or ()
+        return tuple(filter(None, map(str.strip, read_text(self.labels).split("\n"))))
 
 
 class RuntimeOptions(Options):

@@ -97,6 +97,7 @@ from graphport._options import (
     Extent as Extent,
     Options as Options,
     Request as Request,
+    SourceOptions as SourceOptions,
     flag as flag,
     option as option,
     user_path as user_path,

@@ -115,7 +115,7 @@ def graphport_passes():
 """
     install("rival", source=source)
     with pytest.raises(
-        graphport.RequestError, match="--size is declared by graphport-onnx and rival"
+        graphport.RequestError, match=r"--size is declared by graphport-[\w-]+ and rival"
     ):
         graphport.convert(plain, out, size=64)
 

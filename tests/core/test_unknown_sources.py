@@ -29,7 +29,8 @@ def refusal(source, out):
         ("source/epoch_3.pth", "a folder with models", "epoch_3.pth"),
     ],
 )
-def test_a_foreign_file_or_folder_is_named(file, named, way, tmp_path, out):
+def test_a_foreign_file_or_folder_is_named(file, named, way, tmp_path, out, monkeypatch):
+    monkeypatch.setenv("GRAPHPORT_DISABLE_PLUGINS", "transformers")
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).write_text('{"model_type": "vit"}')
     text = refusal(tmp_path / file.partition("/")[0], out)
@@ -43,9 +44,10 @@ def test_an_ultralytics_checkpoint_is_named(tmp_path, out, monkeypatch):
         for name in ("ultralytics", "ultralytics.nn", "ultralytics.nn.tasks"):
             saving.setitem(sys.modules, name, types.SimpleNamespace(DetectionModel=kind))
         torch.save({"model": kind(4, 2)}, tmp_path / "best.pt")
+    monkeypatch.setenv("GRAPHPORT_DISABLE_PLUGINS", "ultralytics")
     text = refusal(tmp_path / "best.pt", out)
     assert "ultralytics.nn.tasks.DetectionModel" in text
-    assert "Export it to ONNX" in text
+    assert "graphport[ultralytics]" in text
 
 
 @pytest.mark.filterwarnings("ignore")

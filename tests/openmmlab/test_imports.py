@@ -8,6 +8,7 @@ from openmmlab.tiny import ALL_MODELS
 from support.running import cli, cli_json
 
 HEAVY = {"matplotlib", "scipy", "sympy", "torch._dynamo", "torch.distributed.fsdp", "triton"}
+HEAVY |= {"transformers.utils"}  # the log also has imports that were refused
 #: A user's module that reaches for what was put off.
 CUSTOM = """
 import numpy as np

@@ -8,9 +8,11 @@ from pathlib import Path
 
 SMALL = {"onnxruntime": "Dynamic batch", "openvino": "OpenVINO", "tensorrt": "TensorRT-RTX"}
 INTRODUCTION = """\
-# Supported OpenMMLab models
+# Supported models
 
-`nox -s zoo` writes this page. Each stock config below is given **random weights, not trained
+This page lists OpenMMLab's models, and then [the other families](#other-families).
+
+`nox -s zoo` writes it. Each stock config below is given **random weights, not trained
 ones**. It passes if the bundle is verified against the codebase's own prediction, its results for
 two photos are not empty and differ, and a black image beside them gives a valid result. That shows
 that the architecture converts; it says nothing about accuracy. The versions are
@@ -57,6 +59,7 @@ def support_page(rows, stock, small):
         if models:
             causes = (f"- {', '.join(each)}: {cause}" for cause, each in models.items())
             lines += [f"## What fails with {title}", "", *causes, ""]
+    lines.append(Path(__file__).with_name("other_families.md").read_text(encoding="utf-8"))
     return "\n".join(lines).rstrip() + "\n"
 
 

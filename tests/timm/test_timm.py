@@ -29,6 +29,15 @@ def save_model(folder, architecture="test_resnet", preprocessing=None, **config)
     return folder
 
 
+def test_one_logit_gets_a_sigmoid(tmp_path, out):
+    folder = save_model(tmp_path / "binary", num_classes=1)
+    network = timm.create_model("test_resnet", num_classes=1)
+    network.fc.weight.data.mul_(0.01), network.fc.bias.data.fill_(-1)
+    safetensors.torch.save_file(network.state_dict(), folder / "model.safetensors")
+    found = graphport.load(graphport.convert(folder, out))(PHOTOS[0])
+    assert found.scores == pytest.approx([1 / (1 + np.e)], abs=0.01)
+
+
 def timms_own_scores(name, paths):
     network = timm.create_model(name, pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))

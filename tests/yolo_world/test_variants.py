@@ -8,7 +8,7 @@ import torch
 from pycocotools import mask as coco_mask
 
 import graphport
-from graphport_yolo_world._deployed import _Windows
+from graphport_torch.pooling import AdaptiveMaxPool
 from support import PHOTOS, recipe, yolo_world
 from support.running import cli_json, declared, operators, run_onnx, statuses
 
@@ -154,7 +154,9 @@ def graphport_passes():
 
 def test_adaptive_max_pooling_is_exact_at_any_size(out):
     example = torch.zeros(1, 3, 20, 20)
-    model = graphport.convert(_Windows(3), out, example_inputs=example, size="dynamic", opset=11)
+    model = graphport.convert(
+        AdaptiveMaxPool(3), out, example_inputs=example, size="dynamic", opset=11
+    )
     for sides in ((20, 20), (7, 41)):
         x = np.random.default_rng(0).standard_normal((1, 3, *sides), np.float32)
         (pooled,) = run_onnx(model.model, x).values()

@@ -58,6 +58,8 @@ class Loader(Record):
     #: Entered before ``load``, and left when the model is no longer used, also after a failure.
     #: It puts back what loading and running the model change in the process.
     context: Callable[[], AbstractContextManager[object]] = nullcontext
+    #: A further claim, for a source that the request's options describe. The higher one counts.
+    claim_with: Callable[[Source, Request], Claim] = lambda source, request: Claim.NONE
 
 
 class OpsetTooLowError(RequestError):

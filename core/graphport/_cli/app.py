@@ -1,6 +1,7 @@
 """Which command a command line means, and its arguments, with flags made from option classes."""
 
 import inspect
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
@@ -11,6 +12,7 @@ from typing import Any, Literal, get_args, get_origin
 import typer
 
 from graphport._api.commands import Argument, Command, HelpShown
+from graphport._api.data import Source
 from graphport._api.registry import Registry
 from graphport._cli.help import show_help
 from graphport._cli.terminal import Terminal
@@ -104,9 +106,19 @@ def parser_of(registry: Registry, command: Command) -> Any:
 
 def _parse(parser: Any, program: str, words: Sequence[str]) -> Any:
     try:
-        return parser.main(list(words), program, standalone_mode=False)
+        return parser.main(_spread(parser, words), program, standalone_mode=False)
     except typer.TyperException as error:
         raise RequestError(error.format_message(), f"See `{program} --help`.") from error
+
+
+def _spread(parser: Any, words: Sequence[str]) -> list[str]:
+    """Several pairs may follow a flag that takes KEY=VALUE. Each gets that flag."""
+    flags = {each.opts[0] for each in parser.params if each.metavar == "KEY=VALUE"}
+    spread: list[str] = []
+    for word in words:
+        follows = len(spread) > 1 and spread[-2] in flags and re.match(r"\w[\w.]*=", word)
+        spread += [spread[-2], word] if follows and not Source(word).path else [word]
+    return spread
 
 
 def _argument(argument: Argument) -> tuple[Any, Any]:

@@ -27,7 +27,7 @@ from graphport._api.registry import Registry, stored_options
 from graphport._api.stages import Cache, CacheSession, ConversionJob, PrecisionSearch, Reporter
 from graphport._options import ConvertOptions, Request, SourceOptions
 from graphport._predictor import adapter_of
-from graphport._support.files import limit_tensors, read_text
+from graphport._support.files import limit_tensors
 from graphport._support.install import install_line
 from graphport._support.messages import GraphportError, RequestError, UnavailableError, note, stage
 
@@ -53,7 +53,7 @@ def resolve(
     become the job's fields.
     """
     with stage("load"):
-        loader = choose_loader(registry, source, request.read(SourceOptions).loader)
+        loader = choose_loader(registry, source, request.read(SourceOptions).loader, request)
     with stage("request"):  # before the wait for a framework
         named = [registry.get(Backend, name) for name in request.read(ConvertOptions).backend]
         skipped = [registry.get(Pass, name) for name in request.read(ConvertOptions).skip_pass]
@@ -123,8 +123,13 @@ def asset_file(conversion: Conversion, workspace: Path, name: str) -> Path:
     return path
 
 
-def choose_loader(registry: Registry, source: Source, name: str | None) -> Loader:
-    """The loader of that ``name``, or else the one of ``registry`` that knows ``source`` best."""
+def choose_loader(
+    registry: Registry, source: Source, name: str | None, request: Request | None = None
+) -> Loader:
+    """The loader of that ``name``, or else the one of ``registry`` that knows ``source`` best.
+
+    The options of ``request`` may describe the source.
+    """
     if name:
         return registry.get(Loader, name)
     claims: list[tuple[Claim, Loader]] = []
@@ -132,7 +137,8 @@ def choose_loader(registry: Registry, source: Source, name: str | None) -> Loade
     for loader in registry.all(Loader):
         try:
             with stage("recognise", loader.name):
-                claims.append((loader.claim(source), loader))
+                described = loader.claim_with(source, request or Request())
+                claims.append((max(described, loader.claim(source)), loader))
         except GraphportError as error:  # another loader may still know the source
             objections.append(error)
     best = max((claim for claim, _ in claims), default=Claim.NONE)
@@ -179,10 +185,9 @@ def _accepted(model: Model, stated: SourceOptions) -> Model:
     if model.bundle and model.bundle.failed:
         cause = f"{model.bundle.path} has failed verification, and cannot be a source."
         raise RequestError(cause, "Convert the original source.")
-    if not (labels := stated.labels):
+    if not stated.labels:
         return model
-    if isinstance(labels, Path):
-        labels = tuple(filter(None, map(str.strip, read_text(labels).split("\n"))))
+    labels = stated.class_names()
     if not model.labels:
         raise RequestError("--labels does not apply: this model has no classes.", "Leave it out.")
     if len(labels) != len(model.labels):

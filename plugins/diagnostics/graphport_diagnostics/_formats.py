@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from graphport.plugin import Loader, Registry, RequestError, Source, install_line
@@ -13,7 +14,8 @@ _EXPORTED = (
     "graphport.convert(module, example_inputs=...)."
 )
 _PYTORCH = (
-    "Build its network in Python, load the weights, and give the module to "
+    "If it is one of torchvision's, give torchvision/NAME with this file as --weights. "
+    "Otherwise build its network in Python, load the weights, and give the module to "
     "graphport.convert(module, example_inputs=...)."
 )
 #: By suffixes: what it is, and the way to convert it.
@@ -38,12 +40,19 @@ _FILES = {
     ),
     ".zip .tar .gz .tgz .7z": ("an archive", "Unpack it, and give the model that is inside."),
 }
+_NAME = re.compile(r"[\w-]+/[\w.-]+")
 _CHECKPOINTS = (".pth", ".pt", ".ckpt", ".bin", ".safetensors")
-_EXTRAS = ("openmmlab", "scrfd", "yolo-world", "timm")
+_EXTRAS = ("ultralytics", "openmmlab", "scrfd", "yolo-world", "timm", "torchvision")
 
 
 def identify(registry: Registry, source: Source) -> RequestError | None:
-    path = source.path
+    path, owner = source.path, source.text.partition("/")[0]
+    extra = owner if owner in ("timm", "torchvision") else "transformers"
+    if not path and _NAME.fullmatch(source.text) and extra in registry.missing_extras():
+        return RequestError(
+            f"There is no file or folder {source.text}, and no installed loader knows that name.",
+            f"Check the path.{_missing(registry, extra)}",
+        )
     found = path and (_folder(registry, path) if path.is_dir() else _file(registry, path))
     if not found:
         return None
@@ -54,7 +63,8 @@ def _folder(registry: Registry, path: Path) -> tuple[str, str] | None:
     if (path / "saved_model.pb").exists():
         return "a TensorFlow SavedModel", _TO_ONNX.format("tf2onnx")
     if (path / "config.json").exists():
-        way = _TO_ONNX.format("`optimum-cli export onnx`") + _missing(registry, "timm")
+        way = _TO_ONNX.format("`optimum-cli export onnx`")
+        way += _missing(registry, "transformers", "timm")
         return "a model in the layout of the Hugging Face Hub", way
     models = [each for each in sorted(path.iterdir()) if each.suffix in (*_CHECKPOINTS, ".onnx")]
     if models:

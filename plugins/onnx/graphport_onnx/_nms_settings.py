@@ -27,9 +27,10 @@ class Admission(Data):
     peak_window: PositiveInt = 1
     #: The score threshold and the limit go by the class score, before the factor multiplies it.
     before_factor: bool = False
-    #: Only this many of the best pairs of box and class, in all or on each level.
+    #: Only this many of the best pairs of box and class, in all, on each level or of each class.
     limit: PositiveInt | None = None
     limit_per_level: bool = False
+    limit_per_class: bool = False
     #: The limit counts boxes, each by its best class, and not pairs.
     limit_boxes: bool = False
     drop_empty_boxes: bool = False
@@ -68,6 +69,10 @@ class Selection(Data):
     iou_threshold: float = Field(ge=0, le=1)
     #: A box suppresses those of other classes too.
     across_classes: bool = False
+    #: Fast NMS, for rotated boxes: a box that is itself suppressed still suppresses others.
+    fast: bool = False
+    #: The overlap of rotated boxes is their ProbIoU.
+    probiou: bool = False
     soft: SoftNms | None = None
     voting: Voting | None = None
     #: Added to widths and heights in overlaps: 1 where corners count as whole pixels.
@@ -84,3 +89,4 @@ class Selection(Data):
     first: bool = False
     #: Boxes are finally clipped to the original image. Only the host knows it, and does this.
     clip_to_image: bool = False
+    clip_keypoints: bool = False

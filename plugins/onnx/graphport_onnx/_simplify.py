@@ -36,6 +36,8 @@ _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _AFFINE = {"Add", "BatchNormalization", "Div", "Mul", "Sub"}
 #: A share of an output's peak that no rounding error reaches.
 _GROSS = 0.01
+#: These write operators that only ONNX Runtime has.
+_NOT_STANDARD = ("fuse_attention", "fuse_gqa")
 
 
 class _TorchBlocker:
@@ -150,7 +152,7 @@ def simplify(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
         try:
             with _quietly():
                 simplified: onnx.ModelProto = onnxsim.simplify(
-                    light, skip_constant_folding=not folding
+                    light, skip_constant_folding=not folding, skipped_optimizers=[*_NOT_STANDARD]
                 )[0]
         except MemoryError:
             raise

@@ -11,7 +11,7 @@ from graphport.plugin import RequestError
 from graphport_openmmlab._options import ResizeOptions
 from graphport_openmmlab._parts import Built
 from graphport_openmmlab._pipeline.steps import image_steps, kind_of
-from graphport_openmmlab._swaps.sampling import positions
+from graphport_torch.tensors import positions
 
 
 def masks_padding(built: Built) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -73,10 +72,3 @@ def require_known(part: object, method: str, known: Collection[str]) -> str:
         + (f"{owner.__name__} defines {method}." if owner else f"it has no {method}."),
         f"Supported are {', '.join(known)}, and subclasses that leave {method} as it is.",
     )
-
-
-def altered(module: Any, **attributes: Any) -> Any:
-    """A view of the module with other methods or settings. It shares all else, and the weights."""
-    view = copy.copy(module)
-    vars(view).update(attributes)
-    return view

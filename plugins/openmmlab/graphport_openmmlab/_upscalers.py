@@ -13,9 +13,9 @@ import torch
 from numpy.typing import NDArray
 
 from graphport.plugin import RequestError, brief, scratch_folder
-from graphport_openmmlab._parts import Built, Parts, altered, require_known
+from graphport_openmmlab._parts import Built, Parts, require_known
 from graphport_openmmlab._pipeline.steps import Step, kind_of, pipeline_of
-from graphport_torch import reference_mode
+from graphport_torch import altered, reference_mode
 from graphport_vision import Canvas, Preprocess, SizeRule, Varying
 from graphport_vision.super_resolution import Upscaler, UpscalerTrace
 

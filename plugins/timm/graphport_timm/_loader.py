@@ -49,6 +49,7 @@ def load(source: Source, request: Request) -> Model:
     classifier = Classifier(
         preprocess=_preprocess(data, config_file),
         size_rule=SizeRule(fixed=bool(settings.get("fixed_input_size"))),
+        **Classifier.for_module(network.num_classes)[0],
     )
     return Model(
         name=source.path.resolve().name
@@ -181,4 +182,5 @@ def _predict(
     tensor = transform(picture.convert("RGB" if channels == 3 else "L"))[None]
     with reference_mode():
         logits = network(tensor)
-    return ClassifierTrace(tensor.numpy(), logits.numpy(), logits.softmax(1).numpy())
+    scores = logits.sigmoid() if logits.shape[1] == 1 else logits.softmax(1)
+    return ClassifierTrace(tensor.numpy(), logits.numpy(), scores.numpy())

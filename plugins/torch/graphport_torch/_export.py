@@ -249,7 +249,11 @@ def _capture(
             "Try --exporter torchscript, or fixed shapes.",
         ) from error
     assert program is not None
-    stored = program.model.graph.initializers
+    ends = (*program.model.graph.inputs, *program.model.graph.outputs)
+    stored, end_names = program.model.graph.initializers, {value.name for value in ends}
+    for value in [*stored.values(), *(v for node in program.model.graph for v in node.outputs)]:
+        if value.name in end_names and value not in ends:  # it names values after their operators
+            value.name = f"inner/{value.name}"
     names = [n for n, v in stored.items() if v.const_value and v.const_value.size > _FEW]
     weights = {name: cast(Any, stored.pop(name).const_value).numpy() for name in names}
     graph: onnx.ModelProto = program.model_proto

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from graphport.plugin import Claim, Exporter, Library, Loader, Source, deferred, hookimpl
 from graphport_torch._module.options import ModuleOptions
 from graphport_torch._state import preserved_state
+from graphport_vision import TaskOptions
 
 GRAPHPORT_API = 1
 GRAPHPORT_LAZY_IMPORTS = {
@@ -27,7 +28,7 @@ def graphport_loaders() -> Iterator[Loader]:
     yield Loader(
         name="module",
         summary="any torch.nn.Module, given to graphport.convert in Python",
-        options=(ModuleOptions,),
+        options=(ModuleOptions, TaskOptions),
         claim=_claim,
         load=deferred("graphport_torch._module.loader:load"),
         context=preserved_state,

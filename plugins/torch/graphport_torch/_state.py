@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import random
 import sys
 import threading
@@ -75,3 +76,15 @@ def patched(target: MutableMapping[str, Any], values: Mapping[str, Any]) -> Iter
         target.update(before)
         for key in values.keys() - before.keys():
             target.pop(key, None)
+
+
+def altered(module: Any, **attributes: Any) -> Any:
+    """A view of a module with other methods or settings. It shares all else, and the weights.
+
+    Args:
+        module: It stays as it is.
+        **attributes: What the view has in place of the module's own.
+    """
+    view = copy.copy(module)
+    vars(view).update(attributes)
+    return view

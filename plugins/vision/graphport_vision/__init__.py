@@ -12,7 +12,12 @@ from graphport_vision._description import (
     SizeRule,
     Varying,
 )
-from graphport_vision._detection import SelectionOptions, TextsOption
+from graphport_vision._detection import (
+    RuntimeTextOptions,
+    SelectionOptions,
+    TextOptions,
+    TextsOption,
+)
 from graphport_vision._detection.description import (
     Decoding,
     Detections,
@@ -26,6 +31,7 @@ from graphport_vision._detection.description import (
     Rotation,
     Rows,
 )
+from graphport_vision._named_task import TaskOptions
 from graphport_vision._names import DECODED_BOXES, DECODED_SCORES
 from graphport_vision._records import image_task
 from graphport_vision._rotated.result import RotatedDetections
@@ -56,6 +62,7 @@ __all__ = [
     "RotatedDetections",
     "Rotation",
     "Rows",
+    "RuntimeTextOptions",
     "Segmentation",
     "Segmenter",
     "SegmenterTrace",
@@ -63,6 +70,8 @@ __all__ = [
     "SelectionOptions",
     "SizeOptions",
     "SizeRule",
+    "TaskOptions",
+    "TextOptions",
     "TextsOption",
     "Varying",
     "Voting",

@@ -36,6 +36,11 @@ class Varying(Data):
     #: Each side is padded by at least ``least_padding``, up to a multiple of this.
     multiple: PositiveInt = 1
     least_padding: NonNegativeInt = 0
+    #: nearest: as above. down: both sides are rounded down.
+    #: detr: the shorter side to the nearest pixel and the longer one down, and then both down to
+    #: the multiple. dpt: the limits are a height and a width, of which the image meets the one that
+    #: scales it less, and each side goes to the nearest multiple. These two need no padding.
+    rounding: Literal["nearest", "down", "detr", "dpt"] = "nearest"
 
 
 class Preprocess(Data):
@@ -46,12 +51,20 @@ class Preprocess(Data):
     varying: Varying | None = None
     #: fit: the largest size that lies inside, sides rounded to the nearest pixel, halves to even.
     #: fit-half-up, fit-down: the same, with the sides rounded that way.
+    #: fit-scaled: as fit, but by multiplying with the scale, which can tip a half the other way.
     #: fit-truncated: only the free side rounded down; the heights' ratio undoes both axes.
     #: cover: the smallest size that covers; the free side is rounded down if the input is square.
     #: stretch: the size itself, whatever the image's shape.
     #: crop-first: a central square, ``crop_fraction`` of the shorter side, is stretched.
     resize: Literal[
-        "fit", "fit-half-up", "fit-down", "fit-truncated", "cover", "stretch", "crop-first"
+        "fit",
+        "fit-half-up",
+        "fit-down",
+        "fit-scaled",
+        "fit-truncated",
+        "cover",
+        "stretch",
+        "crop-first",
     ]
     #: Without this, "fit" leaves an image that lies inside as it is.
     enlarges: bool = True
@@ -60,12 +73,15 @@ class Preprocess(Data):
     #: The two libraries give different pixels: Pillow smooths when it shrinks.
     library: Literal["opencv", "pillow"] = "opencv"
     interpolation: Interpolation = "bilinear"
+    #: The resized pixels are not rounded. With OpenCV, this is PyTorch's bilinear ``interpolate``.
+    floats: bool = False
     #: For images that are made smaller, if it is another one.
     shrinking_interpolation: Interpolation | None = None
     #: Where the image lies. With an odd number of pixels to pad, the smaller half comes first
     #: (center) or last (center-up). The start of a central crop is rounded to even.
     #: center-half: as center, but results are moved back by exactly half of the padding.
-    placement: Literal["top-left", "center", "center-up", "center-half"] = "top-left"
+    #: center-down: as center, but the start of a crop is rounded down.
+    placement: Literal["top-left", "center", "center-up", "center-half", "center-down"] = "top-left"
     #: Whether a file's image is first turned upright, as its EXIF orientation says.
     exif_orientation: bool = True
     #: The remaining values are in this order, on the scale from 0 to 255. With "grey" the image

@@ -307,7 +307,13 @@ def paired_images(
 ) -> dict[Path, Path]:
     """Each image with the one of its stem in ``annotations``, at the same place if several have it.
 
-    Only those with the ``suffix`` count, and their stems may lack the images' ``ending``.
+    Args:
+        folder: The images.
+        annotations: The folder of their labels, which are images too.
+        kind: What errors call one of those.
+        fix: The next step that errors give.
+        suffix: Only labels with this one count.
+        ending: What a label's stem may lack of its image's.
     """
     if not annotations.is_dir() or annotations.samefile(folder):
         raise RequestError(f"{annotations} is not a folder of {kind}s.", fix)

@@ -114,6 +114,11 @@ class GraphOps:
             "Reshape", [0, 1, 1]
         )
 
+    def kth_of_each_class(self, array: Symbol, k: int, fill: float) -> Symbol:
+        columns = array.op("Transpose", perm=[0, 2, 1]).op("Pad", [0, 0, 0, 0, 0, k], float(fill))
+        best, _ = self._editor.multi_op("TopK", 2, columns.value, [k], axis=2)
+        return self.part(Symbol(self._editor, best), k - 1, k).op("Reshape", [0, 1, -1])
+
     def best(
         self, array: Symbol, k: int, fill: float, sort: bool = True
     ) -> tuple[Symbol, ir.Value]:
@@ -155,6 +160,12 @@ class GraphOps:
 
     def exp(self, array: Symbol) -> Symbol:
         return array.op("Exp")
+
+    def log(self, array: Symbol) -> Symbol:
+        return array.op("Log")
+
+    def sqrt(self, array: Symbol) -> Symbol:
+        return array.op("Sqrt")
 
     def sin(self, array: Symbol) -> Symbol:
         return array.op("Sin")

@@ -35,6 +35,9 @@ class ArrayOps(Protocol):
     def kth_largest(self, array: Any, k: int, fill: float) -> Any:
         """Of each image's values [B, N, C], as [B, 1, 1]; ``fill`` if there are fewer."""
 
+    def kth_of_each_class(self, array: Any, k: int, fill: float) -> Any:
+        """The same for each class by itself, as [B, 1, C]."""
+
     def reshape(self, array: Any, shape: Sequence[int]) -> Any:
         """A 0 in the shape keeps that axis's length."""
 
@@ -46,6 +49,8 @@ class ArrayOps(Protocol):
     def largest(self, array: Any) -> Any: ...
     def where(self, condition: Any, chosen: Any, otherwise: Any) -> Any: ...
     def exp(self, array: Any) -> Any: ...
+    def log(self, array: Any) -> Any: ...
+    def sqrt(self, array: Any) -> Any: ...
     def sin(self, array: Any) -> Any: ...
     def floor(self, array: Any) -> Any: ...
     def sigmoid(self, array: Any) -> Any: ...
@@ -82,6 +87,10 @@ class HostOps:
         kth = [np.partition(row, -k)[-k] if row.size >= k else fill for row in rows]
         return np.array(kth, np.float32)[:, None, None]
 
+    def kth_of_each_class(self, array: Array, k: int, fill: float) -> Array:
+        columns = array.transpose(0, 2, 1).reshape(-1, array.shape[1])
+        return self.kth_largest(columns, k, fill).reshape(len(array), 1, -1)
+
     def reshape(self, array: Array, shape: Sequence[int]) -> Array:
         return array.reshape([length or array.shape[axis] for axis, length in enumerate(shape)])
 
@@ -109,6 +118,12 @@ class HostOps:
     def exp(self, array: Array) -> Array:
         with np.errstate(over="ignore"):
             return np.asarray(np.exp(array))
+
+    def log(self, array: Array) -> Array:
+        return np.asarray(np.log(array))
+
+    def sqrt(self, array: Array) -> Array:
+        return np.asarray(np.sqrt(array))
 
     def sin(self, array: Array) -> Array:
         return np.asarray(np.sin(array))

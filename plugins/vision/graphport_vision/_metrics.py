@@ -22,7 +22,12 @@ AdapterT = TypeVar("AdapterT", bound="ImageAdapter[Any]")
 
 
 class ImageMeter(Generic[AdapterT]):
-    """The parts of a ``Meter`` that most tasks have in common."""
+    """The parts of a ``Meter`` that most tasks have in common.
+
+    Args:
+        adapter: The task's, for the model that is measured.
+        request: The options of the conversion, which may name labelled images.
+    """
 
     estimates = True
     all_or_nothing = False
@@ -30,10 +35,16 @@ class ImageMeter(Generic[AdapterT]):
     def __init__(self, adapter: AdapterT, request: Request) -> None:
         self._adapter = adapter
         given = labelled_data(request)
-        self._truths: Any = self._read_labels(*given) if given else None
+        self._truths: Any = self.read_labels(*given) if given else None
         self.labelled = bool(given)
 
-    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+    def read_labels(self, folder: Path, annotations: Path) -> Any:
+        """The truth of each image, by its path.
+
+        Args:
+            folder: The one that ``--images`` names.
+            annotations: The path that ``--annotations`` names.
+        """
         raise NotImplementedError
 
     def label(self, item: Any, sample: Tensors) -> Any:
@@ -51,7 +62,12 @@ class ImageMeter(Generic[AdapterT]):
 
 
 def relative_change(before: Tensors, names: Sequence[str]) -> Callable[[Tensors], float]:
-    """The squared change of those outputs, each as a share of its variance."""
+    """The squared change of those outputs, each as a share of its variance.
+
+    Args:
+        before: The outputs of the FP32 network.
+        names: Those that count.
+    """
     spreads = {name: np.var(before[name]) + 1e-12 for name in names}
     return lambda after: float(
         sum(np.mean((after[name] - before[name]) ** 2) / spreads[name] for name in names)

@@ -20,9 +20,11 @@ SCORES = "scores"
 MASK = "mask"
 #: The second input of a model that takes prompts at run time, and the axis that counts them.
 TEXT_FEATURES, TEXTS = "text_features", "texts"
+KEYPOINTS, KEYPOINT_SCORES = "keypoints", "keypoint_scores"
 #: What instance masks are made of, and the masks of a graph that makes them.
 MASK_COEFFICIENTS, PROTOTYPES, MASKS = "mask_coefficients", "prototypes", "masks"
 #: What a network gives that decodes its candidates itself; see ``Rows``.
 ROW_BOXES, ROW_SCORES, ROW_PROPOSALS = "row_boxes", "row_scores", "row_proposals"
+ROW_PREFIX = "row_"
 CHOSEN, KEPT, KEPT_PREFIX = "chosen_anchors", "kept_rows", "kept_"
 KEPT_MASKS = KEPT_PREFIX + MASKS

@@ -120,6 +120,11 @@ def plan_images(
         raise RequestError(
             "--embed-preprocess takes colour pixels, and this model takes grey.", "Leave it out."
         )
+    if preprocess.floats and model.embed_preprocess and model.pixel_format == "bytes":
+        raise RequestError(
+            "--embed-preprocess takes bytes, and this model's resized pixels are not rounded.",
+            "Leave it out, or give --pixel-format planar-rgb.",
+        )
     lengths = {"batch": batch.low, "channels": preprocess.channels}
     lengths |= {"height": height.usual, "width": width.usual}
     spec = TensorSpec(

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from graphport.plugin import Tensors
+from graphport_vision import _bilinear
 from graphport_vision._description import Array, Preprocess, Varying
 from graphport_vision._images import limit_pixels
 
@@ -56,7 +57,7 @@ def make_sample(image: Array, rule: Preprocess, size: tuple[int, int] | None) ->
         image = cv2.cvtColor(_grey(image, rule), cv2.COLOR_GRAY2BGR)
     if rule.resize == "crop-first":
         top, left, bottom, right = central_square(
-            image.shape[0], image.shape[1], rule.crop_fraction
+            image.shape[0], image.shape[1], rule.crop_fraction, rule.placement
         )
         image, corner = image[top:bottom, left:right], (left, top)
     height, width = image.shape[:2]
@@ -115,7 +116,7 @@ def whole_input(images: Array) -> Tensors:
 def normalise(sample: Tensors, rule: Preprocess) -> Array:
     """The network's input, float32 [1, channels, H, W]."""
     planes = sample["pixels"].transpose(2, 0, 1)
-    tensor = np.ascontiguousarray(planes[::-1] if rule.color_order == "RGB" else planes, np.float32)
+    tensor = np.array(planes[::-1] if rule.color_order == "RGB" else planes, np.float32, order="C")
     if any(value % 1 for value in rule.pad_value):  # bytes could only come close
         x1, y1, x2, y2 = sample["content"]
         for margin in (tensor[:, :y1], tensor[:, y2:], tensor[:, :, :x1], tensor[:, :, x2:]):
@@ -150,7 +151,16 @@ def _resize(image: Array, height: int, width: int, rule: Preprocess) -> Array:
         if shrinks and rule.shrinking_interpolation
         else rule.interpolation
     )
-    if rule.library == "opencv":
+    if rule.floats:
+        planes = np.ascontiguousarray(image.transpose(2, 0, 1), np.float32)
+        if rule.library == "opencv" and method == "bilinear":  # with PyTorch's rounding errors
+            return np.dstack(list(_bilinear.resize(planes, (height, width), align_corners=False)))
+        return np.dstack([_resize_with(rule.library, method, p, height, width) for p in planes])
+    return _resize_with(rule.library, method, image, height, width)
+
+
+def _resize_with(library: str, method: str, image: Array, height: int, width: int) -> Array:
+    if library == "opencv":
         return cv2.resize(image, (width, height), interpolation=_OPENCV[method])
     return np.asarray(Image.fromarray(image).resize((width, height), _PILLOW[method]))
 
@@ -160,12 +170,31 @@ def _resize(image: Array, height: int, width: int, rule: Preprocess) -> Array:
 
 def _limited(image: Array, varying: Varying) -> tuple[int, int]:
     height, width = image.shape[:2]
+    if varying.limits and varying.rounding in ("detr", "dpt"):
+        rule, step = _as_detr if varying.rounding == "detr" else _as_dpt, varying.multiple
+        rows, columns = (max(n, 1) * step for n in rule(height, width, varying.limits, step))
+        return rows, columns
     factor = 1.0
     if varying.limits:
         factor = min(varying.limits[0] / max(height, width), varying.limits[1] / min(height, width))
     if varying.halves_to_even:
         return max(1, round(height * factor)), max(1, round(width * factor))
-    return max(1, int(height * factor + 0.5)), max(1, int(width * factor + 0.5))
+    half = 0 if varying.rounding == "down" else 0.5
+    return max(1, int(height * factor + half)), max(1, int(width * factor + half))
+
+
+def _as_detr(height: int, width: int, limits: tuple[int, int], step: int) -> tuple[int, int]:
+    """The sides, in steps."""
+    short, long = sorted((height, width))
+    goal = limits[0] * short / long if long / short * limits[1] > limits[0] else limits[1]
+    if round(goal) != short:
+        short, long = round(goal), int(goal * long / short)
+    return (short // step, long // step) if height <= width else (long // step, short // step)
+
+
+def _as_dpt(height: int, width: int, limits: tuple[int, int], step: int) -> tuple[int, int]:
+    factor = min(limits[0] / height, limits[1] / width, key=lambda scale: abs(1 - scale))
+    return round(factor * height / step), round(factor * width / step)
 
 
 def goal_size(rule: Preprocess, size: tuple[int, int]) -> tuple[int, int]:
@@ -177,9 +206,9 @@ def goal_size(rule: Preprocess, size: tuple[int, int]) -> tuple[int, int]:
 # The report's snippet prints the functions below, so they use nothing but built-ins.
 
 
-def central_square(h: int, w: int, fraction: float) -> tuple[int, int, int, int]:
-    side = fraction * min(h, w)
-    top, left = round((h - side) / 2), round((w - side) / 2)
+def central_square(h: int, w: int, fraction: float, placement: str) -> tuple[int, int, int, int]:
+    side, whole = fraction * min(h, w), int if placement == "center-down" else round
+    top, left = whole((h - side) / 2), whole((w - side) / 2)
     bottom, right = (max(start + 1, int(start + side - 1) + 1) for start in (top, left))
     return top, left, bottom, right
 
@@ -194,8 +223,11 @@ def resized_size(
         ratio = h / w
         tall = ratio > rows / columns
         return (rows, int(rows / ratio)) if tall else (int(columns * ratio), columns)
+    zoom = min(rows / h, columns / w)
+    if rule == "fit-scaled":
+        return round(h * zoom), round(w * zoom)
     if rule in ("fit-half-up", "fit-down"):
-        zoom, half = min(rows / h, columns / w), 0.5 if rule == "fit-half-up" else 0
+        half = 0.5 if rule == "fit-half-up" else 0
         return int(h * zoom + half), int(w * zoom + half)
     if rule == "cover" and rows == columns:
         longer = int(rows * max(h, w) / min(h, w))
@@ -209,5 +241,5 @@ def start_of(length: int, room: int, placement: str) -> int:
     if placement == "top-left":
         return 0
     if length > room:
-        return -round((length - room) / 2)
+        return -(int if placement == "center-down" else round)((length - room) / 2)
     return (room - length + (placement == "center-up")) // 2

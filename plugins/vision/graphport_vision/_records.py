@@ -30,7 +30,8 @@ def when(task: str, *outputs: str) -> Callable[[Conversion], bool]:
 
 def image_levers(description: Mapping[str, Any]) -> Sequence[Sequence[Lever]]:
     """The options that ``tune`` tries on any model for images."""
-    fixed = description["embed_preprocess"] or description["preprocess"]["color_order"] == "grey"
+    rule = description["preprocess"]
+    fixed = description["embed_preprocess"] or rule["color_order"] == "grey" or rule.get("floats")
     return [] if fixed else [[Lever({"embed_preprocess": True})]]
 
 

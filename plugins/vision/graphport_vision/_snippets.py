@@ -76,7 +76,8 @@ def _new_size(rule: Preprocess) -> str:
     if rule.resize == "crop-first":
         return (
             f"\n{getsource(central_square)}\n"
-            f"top, left, bottom, right = central_square(h, w, {rule.crop_fraction})\n"
+            "top, left, bottom, right = "
+            f"central_square(h, w, {rule.crop_fraction}, {rule.placement!r})\n"
             f"image = image[top:bottom, left:right]\nh, w = {goal}"
         )
     if rule.resize == "stretch":
@@ -95,8 +96,10 @@ def _resize(rule: Preprocess) -> str:
     if rule.shrinking_interpolation:
         method = f"{named(rule.shrinking_interpolation)} if 3 * h * w < image.size else {method}"
     if rule.library == "opencv":
-        return f"image = cv2.resize(image, (w, h), interpolation={method})"
-    return (
-        "from PIL import Image  # it gives other pixels than OpenCV\n"
-        f"image = np.asarray(Image.fromarray(image).resize((w, h), {method}))"
-    )
+        image = "np.float32(image)" if rule.floats else "image"
+        return f"image = cv2.resize({image}, (w, h), interpolation={method})"
+    resized = f"np.asarray(Image.fromarray(image).resize((w, h), {method}))"
+    if rule.floats:
+        plane = f"Image.fromarray(np.float32(image[..., c])).resize((w, h), {method})"
+        resized = f"np.dstack([{plane} for c in range(3)])"
+    return f"from PIL import Image  # it gives other pixels than OpenCV\nimage = {resized}"

@@ -8,6 +8,16 @@ from graphport_vision._pose.description import (
     Skeleton,
     TopDownPose,
     Warp,
+    as_pose_model,
 )
 
-__all__ = ["Codec", "OneStagePose", "PoseTrace", "Poses", "Skeleton", "TopDownPose", "Warp"]
+__all__ = [
+    "Codec",
+    "OneStagePose",
+    "PoseTrace",
+    "Poses",
+    "Skeleton",
+    "TopDownPose",
+    "Warp",
+    "as_pose_model",
+]

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import resources
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from graphport_vision._description import Array
 
 __all__ = [
     "ClipTokenizer",
+    "coco_classes",
     "read_features",
     "read_texts",
     "require_one_each",
@@ -85,6 +87,12 @@ def read_texts(value: str | Path | Sequence[str]) -> Texts:
                 f"The text {name!a} is not valid Unicode.", "Give the texts in a UTF-8 file."
             )
     return Texts(tuple(names), padded, file)
+
+
+def coco_classes() -> tuple[str, ...]:
+    """The 80 classes of COCO, as default prompts."""
+    text = (resources.files("graphport_vision") / "coco.txt").read_text(encoding="utf-8")
+    return tuple(text.splitlines())
 
 
 def read_features(path: Path, width: int) -> Array:
@@ -201,9 +209,11 @@ class ClipTokenizer:
 
     Args:
         merges: The text of a merges.txt: a heading, then a pair on each line, by rank.
+        context: The most tokens in a text, with its start and end.
     """
 
-    def __init__(self, merges: str) -> None:
+    def __init__(self, merges: str, context: int = CONTEXT) -> None:
+        self._context = context
         pairs = [tuple(line.split(" ")) for line in merges.split("\n")[1:] if line]
         singles = list(_SYMBOLS.values())
         symbols = [*singles, *(symbol + _WORD_END for symbol in singles), *map("".join, pairs)]
@@ -227,9 +237,9 @@ class ClipTokenizer:
             data = piece.encode()
             if len(data) <= CONTEXT * _LONGEST_SYMBOL:
                 tokens += [self._ids[symbol] for symbol in self._merged(data)]
-            if len(tokens) >= CONTEXT or len(data) > CONTEXT * _LONGEST_SYMBOL:
+            if len(tokens) >= self._context or len(data) > CONTEXT * _LONGEST_SYMBOL:
                 raise RequestError(
-                    f"The text {text[:40]!r}... is longer than the {CONTEXT} tokens "
+                    f"The text {text[:40]!r}... is longer than the {self._context} tokens "
                     "that the text encoder takes.",
                     "Shorten it. Texts are separated by commas, or by lines in a file.",
                 )

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import inspect
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from importlib import resources
@@ -19,13 +17,13 @@ from torch import Tensor, nn
 
 from graphport.plugin import Conversion, RequestError, track
 from graphport_torch import Checkpoint, load_weights, reference_mode
+from graphport_torch.texts import export_text_encoder
 from graphport_vision.prompts import ClipTokenizer
 
 TOWER = "backbone.text_model."
 _PREFIX = f"{TOWER}model."
 _HEAD_WIDTH, _VOCABULARY, _CONTEXT = 64, 49408, 77
 _AT_ONCE = 64
-_HIGHEST_OPSET = 17
 _TABLE = resources.files("graphport_yolo_world") / "clip_table"
 
 
@@ -122,20 +120,7 @@ class Clip:
         return torch.cat(features).numpy()
 
     def export(self, path: Path, conversion: Conversion) -> None:
-        newer = "dynamo" in inspect.signature(torch.onnx.export).parameters
-        settings: dict[str, Any] = {"dynamo": False} if newer else {}
-        with torch.no_grad(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of what tracing might miss; verification finds out
-            torch.onnx.export(
-                self._tower,
-                (torch.from_numpy(self._tokenizer(["a dog", "a cat on a mat"])),),
-                str(path),
-                input_names=["tokens"],
-                output_names=["text_features"],
-                dynamic_axes={"tokens": {0: "texts", 1: "length"}, "text_features": {0: "texts"}},
-                opset_version=min(conversion.opset, _HIGHEST_OPSET),
-                **settings,
-            )
+        export_text_encoder(self._tower, path, conversion)
 
     @cached_property
     def _tokenizer(self) -> ClipTokenizer:

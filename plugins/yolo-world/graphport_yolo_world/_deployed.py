@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from graphport_torch.pooling import AdaptiveMaxPool
 from graphport_yolo_world._network import Contrast, TextAttention, YoloWorld
 
 _SMALLEST_LENGTH = 1e-12
@@ -53,25 +54,6 @@ class _Attention(nn.Module):
         channels = trained.project_conv.conv.out_channels
         gated: Tensor = trained.project_conv(x).reshape(batch, heads, channels // heads, -1) * gate
         return gated.reshape(batch, channels, height, across)
-
-
-class _Windows(nn.Module):
-    """Adaptive max pooling as slices, whose ends the graph computes from any size."""
-
-    def __init__(self, cells: int) -> None:
-        super().__init__()
-        self.cells = cells
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self._rows(self._rows(x).transpose(2, 3)).transpose(2, 3)
-
-    def _rows(self, x: Tensor) -> Tensor:
-        cells, length = self.cells, x.shape[2]
-        windows = [
-            x[:, :, cell * length // cells : ((cell + 1) * length + cells - 1) // cells]
-            for cell in range(cells)
-        ]
-        return torch.cat([window.amax(2, keepdim=True) for window in windows], 2)
 
 
 class _Logits(nn.Module):
@@ -143,7 +125,7 @@ class Deployed(nn.Module):
                 guides = attention.guides(adapted) if known else None
                 block.attn_block = _Attention(attention, guides)
         if neck.text_enhancer is not None:
-            neck.text_enhancer.pool = _Windows(neck.text_enhancer.cells)
+            neck.text_enhancer.pool = AdaptiveMaxPool(neck.text_enhancer.cells)
 
         head: Any = self.network.bbox_head["head_module"]
         for level, branch in enumerate(head.cls_preds):

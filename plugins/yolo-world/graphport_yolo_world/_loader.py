@@ -37,7 +37,7 @@ from graphport_yolo_world._clip import TOWER, Clip, has_tower, merges, merges_li
 from graphport_yolo_world._config import Settings, read_settings
 from graphport_yolo_world._deployed import Deployed
 from graphport_yolo_world._network import YoloWorld
-from graphport_yolo_world._options import YoloWorldOptions
+from graphport_yolo_world._options import AllOptions
 from graphport_yolo_world._reference import Reference
 from graphport_yolo_world._vocabulary import Vocabulary, choose_vocabulary
 
@@ -46,7 +46,7 @@ _FEATURES, _ENCODER, _MERGES = "texts/features.npy", "texts/encoder.onnx", "text
 
 def load(source: Source, request: Request) -> Model:
     checkpoint = read_checkpoint(Path(source.text))
-    config, options = request.read(ConfigOptions), request.read(YoloWorldOptions)
+    config, options = request.read(ConfigOptions), request.read(AllOptions)
     settings = read_settings(checkpoint, config)
     architecture = _checked(settings.architecture, options, checkpoint.path.name)
     clip = Clip(checkpoint, architecture.text_width) if has_tower(checkpoint) else None
@@ -91,7 +91,7 @@ def load(source: Source, request: Request) -> Model:
     )
 
 
-def _checked(architecture: Architecture, options: YoloWorldOptions, name: str) -> Architecture:
+def _checked(architecture: Architecture, options: AllOptions, name: str) -> Architecture:
     needs_texts = architecture.block == "attention" or architecture.pooling
     if architecture.contrast == "folded" and needs_texts:
         raise RequestError(
@@ -105,7 +105,7 @@ def _checked(architecture: Architecture, options: YoloWorldOptions, name: str) -
     return replace(architecture, efficient_silu=bool(options.efficient_neck_silu))
 
 
-def _assumptions(settings: Settings, options: YoloWorldOptions) -> Iterator[Assumption]:
+def _assumptions(settings: Settings, options: AllOptions) -> Iterator[Assumption]:
     if not settings.configured:
         yield Assumption(
             setting="pre-processing",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from graphport.plugin import Claim, Command, Contract, Loader, Source, deferred, hookimpl
 from graphport_mmconfig import ConfigOptions
 from graphport_torch.claims import checkpoint_keys
+from graphport_vision import RuntimeTextOptions, TextOptions
 from graphport_yolo_world._options import YoloWorldOptions
 
 GRAPHPORT_API = 1
@@ -21,7 +22,7 @@ def graphport_loaders() -> Iterator[Loader]:
     yield Loader(
         name="yolo-world",
         summary="checkpoints of YOLO-World open-vocabulary detectors",
-        options=(ConfigOptions, YoloWorldOptions),
+        options=(ConfigOptions, TextOptions, RuntimeTextOptions, YoloWorldOptions),
         claim=_claim,
         load=deferred("graphport_yolo_world._loader:load"),
         context=deferred("graphport_torch:preserved_state"),

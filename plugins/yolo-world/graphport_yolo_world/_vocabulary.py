@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,16 @@ from numpy.typing import NDArray
 
 from graphport.plugin import RequestError, depends_on, note
 from graphport_torch import Checkpoint
-from graphport_vision.prompts import read_features, read_texts, require_one_each, unit_length
+from graphport_vision.prompts import (
+    coco_classes,
+    read_features,
+    read_texts,
+    require_one_each,
+    unit_length,
+)
 from graphport_yolo_world._clip import Clip
 from graphport_yolo_world._config import Settings
-from graphport_yolo_world._options import YoloWorldOptions
+from graphport_yolo_world._options import AllOptions
 
 _PADDING = " "
 #: Those of Objects365 and of LVIS.
@@ -31,13 +36,8 @@ class Vocabulary:
     files: tuple[Path | None, ...] = ()
 
 
-def coco_names() -> tuple[str, ...]:
-    text = (resources.files("graphport_yolo_world") / "coco.txt").read_text(encoding="utf-8")
-    return tuple(text.splitlines())
-
-
 def choose_vocabulary(
-    options: YoloWorldOptions,
+    options: AllOptions,
     settings: Settings,
     checkpoint: Checkpoint,
     clip: Clip | None,
@@ -90,9 +90,7 @@ def choose_vocabulary(
     return Vocabulary(names, features, padding, (listed_in, path))
 
 
-def _of_the_weights(
-    options: YoloWorldOptions, settings: Settings, checkpoint: Checkpoint
-) -> Vocabulary:
+def _of_the_weights(options: AllOptions, settings: Settings, checkpoint: Checkpoint) -> Vocabulary:
     count, name = settings.architecture.own_prompts, checkpoint.path.name
     kind = "reparameterized" if settings.architecture.contrast == "folded" else "prompt-tuned"
     for given, what in (
@@ -124,7 +122,7 @@ def _own_names(settings: Settings, checkpoint: Checkpoint) -> tuple[str, ...]:
 def _default_texts(settings: Settings, checkpoint: Checkpoint) -> tuple[str, ...]:
     """The pretrained models are for any prompts, and record a large data set's classes."""
     own = _own_names(settings, checkpoint)
-    return own if own and len(own) not in _PRETRAINING_CLASSES else coco_names()
+    return own if own and len(own) not in _PRETRAINING_CLASSES else coco_classes()
 
 
 def _default_names(count: int, own: tuple[str, ...], flag: str) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import onnx
 import onnx_ir as ir
+from onnx import numpy_helper
 from onnx_ir.passes.common import (
     IdentityEliminationPass,
     InlinePass,
@@ -33,6 +34,7 @@ from graphport_onnx._runtime import SourceRunner, reads
 T = TypeVar("T")
 #: The operators whose multiply-accumulates are counted.
 HEAVY = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum"})
+_MOST_BINS = 64
 _REDUCED = frozenset({"DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"})
 
 
@@ -67,7 +69,9 @@ class Network:
             self.nodes[node.name] = node
             for name in dict.fromkeys(reads(node)):
                 self.readers[name].append(node)
-        self.heavy = {n.name: n for n in body.node if n.op_type in HEAVY and not n.domain}
+        self._producers = {name: node for node in body.node for name in node.output}
+        heavy = (node for node in body.node if node.op_type in HEAVY and not node.domain)
+        self.heavy = {node.name: node for node in heavy if not self._averages_bins(node)}
         self._refuse_reduced()
 
     def is_float(self, name: str) -> bool:
@@ -138,6 +142,17 @@ class Network:
     def work(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
         """The multiply-accumulates of each heavy layer."""
         return {name: _multiply_accumulates(node, shapes) for name, node in self.heavy.items()}
+
+    def _averages_bins(self, node: onnx.NodeProto) -> bool:
+        """YOLO's files decode boxes with a layer whose weights are 0, 1, 2 and so on."""
+        weights = self.constants.get(node.input[-1])
+        if weights is None or not 1 < math.prod(weights.dims) <= _MOST_BINS:
+            return False
+        values, before = numpy_helper.to_array(weights).ravel(), self._producers.get(node.input[0])
+        while before and before.op_type in ("Transpose", "Reshape"):
+            before = self._producers.get(before.input[0])
+        counts = values.tolist() == list(range(len(values)))
+        return bool(counts and before and before.op_type == "Softmax")
 
     def _tapped(self, names: Iterable[str], added: Sequence[onnx.NodeProto]) -> onnx.ModelProto:
         graph = deepcopy(self.graph)

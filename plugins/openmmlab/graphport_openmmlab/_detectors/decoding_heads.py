@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from graphport_openmmlab._detectors.heads import LIMIT_OF_DELTAS, level_wise, levels_of, strides_of
 from graphport_openmmlab._detectors.registry import HeadParts, register_head
 from graphport_openmmlab._detectors.settings import coder_name, unsupported
-from graphport_openmmlab._detectors.tensors import grouped
 from graphport_openmmlab._swaps.convolution import sigmoid_geometric_mean
+from graphport_torch.tensors import grouped
 from graphport_vision import Level, Voting
 
 _MMDET = "mmdet.models.dense_heads"

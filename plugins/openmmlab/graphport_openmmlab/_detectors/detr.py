@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from graphport_openmmlab._detectors import settings
-from graphport_openmmlab._detectors.tensors import far_corner
 from graphport_openmmlab._padding_mask import PaddedInput, masks_padding
-from graphport_openmmlab._parts import Built, Parts, altered, require_known
+from graphport_openmmlab._parts import Built, Parts, require_known
 from graphport_openmmlab._swaps.sampling import cell_places, tokens
-from graphport_torch import reference_mode
+from graphport_torch import altered, reference_mode
+from graphport_torch.queries import QueryChoice
+from graphport_torch.tensors import far_corner
 from graphport_vision import (
     Admission,
     Canvas,
@@ -80,31 +80,9 @@ def _size_rule(built: Built, chooses: bool) -> Any:
     return rule.model_copy(update={"smallest": side})
 
 
-class _Choice(TorchFunctionMode):
-    """Watches the choice of the queries among the cells, and can dictate it."""
-
-    def __init__(self, dictated: Tensor | None = None) -> None:
-        super().__init__()
-        self._dictated = dictated
-        #: The cells' scores and the chosen ones, once a choice was made.
-        self.seen: tuple[Tensor, ...] = ()
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func is not torch.topk:
-            return result
-        chosen = result[1] if self._dictated is None else self._dictated
-        self.seen = (args[0], chosen.int())
-        return result[0], self.seen[1].long()  # so that it stays in the finished graph
-
-    def within(self, step: Any, **inputs: Any) -> Any:
-        with self:
-            return step(**inputs)
-
-
-def _last_layer(model: Any, features: Any, samples: Any, choice: _Choice) -> tuple[Tensor, Tensor]:
+def _last_layer(
+    model: Any, features: Any, samples: Any, choice: QueryChoice
+) -> tuple[Tensor, Tensor]:
     """The logits and the boxes from which the head predicts."""
     model = altered(model, pre_decoder=partial(choice.within, model.pre_decoder))
     head = altered(model.bbox_head, predict_by_feat=lambda *outputs, **_: outputs)
@@ -127,7 +105,7 @@ class _Network(nn.Module):
         self.model, self._deformable = model, deformable
 
     def forward(self, images: Tensor, sizes: Tensor | None = None) -> tuple[Tensor, ...]:
-        features, choice = self.model.extract_feat(images), _Choice()
+        features, choice = self.model.extract_feat(images), QueryChoice()
         padded = PaddedInput(images, sizes)
         if self._deformable:
             model = _Levels(self.model, features, padded).model()
@@ -219,7 +197,7 @@ def _trace(
 
     @reference_mode()
     def run(chosen: NDArray[Any] | None = None) -> DetectorTrace:
-        choice = _Choice(None if chosen is None else torch.from_numpy(chosen.astype(np.int64)))
+        choice = QueryChoice(chosen)
         logits, boxes = _last_layer(model, features, [sample], choice)
         shown = (*_rows(model.bbox_head, logits, boxes, corner), *choice.seen)
         return DetectorTrace(

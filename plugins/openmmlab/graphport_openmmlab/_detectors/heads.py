@@ -10,7 +10,7 @@ import torch
 
 from graphport_openmmlab._detectors.registry import HeadParts, register_head
 from graphport_openmmlab._detectors.settings import coder_name, selection, unsupported
-from graphport_openmmlab._detectors.tensors import grouped
+from graphport_torch.tensors import grouped
 from graphport_vision import Admission, Decoding, Level, Selection
 
 _MMDET = "mmdet.models.dense_heads"

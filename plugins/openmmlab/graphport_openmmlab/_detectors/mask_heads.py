@@ -11,9 +11,8 @@ from torch import Tensor
 from graphport_openmmlab._detectors.heads import describe_dense, describe_mmyolo
 from graphport_openmmlab._detectors.registry import HeadParts, register_head
 from graphport_openmmlab._detectors.settings import unsupported
-from graphport_openmmlab._detectors.tensors import grouped
 from graphport_openmmlab._parts import require_known
-from graphport_openmmlab._swaps.sampling import positions
+from graphport_torch.tensors import grouped, positions
 from graphport_vision import MaskDecoding
 
 # Pixel coordinates are divided by this, to be about as large as the other prototypes.

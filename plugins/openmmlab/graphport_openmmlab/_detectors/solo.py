@@ -15,17 +15,17 @@ from torch.nn import functional
 
 from graphport.plugin import depends_on
 from graphport_openmmlab._detectors import settings
-from graphport_openmmlab._detectors.tensors import (
+from graphport_openmmlab._parts import Built, Parts, require_known
+from graphport_torch import altered, reference_mode
+from graphport_torch.tensors import (
     as_rows,
     far_corner,
     gather_rows,
     masked_indices,
     one_hot,
     padded_top_k,
+    positions,
 )
-from graphport_openmmlab._parts import Built, Parts, altered, require_known
-from graphport_openmmlab._swaps.sampling import positions
-from graphport_torch import reference_mode
 from graphport_vision import (
     Canvas,
     Decoding,

@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from graphport_openmmlab._detectors.tensors import far_corner
 from graphport_openmmlab._detectors.two_stage import describe_stages
 from graphport_openmmlab._detectors.two_stage.network import TwoStage
 from graphport_openmmlab._detectors.two_stage.reference import Stages
@@ -17,6 +16,7 @@ from graphport_openmmlab._panoptic import as_segments
 from graphport_openmmlab._parts import Built, Parts, require_known
 from graphport_openmmlab._swaps.norms import FOR_LARGE_MAPS
 from graphport_torch import reference_mode
+from graphport_torch.tensors import far_corner
 from graphport_vision import Canvas, Selection
 from graphport_vision.panoptic import Segments, StackedSegmenter, StackedTrace
 

@@ -16,10 +16,10 @@ from graphport.plugin import RequestError, note
 from graphport_openmmlab._detectors import settings
 from graphport_openmmlab._padding_mask import PaddedInput, masks_padding
 from graphport_openmmlab._panoptic import as_segments
-from graphport_openmmlab._parts import Built, Parts, altered, require_known
+from graphport_openmmlab._parts import Built, Parts, require_known
 from graphport_openmmlab._swaps.norms import FOR_LARGE_MAPS
 from graphport_openmmlab._swaps.sampling import tokens
-from graphport_torch import reference_mode
+from graphport_torch import altered, reference_mode
 from graphport_vision import Canvas, MapsTrace
 from graphport_vision.panoptic import QuerySegmenter
 

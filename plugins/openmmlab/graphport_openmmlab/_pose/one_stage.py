@@ -13,18 +13,18 @@ from torch import Tensor, nn
 
 from graphport.plugin import RequestError, note
 from graphport_openmmlab._detectors import settings
-from graphport_openmmlab._detectors.tensors import (
+from graphport_openmmlab._parts import Built, Parts, require_known
+from graphport_openmmlab._pose.keypoints import keypoints_of
+from graphport_openmmlab._pose.pipeline import PosePipeline
+from graphport_openmmlab._pose.swaps import SWAPS
+from graphport_torch import altered, reference_mode
+from graphport_torch.tensors import (
     as_rows,
     gather_rows,
     masked_indices,
     nms_indices,
     padded_top_k,
 )
-from graphport_openmmlab._parts import Built, Parts, altered, require_known
-from graphport_openmmlab._pose.keypoints import keypoints_of
-from graphport_openmmlab._pose.pipeline import PosePipeline
-from graphport_openmmlab._pose.swaps import SWAPS
-from graphport_torch import reference_mode
 from graphport_vision import Canvas, Decoding, Detections, DetectorTrace, Rows, Selection, SizeRule
 from graphport_vision.pose import OneStagePose
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphport_openmmlab._parts import altered
 from graphport_openmmlab._swaps.pooling import AdaptivePool
 from graphport_openmmlab._swaps.sampling import cell_places
+from graphport_torch import altered
 
 
 class BranchWeights(nn.Module):

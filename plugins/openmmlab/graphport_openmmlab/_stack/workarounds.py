@@ -58,6 +58,8 @@ def without_side_effects() -> Iterator[None]:
     with offline, patched(os.environ, tokenizers), warnings.catch_warnings(), ExitStack() as undo:
         # They are about the libraries' own use of torch, which no user can act on.
         warnings.simplefilter("ignore")
+        # They take seconds to import it where they find it, for an optimizer and language models.
+        undo.enter_context(patched(sys.modules, dict.fromkeys({"transformers"} - {*sys.modules})))
         if sys.platform != "win32":
             import resource
 

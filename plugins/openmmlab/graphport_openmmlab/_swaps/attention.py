@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphport_openmmlab._swaps.sampling import positions, sample
+from graphport_openmmlab._swaps.sampling import sample
+from graphport_torch.tensors import positions
 
 _MASKS = ("attn_mask", "key_padding_mask")
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphport_openmmlab._swaps.sampling import positions, sample
+from graphport_openmmlab._swaps.sampling import sample
+from graphport_torch.tensors import positions
 
 
 class SamePadding(nn.Module):

@@ -6,10 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-
-def positions(x: Tensor, axis: int) -> Tensor:
-    """0, 1, 2 and so on along an axis, which stays dynamic in a trace."""
-    return torch.arange(x.shape[axis], dtype=torch.int64)
+from graphport_torch.tensors import positions
 
 
 def cell_places(maps: Tensor) -> Tensor:

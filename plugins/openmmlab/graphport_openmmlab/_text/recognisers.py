@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from graphport.plugin import RequestError
 from graphport_openmmlab._options import ResizeOptions
-from graphport_openmmlab._parts import Built, Parts, altered, require_known
+from graphport_openmmlab._parts import Built, Parts, require_known
 from graphport_openmmlab._pipeline.steps import image_steps, kind_of
 from graphport_openmmlab._text.sar import ShowAttendRead
-from graphport_torch import reference_mode
+from graphport_torch import altered, reference_mode
 from graphport_vision import Canvas, MapsTrace, SizeRule
 from graphport_vision.text import LineWidth, Text, TextRecogniser
 

@@ -149,8 +149,11 @@ def _pop_to_mark(stack: list[Any]) -> list[Any]:
 _PLAIN_DTYPE = re.compile(r"[biufcSU][1-9]\d*")
 
 
-def to_plain(root: Any) -> Any:
-    """Built-in values and numpy arrays, with a placeholder for each object of another kind."""
+def to_plain(root: Any, other: Callable[[Call, Callable[[Any], Any]], Any] | None = None) -> Any:
+    """Built-in values and numpy arrays, with a placeholder for each object of another kind.
+
+    ``other`` makes something else of such an object. It gets the function that converts parts.
+    """
     # Each node is converted once, so sharing cannot multiply the work and cycles end.
     converted: dict[int, Any] = {}
 
@@ -174,7 +177,9 @@ def to_plain(root: Any) -> Any:
             case Call(elements=[_, *_]):
                 return convert(node.elements)
         value = _from_numpy(node) if node.name.startswith("numpy.") else _bytes(node)
-        return Placeholder(node.name) if value is None else value
+        if value is None:
+            return other(node, convert) if other else Placeholder(node.name)
+        return value
 
     return convert(root)
 

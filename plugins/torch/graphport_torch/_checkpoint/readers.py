@@ -64,6 +64,10 @@ def read_safetensors(path: Path) -> Contents:
 
 
 def read_zip(path: Path) -> Contents:
+    return _contents(*parse_zip(path))
+
+
+def parse_zip(path: Path) -> tuple[Any, Callable[[set[str]], dict[str, bytes]]]:
     """The format of torch 1.6 and later: a folder with a pickle, and a file per storage."""
     if not zipfile.is_zipfile(path):  # the index is at the end
         raise cut_short()
@@ -84,7 +88,7 @@ def read_zip(path: Path) -> Contents:
         with zipfile.ZipFile(path) as archive:
             return {key: archive.read(records[f"data/{key}"]) for key in keys}
 
-    return _contents(root, read_storages)
+    return root, read_storages
 
 
 def _records(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
@@ -108,6 +112,10 @@ def _records(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
 
 
 def read_legacy(path: Path) -> Contents:
+    return _contents(*parse_legacy(path))
+
+
+def parse_legacy(path: Path) -> tuple[Any, Callable[[set[str]], dict[str, bytes]]]:
     """The format before torch 1.6: five pickles, then each storage after its element count."""
     storages: dict[str, Storage] = {}
 
@@ -142,7 +150,7 @@ def read_legacy(path: Path) -> Contents:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return {key: data[spans[key]] for key in keys}
 
-    return _contents(root, read_storages)
+    return root, read_storages
 
 
 def _contents(root: Any, read_storages: Callable[[set[str]], dict[str, bytes]]) -> Contents:

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from graphport.plugin import note
+from graphport.plugin import install_line, note
 from graphport_torch._checkpoint.formats import AS_MODULE, RefusalError, first_few, no_weights
 from graphport_torch._checkpoint.pickles import Call, Placeholder, as_dict
 
@@ -95,7 +95,7 @@ class Tensor:
         return np.ndarray(self.shape, self.dtype, data, self.offset * width, strides)
 
 
-def _is_tensor(node: Any) -> bool:
+def is_tensor(node: Any) -> bool:
     prefixes = ("torch._utils._rebuild_", "torch._tensor._rebuild_")
     return isinstance(node, Call) and node.name.startswith(prefixes)
 
@@ -153,15 +153,20 @@ def find_state_dict(root: Any) -> dict[str, Call]:
     state = _choose(entries)
     if not state:
         if module := next(filter(_is_module, (root, *entries.values())), None):
+            if module.name.startswith(("ultralytics.", "models.yolo.")):
+                raise RefusalError(
+                    f"is an Ultralytics model ({module.name}), and no loader for it is installed",
+                    f"Install that: {install_line('ultralytics')}",
+                )
             raise RefusalError(
                 f"is a whole pickled model ({module.name}), which only its own code can load",
                 "Export it to ONNX with its own tools, and convert that file. "
                 f"Or load it with its own code. {AS_MODULE}",
             )
         raise no_weights()
-    if others := [key for key, value in state.items() if not _is_tensor(value) and key != "meta"]:
+    if others := [key for key, value in state.items() if not is_tensor(value) and key != "meta"]:
         note(f"Left out entries of the checkpoint that are not tensors: {first_few(others)}.")
-    return {key: value for key, value in state.items() if _is_tensor(value)}
+    return {key: value for key, value in state.items() if is_tensor(value)}
 
 
 def _choose(entries: dict[str, Any]) -> dict[str, Any]:
@@ -171,7 +176,7 @@ def _choose(entries: dict[str, Any]) -> dict[str, Any]:
     usual = ["state_dict"] if "state_dict" in found else [k for k in found if k in _USUAL_KEYS]
     if not usual and any(map(_is_module, entries.values())):
         return {}  # what lies beside a whole model is not its weights
-    bare = any(map(_is_tensor, entries.values()))
+    bare = any(map(is_tensor, entries.values()))
     if not found:
         return entries if bare else {}
     candidates = usual or [*found, *(["the top level"] if bare else [])]
@@ -189,7 +194,7 @@ def _choose(entries: dict[str, Any]) -> dict[str, Any]:
 def _has_weights(entries: dict[str, Any]) -> bool:
     """Whether this is a state dict, or has one under a usual key."""
     nested = (_named_entries(entries.get(key)) for key in _USUAL_KEYS)
-    return any(_is_tensor(value) for level in (entries, *nested) for value in level.values())
+    return any(is_tensor(value) for level in (entries, *nested) for value in level.values())
 
 
 def _named_entries(node: Any) -> dict[str, Any]:

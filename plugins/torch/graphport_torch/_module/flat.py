@@ -22,11 +22,11 @@ class Flat(nn.Module):
 
     def __init__(self, module: nn.Module, call: tuple[Any, Any]) -> None:
         super().__init__()
-        self.module, self._call = module, call
+        self.module, self.call = module, call
 
     def nested(self, *tensors: Tensor) -> Any:
         # Copies, since a module may work in place.
-        arguments, keywords = refilled(self._call, (each.clone() for each in tensors))
+        arguments, keywords = refilled(self.call, (each.clone() for each in tensors))
         return self.module(*arguments, **keywords)
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:

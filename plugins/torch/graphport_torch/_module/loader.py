@@ -20,7 +20,7 @@ from graphport.plugin import (
 from graphport_onnx import describe_tensors, image_axes
 from graphport_torch._module import tasks
 from graphport_torch._module.flat import FlatModule
-from graphport_torch._module.options import ModuleOptions
+from graphport_torch._module.options import AllOptions
 from graphport_torch._state import reference_mode
 
 _FOR_TENSORS = ("input_names", "output_names", "dynamic_axes")
@@ -33,7 +33,7 @@ def load(source: Source, request: Request) -> Model:
             f"{source.text} is not a torch.nn.Module.",
             "Give the module itself to graphport.convert.",
         )
-    options = request.read(ModuleOptions)
+    options = request.read(AllOptions)
     for name in _FOR_TENSORS if options.task else _FOR_TASKS:
         if name in options.model_fields_set:
             how = "a model whose task is named" if options.task else "a model with no task"
@@ -45,7 +45,9 @@ def load(source: Source, request: Request) -> Model:
             "Give a tensor, a tuple of its arguments, or a dict of its keywords.",
         )
     flat = FlatModule(source.value, example)
-    described = tasks.describe(flat, options) if options.task else _plain(flat, options, request)
+    described = (
+        tasks.describe(flat, options, request) if options.task else _plain(flat, options, request)
+    )
     return Model(
         name=source.text,
         task=options.task or "tensors",
@@ -56,7 +58,7 @@ def load(source: Source, request: Request) -> Model:
     )
 
 
-def _plain(flat: FlatModule, options: ModuleOptions, request: Request) -> dict[str, Any]:
+def _plain(flat: FlatModule, options: AllOptions, request: Request) -> dict[str, Any]:
     inputs = _named("input_names", options.input_names, flat.inputs)
     outputs = _named("output_names", options.output_names, flat.outputs)
     if len({*inputs, *outputs}) < len(inputs) + len(outputs):

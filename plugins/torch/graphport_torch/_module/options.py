@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import PlainSerializer
 
 from graphport.plugin import Options, option
+from graphport_vision import TaskOptions
 
 # The values are the user's data, and stay out of the manifest.
 _Unrecorded = Annotated[Any, PlainSerializer(lambda value: None if value is None else "given")]
@@ -24,10 +25,7 @@ class ModuleOptions(Options):
     dynamic_axes: dict[str, dict[int, str]] | None = option(
         None, "Further axes that vary, as in {'tokens': {1: 'length'}}."
     )
-    task: str | None = option(None, "What the module does with images: the name of a task.")
-    preprocess: dict[str, Any] | None = option(
-        None, "For a task: mean and std from 0 to 255, and other keys of description.preprocess."
-    )
-    task_settings: dict[str, Any] | None = option(
-        None, "For a task: further keys of its description, as in {'activation': 'sigmoid'}."
-    )
+
+
+class AllOptions(TaskOptions, ModuleOptions):
+    """All that the loader reads."""

@@ -20,7 +20,17 @@ class Classifier(ImageModel):
         TensorSpec(name=LOGITS, dtype="float32", shape=("B", "classes"), meaning="logits"),
     )
 
-    activation: Literal["softmax", "sigmoid"] = "softmax"
+    #: With "none", the network's output holds scores already.
+    activation: Literal["softmax", "sigmoid", "none"] = "softmax"
+
+    @classmethod
+    def for_module(cls, classes: int) -> tuple[dict[str, Any], int]:
+        """One logit is a binary classifier's, and its softmax would always be 1.
+
+        Args:
+            classes: The number of logits.
+        """
+        return {"activation": "sigmoid"} if classes == 1 else {}, classes
 
 
 @dataclass(frozen=True)

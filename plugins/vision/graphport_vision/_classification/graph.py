@@ -14,7 +14,11 @@ from graphport_vision._names import LOGITS
 def attach_scores(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProto:
     activation = Classifier.model_validate(conversion.plan.description).activation
     editor = GraphEditor(graph, "scores")
-    scores = getattr(GraphOps(editor), activation)(Symbol(editor, editor[LOGITS]))
-    changes = {"name": "scores", "meaning": f"{activation} score for each class of labels.txt"}
+    logits = Symbol(editor, editor[LOGITS])
+    if activation == "none":
+        scores, kind = logits.op("Identity"), "a"
+    else:
+        scores, kind = getattr(GraphOps(editor), activation)(logits), activation
+    changes = {"name": "scores", "meaning": f"{kind} score for each class of labels.txt"}
     editor.set_outputs([(scores.value, output_specs(graph)[0].model_copy(update=changes))])
     return editor.finish()

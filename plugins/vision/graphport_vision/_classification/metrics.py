@@ -129,7 +129,7 @@ class ClassificationMeter(ImageMeter["ClassificationAdapter"]):
         super().__init__(adapter, request)
         self.all_or_nothing = self.labelled
 
-    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+    def read_labels(self, folder: Path, annotations: Path) -> Any:
         return labelled_images(self._adapter.labels, folder, annotations)
 
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> Classes:

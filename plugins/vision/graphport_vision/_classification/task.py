@@ -90,4 +90,5 @@ class ClassificationAdapter(ImageAdapter[Classifier]):
         return self.activate(outputs[LOGITS]) if self.model.outputs == "raw" else outputs["scores"]
 
     def activate(self, logits: Array) -> Array:
-        return np.asarray(getattr(HostOps(), self.model.activation)(logits))
+        activation = self.model.activation
+        return logits if activation == "none" else getattr(HostOps(), activation)(logits)

@@ -9,7 +9,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PlainSerializer, PlainValidator
 
-from graphport.plugin import Conversion, Lever, Options, Postprocessor, deferred, option
+from graphport.plugin import (
+    Conversion,
+    Lever,
+    Options,
+    Postprocessor,
+    RequestError,
+    deferred,
+    option,
+)
 from graphport_vision._detection.description import Detector
 from graphport_vision._options import ShowOptions
 from graphport_vision._records import image_levers, image_task
@@ -29,6 +37,21 @@ class SelectionOptions(Options):
     max_detections: int | None = option(
         None, "Most detections in an image. Default: the model's.", metavar="N", ge=1, le=100_000
     )
+
+    def require_nms_free(self, most: int | None = None) -> None:
+        """Refuse what a source without NMS cannot be verified with.
+
+        Args:
+            most: The most detections that the source gives, if it has such a limit.
+        """
+        if self.iou_threshold not in (None, 1):
+            raise RequestError(
+                "--iou-threshold does not apply: this model has no NMS.", "Leave it out."
+            )
+        if most and (self.max_detections or 0) > most:
+            raise RequestError(
+                f"This model gives {most} detections at most.", "Give a lower --max-detections."
+            )
 
 
 class NmsOptions(Options):
@@ -95,6 +118,31 @@ def _as_json(value: str | Path | tuple[str, ...]) -> str | list[str]:
 
 #: The type of an option that names prompts. ``read_texts`` takes its value.
 TextsOption = Annotated[Any, PlainValidator(_texts), PlainSerializer(_as_json)]
+
+
+class TextOptions(Options):
+    """Owns the flags that give an open-vocabulary model its prompts when it is converted."""
+
+    topic = "detection"
+
+    texts: TextsOption | None = option(
+        None,
+        "What to look for: a,b,c, or a text or JSON file. Default: its own classes, or COCO's.",
+        metavar="TEXTS",
+    )
+    text_embeddings: Path | None = option(
+        None, "Features computed elsewhere: .npy, a row for each text.", metavar="FILE"
+    )
+
+
+class RuntimeTextOptions(Options):
+    """Owns the flag for a bundle whose prompts can change."""
+
+    topic = "detection"
+
+    runtime_texts: bool = option(
+        False, "Take the texts at run time, and put the text encoder into the bundle."
+    )
 
 
 class PromptOptions(Options):

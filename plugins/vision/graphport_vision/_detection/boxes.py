@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from graphport_onnx import Selection
 from graphport_vision._description import Array
 from graphport_vision._detection.description import Rotation
 from graphport_vision._host_ops import ArrayOps, HostOps
 
 _CORNERS = ((-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5))
-_TINY = 1e-6
+_TINY, _HUGE = 1e-6, 1e30
 
 
 def is_rotated(boxes: Array) -> bool:
@@ -85,6 +86,36 @@ def rotated_iou(boxes: Array, others: Array, grown: float = 0) -> Array:
     return np.asarray(shared / np.maximum(union, 1e-30))
 
 
+def probiou(ops: ArrayOps, first: list[Any], second: list[Any]) -> Any:
+    """One less the Hellinger distance of two boxes, each taken as a Gaussian (Llerena et al.).
+
+    The boxes are given as their ``columns``, which broadcast against each other.
+    """
+
+    def covariance(box: list[Any]) -> list[Any]:
+        along, across = box[2] * box[2] / 12, box[3] * box[3] / 12
+        cos, sin = cos_and_sin(ops, box[4])
+        spread = along - across
+        return [across + spread * cos * cos, across + spread * sin * sin, spread * cos * sin]
+
+    xx, yy, xy = (a + b for a, b in zip(covariance(first), covariance(second), strict=True))
+    x, y = first[0] - second[0], first[1] - second[1]
+    determinant = ops.clip(xx * yy - xy * xy, _TINY, _HUGE)
+    apart = (yy * x * x + xx * y * y - xy * x * y * 2) / determinant
+    areas = first[2] * first[3] * second[2] * second[3]
+    unlike = ops.log(determinant * 36 / ops.clip(areas, _TINY, _HUGE))
+    bhattacharyya = ops.clip(apart / 4 + unlike / 2, 0, _HUGE)
+    return ops.sqrt(ops.clip(ops.exp(bhattacharyya * -1) * -1 + 1, 0, 1)) * -1 + 1
+
+
+def nms_overlap(boxes: Array, others: Array, selection: Selection) -> Array:
+    """What NMS holds against its threshold, with the leading axes broadcast."""
+    if not selection.probiou:
+        return box_iou(boxes, others, selection.extent_offset)
+    first, second = (list(np.moveaxis(each.astype(np.float64), -1, 0)) for each in (boxes, others))
+    return np.asarray(probiou(HostOps(), first, second))
+
+
 class _Exact(HostOps):
     def where(self, condition: Array, chosen: Any, otherwise: Any) -> Array:
         return np.asarray(np.where(condition, chosen, otherwise))
@@ -108,8 +139,10 @@ def outline(boxes: Array) -> Array:
     return np.concatenate([points.min(1), points.max(1), reach.max(1)], 1)
 
 
-def rescaled(boxes: Array, scale: Array, offset: Array) -> Array:
+def rescaled(boxes: Array, scale: Array, offset: Array, rule: Rotation) -> Array:
     """From the input's pixels to the original's. Where the two scales differ, as mmrotate does."""
+    if rule.scaled_upright:
+        return np.asarray((boxes - [*offset, 0, 0, 0]) / [*scale, *scale, 1], np.float32)
     (across, down), (cos, sin) = 1 / scale, cos_and_sin(HostOps(), boxes[:, 4])
     width = boxes[:, 2] * np.hypot(across * cos, down * sin)
     height = boxes[:, 3] * np.hypot(across * sin, down * cos)

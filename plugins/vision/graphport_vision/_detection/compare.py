@@ -19,7 +19,7 @@ import numpy as np
 from graphport.plugin import Tensors
 from graphport_onnx import Selection
 from graphport_vision._description import Array
-from graphport_vision._detection.boxes import box_iou, is_rotated, outline
+from graphport_vision._detection.boxes import box_iou, is_rotated, nms_overlap, outline
 from graphport_vision._detection.nms import cut_among
 
 SCORE_TOLERANCE = 1e-3
@@ -156,9 +156,16 @@ def compare_detections(
         score = side.scores[index]
         # Under the cut, soft NMS lowers scores by boxes that only the source has.
         cut_off = score <= cut + tie and (side is source or score >= cut - tie or selection.soft)
-        if not (
-            len(side.nms_boxes[index]) and (cut_off or _is_tie(side, other, index, selection, tie))
-        ):
+        tied = len(side.nms_boxes[index]) and (
+            cut_off
+            or _is_tie(side, other, index, selection, tie)
+            or (
+                selection.fast
+                and candidates
+                and _is_fast_tie(side, index, candidates, selection, tie)
+            )
+        )
+        if not tied:
             box = ", ".join(f"{value:.1f}" for value in side.reported[index])
             return agreeing, (
                 f"{side.who} finds class {side.labels[index]} at [{box}] with score "
@@ -186,7 +193,7 @@ def _is_tie(side: _Side, other: _Side, index: int, selection: Selection, tie: fl
         box, theirs = side.nms_boxes[index][0], other.nms_boxes[rival]
         if not box_iou(box, theirs, selection.extent_offset + _PIXEL_TOLERANCE).any():
             continue  # an IoU of 0 is no tie with a threshold of 0
-        iou = box_iou(box, theirs, selection.extent_offset)
+        iou = nms_overlap(box, theirs, selection)
         excess = iou.max(initial=-1) - harmless
         went_first = not other.paired[rival] and other.scores[rival] <= score + tie
         unsure = other.uncertain[rival] and (
@@ -195,3 +202,20 @@ def _is_tie(side: _Side, other: _Side, index: int, selection: Selection, tie: fl
         if abs(excess) <= _TIED_IOUS * side.leeway or (excess > 0 and (went_first or unsure)):
             return True
     return False
+
+
+def _is_fast_tie(
+    side: _Side, index: int, candidates: Candidates, selection: Selection, tie: float
+) -> bool:
+    """In Fast NMS any better candidate suppresses. One may do so here, and none surely does."""
+    box, label = side.nms_boxes[index][0], side.labels[index]
+    columns = slice(None) if selection.across_classes else [label]
+    lead = candidates.finished["scores"][:, columns] - side.scores[index]
+    excess = nms_overlap(box, candidates.nms_boxes, selection)[:, None] - selection.iou_threshold
+    others = (candidates.nms_boxes != box).any(1, keepdims=True)
+
+    def suppressed(sign: int) -> bool:
+        entering = candidates.admitted(sign * tie)[:, columns] & others & (lead > -sign * tie)
+        return bool((entering & (excess > -sign * _TIED_IOUS * side.leeway)).any())
+
+    return suppressed(1) and not suppressed(-1)

@@ -12,7 +12,7 @@ from graphport_onnx import Admission
 from graphport_vision._detection.boxes import columns, cos_and_sin, rotate
 from graphport_vision._detection.description import Decoding, Level
 from graphport_vision._host_ops import ArrayOps, HostOps
-from graphport_vision._names import MASK_COEFFICIENTS, ROW_BOXES, ROW_SCORES, TEXTS
+from graphport_vision._names import KEYPOINT_SCORES, MASK_COEFFICIENTS, ROW_PREFIX, TEXTS
 
 #: The score of what is not admitted, and a value between that and any threshold.
 DROPPED, NOT_DROPPED = -2.0, -1.5
@@ -27,6 +27,8 @@ def decoded_shapes(decoding: Decoding) -> dict[str, tuple[int | str, ...]]:
     shapes["scores"] = (classes,)
     if decoding.keypoints:
         shapes["keypoints"] = (decoding.keypoints, 2)
+    if decoding.keypoint_scores:
+        shapes[KEYPOINT_SCORES] = (decoding.keypoints,)
     if decoding.keep_factors:
         shapes["factors"] = (1,)
     if decoding.masks and decoding.masks.coefficients:
@@ -46,7 +48,7 @@ def decode(
     ``cells`` gives each level's (x, y), where its maps hold only some cells.
     """
     if decoding.rows:
-        return {"boxes": maps[ROW_BOXES], "scores": maps[ROW_SCORES]}
+        return {name: maps[ROW_PREFIX + name] for name in ("boxes", "scores", *decoding.extras)}
     cells = cells or [ops.cells(ops.grid(maps[level.scores])) for level in decoding.levels]
     levels = [
         _decode_level(ops, maps, decoding, level, places)
@@ -110,6 +112,8 @@ def _decode_level(
         # The centres are repeated, as broadcasting over an axis of two is slow.
         points = offsets * np.tile(sizes, count) + ops.join([centres] * count)
         decoded["keypoints"] = ops.reshape(points, [0, -1, count, 2])
+    if level.keypoint_scores:
+        decoded[KEYPOINT_SCORES] = ops.sigmoid(rows(level.keypoint_scores, decoding.keypoints))
     if decoding.masks and decoding.masks.coefficients and level.mask_coefficients:
         decoded[MASK_COEFFICIENTS] = rows(level.mask_coefficients, decoding.masks.coefficients)
     return decoded | {"scores": scores}
@@ -216,7 +220,9 @@ def pre_nms_filter(
         peaks = [ops.neighbourhood_max(rows, grid, rules.peak_window) for rows, grid in levels]
         ranks = without(ranks, scores, ops.join(peaks, axis=1))
     ranks = ops.where(eased(threshold) < ranks, ranks, DROPPED)
-    if rules.limit and rules.limit_per_level:
+    if rules.limit and rules.limit_per_class:
+        ranks = without(ranks, ranks, ops.kth_of_each_class(ranks, rules.limit, DROPPED))
+    elif rules.limit and rules.limit_per_level:
         ranks = ops.join(
             [best_of(rows, rules.limit) for rows in ops.split_levels(ranks, grids, priors)], axis=1
         )

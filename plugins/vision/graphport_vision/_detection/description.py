@@ -15,8 +15,12 @@ from graphport_vision._names import (
     CHOSEN,
     KEPT,
     KEPT_PREFIX,
+    KEYPOINT_SCORES,
+    KEYPOINTS,
+    MASK_COEFFICIENTS,
     PROTOTYPES,
     ROW_BOXES,
+    ROW_PREFIX,
     ROW_PROPOSALS,
     ROW_SCORES,
 )
@@ -37,12 +41,19 @@ class Level(Data):
     factors: str | None = None
     #: Offsets from the prior's centre, in its width and height.
     keypoints: str | None = None
+    #: Logits of the chance that each keypoint is visible.
+    keypoint_scores: str | None = None
     mask_coefficients: str | None = None
     #: Of each prior, for rotated boxes.
     angles: tuple[float, ...] = ()
     #: x1, y1, x2, y2 of each, where a prior is turned to ``Rotation.tall_prior`` unless it is wider
     #: than high. For a square one, rounding in float32 decides that anew in each cell.
     corners: tuple[tuple[float, float, float, float], ...] = ()
+
+    @property
+    def maps(self) -> tuple[str, ...]:
+        extras = (self.keypoints, self.keypoint_scores, self.mask_coefficients)
+        return tuple(filter(None, (self.scores, self.boxes, self.factors, *extras)))
 
 
 class Rotation(Data):
@@ -62,6 +73,9 @@ class Rotation(Data):
     lowest: float | None = None
     #: See ``Level.corners``.
     tall_prior: float = 0
+    #: Where an image's two sides are scaled differently, a box's width and height are scaled as
+    #: if it were upright.
+    scaled_upright: bool = False
 
 
 class MaskDecoding(Data):
@@ -76,21 +90,36 @@ class MaskDecoding(Data):
     #: ReLU between them. These are the channels that each takes; the last gives one.
     layers: tuple[PositiveInt, ...] = ()
     threshold: float = Field(0.5, ge=0, le=1)
-    #: box: probabilities that span the detection's box. All others span the input.
+    #: box: probabilities that span the detection's box. box-pixels: the same, with a border of
+    #: zeros, and stretched to whole pixels as torchvision does. All others span the input.
     #: whole: probabilities are resized to the input, and its image to the original.
     #: cropped: the same, and zeroed outside the box. cropped-binary: thresholded in between too.
     #: logits: logits are resized to the input, and all of that by the image's scale.
     #: aligned: logits are doubled and their sigmoid is enlarged, both keeping the cells' centres.
-    kind: Literal["cropped", "cropped-binary", "whole", "box", "logits", "aligned"] = "cropped"
+    #: cropped-logits: logits are resized to the input, thresholded, and zeroed outside the box.
+    kind: Literal[
+        "cropped",
+        "cropped-binary",
+        "cropped-logits",
+        "whole",
+        "box",
+        "box-pixels",
+        "logits",
+        "aligned",
+    ] = "cropped"
     #: The graph resizes the masks to the input, and they are probabilities of every kind.
     full_size: bool = False
     #: The source has no boxes. A box is the one around the coarse mask.
     gives_boxes: bool = False
 
     @property
+    def spans_box(self) -> bool:
+        return self.kind.startswith("box")
+
+    @property
     def as_logits(self) -> bool:
         """Whether the coarse masks are logits."""
-        return self.kind in ("logits", "aligned")
+        return self.kind in ("logits", "cropped-logits", "aligned")
 
 
 class Proposals(Data):
@@ -135,7 +164,9 @@ class Proposals(Data):
 class Rows(Data):
     """The network decodes its candidates: "row_boxes" [B, N, 4] and "row_scores" [B, N, C].
 
-    With a ``Rotation``, a box has five values.
+    With a ``Rotation``, a box has five values. Where the ``Decoding`` has them, there are also
+    "row_keypoints" [B, N, P, 2], "row_keypoint_scores" [B, N, P], and "row_mask_coefficients"
+    [B, N, M] with "prototypes".
     """
 
     proposals: Proposals | None = None
@@ -150,6 +181,9 @@ class Rows(Data):
     carried: tuple[str, ...] = ()
     #: Further outputs, from before any choice, for verification to compare.
     shown: tuple[str, ...] = ()
+    #: The rows are finished detections, with 0 for the other classes and in spare rows. They come
+    #: from an NMS with this IoU threshold, which is 1 if there is none or if it is not known.
+    finished_at: float | None = Field(None, ge=0, le=1)
 
     @property
     def after_nms(self) -> tuple[str, ...]:
@@ -170,6 +204,8 @@ class Rows(Data):
     @property
     def steady(self) -> tuple[str, ...]:
         """The outputs that no tie can change."""
+        if self.finished_at is not None:
+            return self.shown
         if self.proposals:
             return (*self.proposals.scores, *self.proposals.boxes, *self.shown, *self.carried)
         return self.shown or (ROW_BOXES, ROW_SCORES)
@@ -208,6 +244,8 @@ class Decoding(Data):
     #: If set, boxes, or rotated ones' centres, are clipped from 0 to the input's size less this.
     clip_margin: NonNegativeInt | None = None
     keypoints: NonNegativeInt = 0
+    #: Each keypoint has a score.
+    keypoint_scores: bool = False
     #: The factors are a decoded tensor of their own, for an ``Admission`` that reads them.
     keep_factors: bool = False
     masks: MaskDecoding | None = None
@@ -219,15 +257,22 @@ class Decoding(Data):
         return bool(self.rows and self.rows.kept)
 
     @property
+    def extras(self) -> tuple[str, ...]:
+        """What each candidate has beside its box and its scores, and its detection keeps."""
+        has = {
+            KEYPOINTS: self.keypoints,
+            KEYPOINT_SCORES: self.keypoint_scores,
+            MASK_COEFFICIENTS: self.masks and self.masks.coefficients,
+        }
+        return tuple(name for name, present in has.items() if present)
+
+    @property
     def maps(self) -> tuple[str, ...]:
         if self.rows:
-            return self.rows.maps
-        groups = (
-            (each.scores, each.boxes, each.factors, each.keypoints, each.mask_coefficients)
-            for each in self.levels
-        )
-        names = tuple(name for group in groups for name in group if name)
-        return (*names, PROTOTYPES) if self.masks else names
+            names = (*self.rows.maps, *(ROW_PREFIX + name for name in self.extras))
+        else:
+            names = tuple(name for level in self.levels for name in level.maps)
+        return (*names, PROTOTYPES) if MASK_COEFFICIENTS in self.extras else names
 
 
 class Prompts(Data):
@@ -243,6 +288,8 @@ class Prompts(Data):
     #: ONNX, from "tokens" int64 [texts, length] to "text_features"; and CLIP's merges.txt.
     encoder: _Asset | None = None
     merges: _Asset | None = None
+    #: The most tokens that the encoder takes in a text, with its start and end.
+    context: PositiveInt = 77
 
 
 class Detector(ImageModel):
@@ -373,6 +420,8 @@ class Detections(Labelled):
         }
         if self.keypoints is not None:
             columns["keypoints"] = self.keypoints.tolist()
+        if self.keypoint_scores is not None:
+            columns["keypoint_scores"] = self.keypoint_scores.tolist()
         if self.masks is not None:
             columns["mask"] = list(map(_run_lengths, self.masks))
         return {

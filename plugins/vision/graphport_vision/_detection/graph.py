@@ -34,6 +34,7 @@ _MEANINGS = {
     "boxes": "x1, y1, x2, y2 in the input's pixels",
     "scores": "for each class of labels.txt, from 0 to 1",
     "keypoints": "x, y in the input's pixels",
+    "keypoint_scores": "the chance that each keypoint is visible",
     "factors": "objectness or centredness, by which the scores have been multiplied",
     MASK_COEFFICIENTS: "the sigmoid of these times the prototypes is a mask",
 }
@@ -77,9 +78,9 @@ def attach_decoding(graph: onnx.ModelProto, conversion: Conversion) -> onnx.Mode
     ]
     if decoding.rotation:
         outputs[0] = outputs[0][0], outputs[0][1].model_copy(update={"meaning": _ROTATED})
-    passed_on: tuple[str, ...] = (PROTOTYPES,) if decoding.masks else ()
+    passed_on: tuple[str, ...] = (PROTOTYPES,) if PROTOTYPES in decoding.maps else ()
     if decoding.rows:
-        passed_on = (*decoding.rows.after_nms, *decoding.rows.carried)
+        passed_on += (*decoding.rows.after_nms, *decoding.rows.carried)
     outputs += [(editor[name], specs[name]) for name in passed_on]
     editor.set_outputs(outputs)
     return editor.finish()
@@ -107,9 +108,8 @@ def _keep_survivors(editor: GraphEditor, maps: dict[str, Symbol], detector: Dete
         scores = survivors.gathered(maps[level.scores].value)
         scores.name = SURVIVING + level.scores
         maps[level.scores] = Symbol(editor, scores)
-        for name in (level.boxes, level.factors, level.keypoints, level.mask_coefficients):
-            if name:
-                maps[name] = Symbol(editor, survivors.computed(maps[name].value))
+        for name in level.maps[1:]:
+            maps[name] = Symbol(editor, survivors.computed(maps[name].value))
     return cells
 
 
@@ -247,7 +247,7 @@ def attach_masks(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelPr
 
 def _meaning(rule: MaskDecoding) -> str:
     values = "logits" if rule.as_logits and not rule.full_size else "from 0 to 1"
-    if rule.kind == "box":
+    if rule.spans_box:
         return f"{values}, over the detection's box"
     cropped = "; only what lies inside the box counts" * rule.kind.startswith("cropped")
     return f"{values}, over the whole input{cropped}"

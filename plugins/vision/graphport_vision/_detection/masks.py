@@ -53,7 +53,7 @@ def coarse_masks(coefficients: Array, prototypes: Array, rule: MaskDecoding) -> 
 
 def full_masks(coarse: Array, boxes: Array, sample: Tensors, rule: MaskDecoding) -> Masks:
     """``boxes`` are in the input's pixels."""
-    make = _pasted if rule.kind == "box" else _resized
+    make = {"box": _pasted, "box-pixels": _pasted_on_pixels}.get(rule.kind, _resized)
     return Masks([partial(make, *each, sample, rule) for each in zip(coarse, boxes, strict=True)])
 
 
@@ -79,6 +79,19 @@ def _pasted(coarse: Array, box: Array, sample: Tensors, rule: MaskDecoding) -> A
     return np.asarray(rows @ coarse @ columns.T >= rule.threshold)
 
 
+def _pasted_on_pixels(coarse: Array, box: Array, sample: Tensors, rule: MaskDecoding) -> Array:
+    low, high = to_original(box.reshape(2, 2), sample)
+    reach = (high - low) / 2 * (1 + 2 / len(coarse))
+    start, end = (((low + high) / 2 + sign * reach).astype(int) for sign in (-1, 1))
+    width, height = np.maximum(end - start + 1, 1).tolist()
+    inside = cv2.resize(np.pad(coarse, 1), (width, height)) > rule.threshold
+    (left, top), (x, y) = start.clip(0), (-start).clip(0)
+    mask = np.zeros(sample["original_size"].tolist(), bool)
+    place = mask[top : top + max(height - y, 0), left : left + max(width - x, 0)]
+    place[:] = inside[y : y + place.shape[0], x : x + place.shape[1]]
+    return mask
+
+
 def _resized(coarse: Array, box: Array, sample: Tensors, rule: MaskDecoding) -> Array:
     size = sample["pixels"].shape[:2]
     left, top, right, bottom = sample["content"].tolist()
@@ -91,6 +104,8 @@ def _resized(coarse: Array, box: Array, sample: Tensors, rule: MaskDecoding) -> 
         logits = cv2.resize(np.log(sure / (1 - sure)), (columns, rows))[:height, :width]
         spare = ((0, height - logits.shape[0]), (0, width - logits.shape[1]))
         return np.pad(HostOps().sigmoid(logits) > rule.threshold, spare)
+    if rule.kind == "cropped-logits":
+        mask = (mask > rule.threshold).astype(np.float32)
     if rule.kind.startswith("cropped"):
         x1, y1, x2, y2 = np.ceil(box).clip(0, max(size)).astype(int)
         inside = np.zeros(size, np.float32)

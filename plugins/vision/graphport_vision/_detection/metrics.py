@@ -196,7 +196,7 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
         if model.prompts and request.given:
             note("The accuracy budget is measured with the default texts, and with no others.")
 
-    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+    def read_labels(self, folder: Path, annotations: Path) -> Any:
         return CocoLabels(self._adapter.labels, folder, annotations)
 
     def label(self, item: Any, sample: Tensors) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from graphport.plugin import Tensors
 from graphport_onnx import Admission, Selection, Voting
 from graphport_vision._description import Array
-from graphport_vision._detection.boxes import box_iou
+from graphport_vision._detection.boxes import box_iou, nms_overlap
 from graphport_vision._detection.decode import NOT_DROPPED, pre_nms_filter
 from graphport_vision._detection.description import Decoding
 from graphport_vision._detection.masks import coarse_masks
@@ -131,7 +131,7 @@ def _greedy(boxes: Array, labels: Array, selection: Selection) -> list[int]:
     """
 
     def clash(first: Array, second: Array) -> Array:
-        iou = box_iou(boxes[first, None], boxes[second], selection.extent_offset)
+        iou = nms_overlap(boxes[first, None], boxes[second], selection)
         rivals = labels[first, None] == labels[second]
         return np.asarray(rivals & (iou > np.float32(selection.iou_threshold)))
 
@@ -139,8 +139,10 @@ def _greedy(boxes: Array, labels: Array, selection: Selection) -> list[int]:
     room = np.full(labels.max(initial=0) + 1, selection.max_per_class or selection.max_detections)
     for start in range(0, len(boxes), _BLOCK):
         block = np.arange(start, min(start + _BLOCK, len(boxes)))
-        block = block[~clash(np.array(kept, np.intp), block).any(0)]
-        clashes, beaten = clash(block, block), np.zeros(len(block), bool)
+        earlier = np.arange(start) if selection.fast else np.array(kept, np.intp)
+        clashes, beaten = clash(block, block), np.asarray(clash(earlier, block).any(0))
+        if selection.fast:
+            beaten |= np.triu(clashes, 1).any(0)
         for row, place in enumerate(block.tolist()):
             if not beaten[row] and room[labels[place]]:
                 kept.append(place)

@@ -153,7 +153,7 @@ def attach_nms(graph: onnx.ModelProto, conversion: Conversion) -> onnx.ModelProt
             gathered("boxes"),
             (blanked(scores, 0), spec("scores", "float32", "from 0 to 1, best first")),
             (labels, spec("labels", "int32", "line of labels.txt, from 0; -1 in spare rows")),
-            *(gathered(name) for name in specs if name in ("keypoints", "mask_coefficients")),
+            *(gathered(name) for name in detector.decoding.extras),
             *(kept(name) for name in own.kept if name in _KEPT_MEANINGS),
             *((decoded[name], specs[name]) for name in specs if name in passed_on),
         ]

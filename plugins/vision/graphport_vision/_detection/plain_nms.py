@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from graphport.graphs import GraphEditor
 from graphport_onnx import Selection, Voting
-from graphport_vision._detection.boxes import columns, shared_area
+from graphport_vision._detection.boxes import columns, probiou, shared_area
 from graphport_vision._detection.decode import DROPPED
 from graphport_vision._graph_ops import GraphOps, Symbol
 
@@ -76,7 +76,7 @@ def plain_nms(
     def overlaps() -> Symbol:
         """[B, K, K]: the IoU of the pairs that compete, and 0 for the others."""
         own = best.boxes(boxes)
-        iou = _iou(*_rotated_areas(own)) if rotated else iou_nodes(own, own, selection)
+        iou = _rotated_iou(own, selection) if rotated else iou_nodes(own, own, selection)
         if selection.across_classes:
             return iou
         return GraphOps(editor).where(_same_class(editor, best.labels), iou, 0)
@@ -103,9 +103,12 @@ def _greedy(
     earlier = (rank < _across(rank)).value
     if selection.iou_threshold < 1:
         marks = (overlaps() > selection.iou_threshold).op("And", earlier)
-        kept = _suppression_loop(
-            editor, editor.cast(kept, "float32"), editor.cast(marks.value, "float32"), count
-        )
+        entering, marked = editor.cast(kept, "float32"), editor.cast(marks.value, "float32")
+        if selection.fast:
+            beaten = editor.along("ReduceMax", marked, [1], keepdims=0)
+            kept = editor.op("Greater", entering, beaten)
+        else:
+            kept = _suppression_loop(editor, entering, marked, count)
     if selection.max_per_class:
         rivals = editor.cast(_same_class(editor, best.labels).op("And", earlier).value, "float32")
         ahead = editor.op(
@@ -165,11 +168,15 @@ def iou_nodes(first: Symbol, second: Symbol, selection: Selection) -> Symbol:
     return _iou(down[4], across[4], width * height)
 
 
-def _rotated_areas(boxes: Symbol) -> tuple[Symbol, Symbol, Symbol]:
+def _rotated_iou(boxes: Symbol, selection: Selection) -> Symbol:
     ops = GraphOps(boxes.editor)
     down = columns(ops, boxes)
+    across = list(map(_across, down))
+    if selection.probiou:
+        overlaps: Symbol = probiou(ops, down, across)
+        return overlaps
     areas = down[2] * down[3]
-    return areas, _across(areas), shared_area(ops, down, list(map(_across, down)))
+    return _iou(areas, _across(areas), shared_area(ops, down, across))
 
 
 def _iou(first: Symbol, second: Symbol, shared: Symbol) -> Symbol:

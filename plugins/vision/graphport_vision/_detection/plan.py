@@ -106,7 +106,7 @@ def _require_builtin_nms(built: Selection, given: Mapping[str, Any], nms: NmsOpt
 
 def _with_mask_size(detector: Detector, asked: MaskOptions, final: bool) -> Detector:
     rule = detector.decoding.masks
-    if asked.full_size_masks and not (rule and rule.kind != "box" and final):
+    if asked.full_size_masks and not (rule and not rule.spans_box and final):
         why = "the graph stops before NMS"
         if final:
             why = "each mask spans its own box" if rule else "this model has no masks"
@@ -184,7 +184,7 @@ def _graph_nms(detector: Detector, asked: NmsOptions, capabilities: Capabilities
     cap = cap or (_USUAL_ACROSS_CLASSES if selection.across_classes else None)
     cap = min(filter(None, (cap, most)), default=None)
     limited = rules and rules.limit and not rules.limit_per_level and rules.limit <= (cap or 0)
-    limited = limited and not (rules and rules.limit_boxes)
+    limited = limited and not (rules and (rules.limit_boxes or rules.limit_per_class))
     limited = limited or (selection.iou_threshold == 1 and selection.max_detections <= (cap or 0))
     if cap and not asked.max_candidates and not limited:
         note(

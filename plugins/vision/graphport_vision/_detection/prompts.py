@@ -234,7 +234,8 @@ class TextEncoder:
 
     @cached_property
     def _tokenizer(self) -> ClipTokenizer:
-        return ClipTokenizer(self._file(self._prompts.merges).read_text(encoding="utf-8"))
+        merges = self._file(self._prompts.merges).read_text(encoding="utf-8")
+        return ClipTokenizer(merges, self._prompts.context)
 
     @cached_property
     def _runner(self) -> Runner:

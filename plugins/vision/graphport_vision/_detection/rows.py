@@ -26,11 +26,20 @@ from graphport_vision._detection.compare import (
 from graphport_vision._detection.description import Detections, DetectorTrace, Proposals, Rows
 from graphport_vision._detection.masks import boxes_around
 from graphport_vision._detection.task import DetectionAdapter
-from graphport_vision._names import CHOSEN, DECODED, MASKS, ROW_BOXES, ROW_PROPOSALS, ROW_SCORES
+from graphport_vision._names import (
+    CHOSEN,
+    DECODED,
+    MASKS,
+    ROW_BOXES,
+    ROW_PREFIX,
+    ROW_PROPOSALS,
+    ROW_SCORES,
+)
 
 _CHOICES, _PAIRS = "proposals", "candidates"
 
 _MAX_PAIRS = 3000
+_FEWEST_AT_A_LIMIT = 20
 # As a share of the scores' peak. Two scores that are each within tolerance can close this lead.
 _TIE = 2e-4
 #: In the input's pixels.
@@ -49,8 +58,9 @@ class RowsAdapter(DetectionAdapter):
         super().__init__(description, labels, request)
         assert self.model.decoding.rows
         self._rows = rows = self.model.decoding.rows
-        self._maps = rows.steady
-        self._tapped = tuple(name for name in rows.maps if name not in rows.after_nms[1:])
+        every = self.model.decoding.maps
+        self._maps = (*rows.steady, *(name for name in every if name not in rows.maps))
+        self._tapped = tuple(name for name in every if name not in rows.after_nms[1:])
         # A row has 0 for the classes that it is not of.
         changes = {"score_threshold": 0.0, "score_inclusive": False}
         self._selections["selection"] = self._selections["selection"].model_copy(update=changes)
@@ -67,9 +77,8 @@ class RowsAdapter(DetectionAdapter):
         trace = self.trace(reference, case)
         if not case.as_actual:
             self._last_trace = (case.sample, trace, {}) if trace.replay else None
-        rows = {"boxes": trace.maps.get(ROW_BOXES), "scores": trace.maps.get(ROW_SCORES)}
-        decoded = {name: each for name, each in rows.items() if each is not None}
-        seen = self._with_candidates(self._expected(trace, case.sample), decoded, case)
+        seen = self._expected(trace, case.sample)
+        seen = self._with_candidates(seen, self._shown_rows(trace.maps), case)
         if case.as_actual and (rule := self._rows.proposals):
             return replace(
                 seen, results={**seen.results, _CHOICES: _choice_tensors(trace.maps, rule)}
@@ -99,11 +108,28 @@ class RowsAdapter(DetectionAdapter):
         expected = self._replayed(step, expected, actual, sample)
         if rule and step == _PAIRS:
             return compare_pairs(expected, actual, rule, leeway_of(sample))
+        if self._rows.finished_at is not None and actual.get("spare_rows_are_blank", True):
+            return self._compare_finished(step, expected, actual, sample)
         if self._boxless:  # a single pixel at the threshold can move such a box far
             if not actual.get("boxes_fit", True):
                 return 0, "the boxes are not those around the masks"
             expected, actual = map(_without_boxes, (expected, actual))
         return super().compare(step, expected, actual, sample)
+
+    def _compare_finished(
+        self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
+    ) -> tuple[int, str | None]:
+        """The network does not show its candidates, or its limit on the number of detections."""
+        changes: dict[str, Any] = {"iou_threshold": self._rows.finished_at}
+        if len(expected["scores"]) == len(actual["scores"]) >= _FEWEST_AT_A_LIMIT:
+            changes["max_detections"] = len(actual["scores"])
+        rule = self._selections[step].model_copy(update=changes)
+        return compare_detections(expected, actual, None, rule, sample["scale"], leeway_of(sample))
+
+    def _shown_rows(self, maps: Tensors) -> Tensors:
+        return {
+            name: maps[ROW_PREFIX + name] for name in self._decoded if ROW_PREFIX + name in maps
+        }
 
     def _expected(self, trace: DetectorTrace, sample: Tensors) -> Observation:
         scores = trace.maps.get(ROW_SCORES, np.zeros((1, 1, 1)))
@@ -118,11 +144,10 @@ class RowsAdapter(DetectionAdapter):
                 )
             return found.above(lowest)
 
-        decoded = {"boxes": trace.maps.get(ROW_BOXES, np.zeros((1, 1, 4))), "scores": scores}
+        decoded = {"boxes": np.zeros((1, 1, 4)), "scores": scores, **self._shown_rows(trace.maps)}
         seen = super()._expected(replace(trace, select=select, decoded=decoded), sample)
         if rows := trace.nudged:
-            again = {"boxes": rows[ROW_BOXES], "scores": rows[ROW_SCORES]}
-            seen = replace(seen, nudged={"network": rows, "decode": again})
+            seen = replace(seen, nudged={"network": rows, "decode": self._shown_rows(rows)})
         chosen = {CHOSEN: trace.maps[CHOSEN]} if self._rows.proposals else {}
         return self._with_choices(seen, trace.maps, chosen, sample)
 
@@ -132,7 +157,7 @@ class RowsAdapter(DetectionAdapter):
         """Where rows depend on a choice, they are compared as results and not value by value."""
         if ROW_SCORES in self._maps:
             return seen
-        tensors = {step: each for step, each in seen.tensors.items() if step != "decode"}
+        tensors = {step: each for step, each in seen.tensors.items() if each and step != "decode"}
         if not choices:
             return Observation(tensors, seen.results)
         pairs = _best_pairs(maps, self._rows, leeway_of(sample))
@@ -196,7 +221,7 @@ def compare_choices(
         tie = _TIE * leeway * np.abs(scores).max()
         if len(wanted) != len(given) or np.abs(scores[wanted] - scores[given]).max() > tie:
             return 0, "the model chooses other anchors than the source, with no tie to explain it"
-        return int(np.count_nonzero(wanted == given)), None
+        return len(given), None
 
     boxes = np.concatenate([actual[name][0] for name in rule.boxes])
     levels = np.repeat(np.arange(rule.levels), [len(each) for each in by_level])

@@ -67,11 +67,11 @@ class DetectionAdapter(ImageAdapter[Detector]):
         decoding = self.model.decoding
         # A graph that selects first has no other whole maps. Its decoded tensors stand for them.
         scores = tuple(level.scores for level in decoding.levels)
-        whole = (*scores, *[PROTOTYPES] * bool(decoding.masks))
+        whole = (*scores, *[PROTOTYPES] * (PROTOTYPES in decoding.maps))
         self._maps = whole if selection.first or decoding.abrupt else decoding.maps
         self._decoded = tuple(decoded_shapes(self.model.decoding))
         kept = (name for name in self._decoded if name not in ("factors", MASK_COEFFICIENTS))
-        made = decoding.rows.kept if decoding.rows else (MASKS,) * bool(decoding.masks)
+        made = (decoding.rows and decoding.rows.kept) or (MASKS,) * bool(decoding.masks)
         self._per_detection = (*kept, *made)
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Any:
@@ -258,11 +258,11 @@ class DetectionAdapter(ImageAdapter[Detector]):
 
     def in_original(self, found: Tensors, sample: Tensors) -> dict[str, Array]:
         corners = to_original(found["boxes"].reshape(-1, 2, 2), sample)
-        if self.model.selection.clip_to_image:
-            corners = corners.clip(0, sample["original_size"][::-1].astype(np.float32))
-        moved = {"boxes": corners.reshape(-1, 4)}
+        rule, far = self.model.selection, sample["original_size"][::-1].astype(np.float32)
+        moved = {"boxes": (corners.clip(0, far) if rule.clip_to_image else corners).reshape(-1, 4)}
         if "keypoints" in found:
-            moved["keypoints"] = to_original(found["keypoints"], sample)
+            points = to_original(found["keypoints"], sample)
+            moved["keypoints"] = points.clip(0, far) if rule.clip_keypoints else points
         return {**found, **moved}
 
     def _detections(self, found: Tensors, sample: Tensors) -> Detections:

@@ -153,7 +153,7 @@ class PanopticMeter(ImageMeter[ImageAdapter[Any]]):
             adapter = type(adapter)(raw.as_json(), adapter.labels, Request())
         super().__init__(adapter, request)
 
-    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+    def read_labels(self, folder: Path, annotations: Path) -> Any:
         return PanopticLabels(self._adapter.labels, folder, annotations)
 
     def label(self, item: Any, sample: Tensors) -> Path:

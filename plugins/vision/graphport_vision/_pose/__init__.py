@@ -78,7 +78,7 @@ TASKS = (
         description="graphport_vision._pose.description:OneStagePose",
         options=(ShowOptions, SelectionOptions, NmsOptions),
         plan="graphport_vision._pose.task:plan_one_stage",
-        adapter="graphport_vision._pose.task:OneStageAdapter",
+        adapter="graphport_vision._pose.task:one_stage_adapter",
         meter="graphport_vision._pose.metrics:OneStageMeter",
     ),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -11,9 +12,9 @@ from graphport.plugin import Tensors
 from graphport_onnx import Data
 from graphport_vision._description import Array, ImageModel
 from graphport_vision._detection.description import Detector
+from graphport_vision._names import KEYPOINT_SCORES as KEYPOINT_SCORES, KEYPOINTS as KEYPOINTS
 
 HEATMAPS, SIMCC_X, SIMCC_Y = "heatmaps", "simcc_x", "simcc_y"
-KEYPOINTS, KEYPOINT_SCORES = "keypoints", "keypoint_scores"
 
 _Positive = Annotated[float, Field(gt=0)]
 
@@ -25,6 +26,25 @@ class Skeleton(Data):
     links: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
     #: COCO's spread of each, as a share of the object's size. Empty if the data set has none.
     sigmas: tuple[_Positive, ...] = ()
+
+
+#: COCO's 17 keypoints of a person, with the figures of its keypoint task.
+_COCO_KEYPOINTS = (
+    "nose",
+    *(
+        f"{side}_{part}"
+        for part in ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+        for side in ("left", "right")
+    ),
+)
+_COCO_SIGMAS = (0.025, 0.035, 0.079, 0.072, 0.062, 0.107, 0.087, 0.089)
+_COCO_SKELETON = Skeleton(
+    links=(
+        *((0, 1), (0, 2), (1, 2), (5, 6), (11, 12), (5, 11), (6, 12)),
+        *((start, start + 2) for start in (1, 2, 3, 4, 5, 6, 7, 8, 11, 12, 13, 14)),
+    ),
+    sigmas=(0.026, *(sigma for sigma in _COCO_SIGMAS for _ in range(2))),
+)
 
 
 class Warp(Data):
@@ -77,13 +97,36 @@ class TopDownPose(ImageModel):
 class OneStagePose(Detector):
     """The description of a model whose task is "one-stage-pose". Its labels name the keypoints.
 
-    It is a detector of one class whose ``Rows.kept`` are "keypoints" and "keypoint_scores". In
-    place of the pre-processing's ``resize``, ``warpAffine`` fits the image into the input's middle.
+    It is a detector of one class with keypoints and their scores, either for each candidate or
+    as its ``Rows.kept``.
     """
 
     module_outputs = ()
 
+    #: In place of the pre-processing's ``resize``, ``warpAffine`` fits the image into the input's
+    #: middle.
+    warps: bool = True
     skeleton: Skeleton = Field(default_factory=Skeleton)
+
+
+def as_pose_model(detector: Detector, names: Sequence[str] = ()) -> dict[str, Any]:
+    """The ``task``, ``description`` and ``labels`` of a ``Model`` that finds poses.
+
+    Seventeen keypoints are taken to be COCO's. Others get equal sigmas that add up to 1.
+
+    Args:
+        detector: It has one class, and keypoints with scores for each candidate.
+        names: Of the keypoints, if the source has them.
+    """
+    count = detector.decoding.keypoints
+    skeleton, labels = Skeleton(sigmas=(1 / count,) * count), tuple(map(str, range(count)))
+    if count == len(_COCO_KEYPOINTS):
+        skeleton, labels = _COCO_SKELETON, _COCO_KEYPOINTS
+    return {
+        "task": "one-stage-pose",
+        "description": OneStagePose(**dict(detector), warps=False, skeleton=skeleton).as_json(),
+        "labels": tuple(map(str, names)) if len(names) == count else labels,
+    }
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,6 @@ from graphport_vision._metrics import ImageMeter, relative_change
 from graphport_vision._names import INPUT
 from graphport_vision._pose.description import KEYPOINT_SCORES, KEYPOINTS, Poses, Skeleton
 from graphport_vision._pose.people import PersonFile
-from graphport_vision._preprocess import to_original
 
 if TYPE_CHECKING:
     from graphport_vision._pose.task import OneStageAdapter, TopDownAdapter
@@ -237,7 +236,7 @@ class TopDownMeter(ImageMeter["TopDownAdapter"]):
         super().__init__(adapter, request)
         self._similarity = _Similarity(adapter.model.skeleton, self._count, self.labelled)
 
-    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+    def read_labels(self, folder: Path, annotations: Path) -> Any:
         return KeypointLabels(self._count, folder, annotations)
 
     def label(self, item: Any, sample: Tensors) -> _People:
@@ -282,7 +281,7 @@ class OneStageMeter(DetectionMeter):
         super().__init__(adapter, request)
         self._similarity = _Similarity(adapter.model.skeleton, len(adapter.labels), self.labelled)
 
-    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+    def read_labels(self, folder: Path, annotations: Path) -> Any:
         return KeypointLabels(len(self._adapter.labels), folder, annotations)
 
     def label(self, item: Any, sample: Tensors) -> _People:
@@ -319,6 +318,5 @@ class OneStageMeter(DetectionMeter):
         return {}
 
     def _poses(self, found: Tensors, sample: Tensors | None) -> Poses:
-        points = to_original(found[KEYPOINTS], sample) if sample else found[KEYPOINTS]
-        boxes = self._placed(found["boxes"], sample)
-        return Poses(boxes, found["scores"], points, found[KEYPOINT_SCORES])
+        found = self._adapter.in_original(found, sample) if sample else found
+        return Poses(found["boxes"], found["scores"], found[KEYPOINTS], found[KEYPOINT_SCORES])

@@ -33,6 +33,7 @@ from graphport_vision._detection import plan as detection
 from graphport_vision._detection.compare import SCORE_TOLERANCE, error_ratios
 from graphport_vision._detection.description import Detections
 from graphport_vision._detection.rows import RowsAdapter
+from graphport_vision._detection.task import DetectionAdapter
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._files import labelled_data
 from graphport_vision._images import read_image
@@ -245,7 +246,14 @@ def plan_one_stage(
     return detection.plan(model, request, batch, capabilities, OneStagePose)
 
 
-class OneStageAdapter(RowsAdapter):
+def one_stage_adapter(
+    description: Mapping[str, Any], labels: Sequence[str], request: Request
+) -> Adapter:
+    kind = _OneStageRowsAdapter if description["decoding"].get("rows") else OneStageAdapter
+    return kind(description, labels, request)
+
+
+class OneStageAdapter(DetectionAdapter):
     described = OneStagePose
     model: OneStagePose
 
@@ -258,8 +266,9 @@ class OneStageAdapter(RowsAdapter):
     def compare(
         self, step: str, expected: Tensors, actual: Tensors, sample: Tensors
     ) -> tuple[int, str | None]:
-        """The boxes first, as only those that NMS keeps have keypoints."""
-        boxes = ({k: v for k, v in side.items() if k != KEYPOINTS} for side in (expected, actual))
+        """The boxes first, as only those that NMS keeps may have keypoints."""
+        hidden = (KEYPOINTS,) * self.model.decoding.has_builtin_nms
+        boxes = ({k: v for k, v in side.items() if k not in hidden} for side in (expected, actual))
         count, fault = super().compare(step, next(boxes), next(boxes), sample)
         return count, fault or self._stray_keypoint(expected, actual, sample["scale"].mean())
 
@@ -267,6 +276,8 @@ class OneStageAdapter(RowsAdapter):
         return self._poses(super().recorded_result(record))
 
     def snippet(self) -> str | None:
+        if not self.model.warps:
+            return super().snippet()
         return snippets.warped(self.model) + snippets.as_input(self.model)
 
     def draw(self, picture: Image.Image, result: Poses) -> None:
@@ -280,6 +291,8 @@ class OneStageAdapter(RowsAdapter):
 
     def _sample(self, image: Array, size: tuple[int, int] | None) -> Tensors:
         rule = self.model.preprocess
+        if not self.model.warps:
+            return super()._sample(image, size)
         return fit(image, rule, size or rule.size)
 
     def _poses(self, found: Detections) -> Poses:
@@ -300,6 +313,10 @@ class OneStageAdapter(RowsAdapter):
                 name = self.labels[int(right[0].argmin())]
                 return f"keypoint {name} of pose {row + 1} differs from the source's"
         return None
+
+
+class _OneStageRowsAdapter(OneStageAdapter, RowsAdapter):
+    pass
 
 
 def draw_poses(picture: Image.Image, poses: Poses, skeleton: Skeleton) -> None:

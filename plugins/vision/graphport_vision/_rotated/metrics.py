@@ -118,7 +118,7 @@ class RotatedMeter(DetectionMeter):
         super().__init__(adapter, request)
         self.metric = "mAP"
 
-    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+    def read_labels(self, folder: Path, annotations: Path) -> Any:
         return DotaLabels(self._adapter.labels, folder, annotations).objects
 
     def label(self, item: Any, sample: Tensors) -> Any:

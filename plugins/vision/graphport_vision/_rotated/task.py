@@ -41,9 +41,10 @@ class RotatedAdapter(DetectionAdapter):
         return score_rotated(predict, DotaLabels(self.labels, images, annotations))
 
     def in_original(self, found: Tensors, sample: Tensors) -> dict[str, Array]:
-        assert self.model.decoding.rotation
-        boxes = canonical(HostOps(), found["boxes"], self.model.decoding.rotation)
-        return {**found, "boxes": rescaled(boxes, sample["scale"], sample["offset"])}
+        rule = self.model.decoding.rotation
+        assert rule
+        boxes = canonical(HostOps(), found["boxes"], rule)
+        return {**found, "boxes": rescaled(boxes, sample["scale"], sample["offset"], rule)}
 
     def _detections(self, found: Tensors, sample: Tensors) -> RotatedDetections:
         return RotatedDetections(**vars(super()._detections(found, sample)))

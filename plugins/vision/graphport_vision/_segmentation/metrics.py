@@ -12,6 +12,7 @@ import numpy as np
 
 from graphport.plugin import Request, RequestError, Tensors, brief
 from graphport_vision._adapter import Predict
+from graphport_vision._bilinear import resize
 from graphport_vision._description import Array
 from graphport_vision._files import paired_images
 from graphport_vision._host_ops import HostOps
@@ -62,7 +63,7 @@ def score_segmenter(
 
 def confusion_of(path: Path, mask: Array, classes: int, first_label: int) -> Array:
     """The pixels of one image, by their class in the label file and in the mask."""
-    truth = _read_labels(path)
+    truth = read_labels(path)
     if truth.shape != mask.shape:
         sizes = ["x".join(map(str, array.shape)) for array in (truth, mask)]
         raise RequestError(f"{path} is {sizes[0]}, but its image is {sizes[1]}.", _FORMAT)
@@ -89,7 +90,7 @@ def label_pairs(folder: Path, annotations: Path) -> dict[Path, Path]:
     return pairs
 
 
-def _read_labels(path: Path) -> Array:
+def read_labels(path: Path) -> Array:
     try:
         labels = np.asarray(open_picture(path)[0]).astype(np.int64)  # a palette's indices
     except (OSError, SyntaxError, ValueError) as error:
@@ -119,14 +120,14 @@ class SegmentationMeter(ImageMeter["SegmentationAdapter"]):
         super().__init__(adapter, request)
         self._model, self._classes = adapter.model, len(adapter.labels)
 
-    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+    def read_labels(self, folder: Path, annotations: Path) -> Any:
         return label_pairs(folder, annotations)
 
     def guess(self, outputs: Tensors, feeds: Tensors, sample: Tensors | None) -> _PseudoLabels:
         sample = sample or whole_input(feeds[INPUT])
         size, corners = sample["original_size"].tolist(), self._model.align_corners
         planes = (masks.unpadded(plane, sample) for plane in self._planes(outputs, feeds))
-        logits = np.stack([_on_grid(plane) for plane in masks.resize(planes, size, corners)])
+        logits = np.stack([_on_grid(plane) for plane in resize(planes, size, corners)])
         if self._model.cut is not None:
             logits = np.stack([np.full_like(logits[0], self._model.cut), logits[0]])
         labels = np.unique(logits.argmax(0))
@@ -178,7 +179,7 @@ class SegmentationMeter(ImageMeter["SegmentationAdapter"]):
         return float((wanted != given).mean()) if wanted.shape == given.shape else 1
 
     def _planes(self, outputs: Tensors, feeds: Tensors) -> Any:
-        return masks.resize(outputs[LOGITS][0], feeds[INPUT].shape[2:], self._model.align_corners)
+        return resize(outputs[LOGITS][0], feeds[INPUT].shape[2:], self._model.align_corners)
 
 
 def _on_grid(plane: Array) -> Array:

@@ -11,10 +11,10 @@ import math
 import numpy as np
 
 from graphport.plugin import Tensors
+from graphport_vision._bilinear import resize
 from graphport_vision._description import Array
 from graphport_vision._metrics import subsample, subsample_stride
 from graphport_vision._names import SCORES
-from graphport_vision._segmentation import masks
 from graphport_vision._segmentation.description import Segmenter
 
 # The core's tolerance for tensors, which cannot leave cells out.
@@ -98,5 +98,5 @@ def _marked(points: Array, plane: Array) -> Array:
 
 
 def _spread(cells: Array, size: Array | tuple[int, ...], model: Segmenter) -> Array:
-    (plane,) = masks.resize([cells.astype(np.float32)], map(int, size), model.align_corners)
+    (plane,) = resize([cells.astype(np.float32)], map(int, size), model.align_corners)
     return plane > 0

@@ -11,6 +11,7 @@ from PIL import Image
 
 from graphport.plugin import Case, NetworkReference, Observation, Tensors
 from graphport_vision._adapter import ImageAdapter, Predict
+from graphport_vision._bilinear import resize
 from graphport_vision._description import Array, leeway_of
 from graphport_vision._drawing import Pen, colour_of
 from graphport_vision._names import INPUT, LOGITS, MASK, SCORES
@@ -111,7 +112,7 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
     def _planes(self, outputs: Tensors, sample: Tensors) -> Iterator[Array]:
         """Each class's scores at the input's size."""
         logits = outputs[SCORES if SCORES in outputs else LOGITS][0]
-        return masks.resize(logits, sample["pixels"].shape[:2], self.model.align_corners)
+        return resize(logits, sample["pixels"].shape[:2], self.model.align_corners)
 
     def _scores(self, outputs: Tensors, sample: Tensors) -> Array:
         """[C, H, W] of the input."""
@@ -126,7 +127,7 @@ class SegmentationAdapter(ImageAdapter[Segmenter]):
     def _decide_at_original(self, planes: Iterable[Array], sample: Tensors) -> tuple[Array, Array]:
         size = sample["original_size"].tolist()
         inner = (masks.unpadded(plane, sample) for plane in planes)
-        return masks.decide(masks.resize(inner, size, self.model.align_corners), self.model.cut)
+        return masks.decide(resize(inner, size, self.model.align_corners), self.model.cut)
 
     def _steps(self, scores: Array, inner: Tensors, sample: Tensors) -> tuple[_Steps, _Steps]:
         """An observation's tensors and results, from the network on."""

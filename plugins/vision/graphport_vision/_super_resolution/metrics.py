@@ -122,7 +122,7 @@ class UpscalingMeter(ImageMeter["UpscalingAdapter"]):
     metric = "PSNR"
     _adapter: UpscalingAdapter
 
-    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+    def read_labels(self, folder: Path, annotations: Path) -> Any:
         return image_pairs(folder, annotations, self._adapter.model.scale)
 
     def label(self, item: Any, sample: Tensors) -> _Label:

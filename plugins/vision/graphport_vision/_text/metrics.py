@@ -120,7 +120,7 @@ class _TextMeter(ImageMeter[MapsAdapter[Any]]):
 
     needed: str
 
-    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+    def read_labels(self, folder: Path, annotations: Path) -> Any:
         return read_labels(folder, annotations, self.needed)
 
     def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
@@ -161,7 +161,7 @@ class RegionMeter(_TextMeter):
 class InstancesMeter(DetectionMeter):
     """The AP of the boxes. A label's box is the one around its polygon."""
 
-    def _read_labels(self, folder: Path, annotations: Path) -> Any:
+    def read_labels(self, folder: Path, annotations: Path) -> Any:
         return read_labels(folder, annotations, "polygon")
 
     def label(self, item: Any, sample: Tensors) -> Objects:

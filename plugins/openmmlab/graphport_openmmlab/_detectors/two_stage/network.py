@@ -9,7 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphport_openmmlab._detectors.tensors import (
+from graphport_openmmlab._detectors.two_stage.oriented import (
+    glided,
+    rotated_proposals,
+    upright_around,
+)
+from graphport_torch.tensors import (
     as_rows,
     far_corner,
     gather_rows,
@@ -18,13 +23,8 @@ from graphport_openmmlab._detectors.tensors import (
     nms_mask,
     one_hot,
     padded_top_k,
+    positions,
 )
-from graphport_openmmlab._detectors.two_stage.oriented import (
-    glided,
-    rotated_proposals,
-    upright_around,
-)
-from graphport_openmmlab._swaps.sampling import positions
 from graphport_vision import Detector
 
 # At the usual threshold of 0.05, trained models have a few hundred. TensorRT can rank this many.

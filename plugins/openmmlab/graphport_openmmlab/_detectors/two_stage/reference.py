@@ -16,8 +16,8 @@ from torch.nn import functional
 from graphport_openmmlab._detectors import settings
 from graphport_openmmlab._detectors.two_stage.network import glides, pair_count
 from graphport_openmmlab._detectors.two_stage.oriented import EQUAL_AREAS
-from graphport_openmmlab._parts import Built, altered
-from graphport_torch import reference_mode
+from graphport_openmmlab._parts import Built
+from graphport_torch import altered, reference_mode
 from graphport_vision import Canvas, Detections, Detector, DetectorTrace, Proposals, Selection
 
 
