@@ -1,0 +1,1 @@
+"""Ultralytics checkpoints, from YOLOv5 to YOLO26 and RT-DETR, for graphport."""
