@@ -1,0 +1,1 @@
+"""torchvision's classifiers, detectors and segmenters, for graphport."""

@@ -1,0 +1,1 @@
+"""Vision models of Hugging Face transformers, for graphport."""
