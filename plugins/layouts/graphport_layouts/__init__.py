@@ -1,0 +1,1 @@
+"""ONNX files as models that take images, for graphport."""
