@@ -23,6 +23,8 @@ nav:
       - tutorial/install.md
       - tutorial/first-model.md
   - How-to guides:
+      - how-to/ultralytics.md
+      - how-to/transformers.md
       - how-to/openmmlab.md
       - how-to/scrfd.md
       - how-to/yolo-world.md

@@ -1,9 +1,11 @@
 """The main job of each extra, done by the `convert` of another environment."""
 
 import pytest
+import torch
+from torchvision.models import resnet18
 
 from openmmlab.tiny import ALL_MODELS
-from support import PHOTOS, scrfd, yolo_world
+from support import PHOTOS, graphs, pretrained, scrfd, yolo_world, yolos
 from support.running import cli, cli_json
 
 THIN_MODELS = {
@@ -12,6 +14,13 @@ THIN_MODELS = {
     "mmpretrain": "resnet",
     "mmseg": "fcn",
     "mmyolo": "yolov5",
+}
+_MEAN = "g (float[1, 3, 32, 32] x) => (float[{}] y) {{ y = ReduceMean <axes={}, keepdims=0> (x) }}"
+#: The task, and a graph for it.
+DESCRIBED = {
+    "layouts": ("classification", _MEAN.format("1, 3", [2, 3])),
+    "image-embedding": ("image-embedding", _MEAN.format("1, 3", [2, 3])),
+    "depth-estimation": ("depth-estimation", _MEAN.format("1, 32, 32", [1])),
 }
 MODULE = """
 import graphport, torch
@@ -51,6 +60,18 @@ def do_main_job(extra, scripts, folder, bundle):
         verified(yolo_world.save(folder / "model.pth"), "--texts", "cat,dog")
     elif extra == "timm":
         verified("timm/resnet18.a1_in1k")
+    elif extra == "ultralytics":
+        with yolos.library():
+            path = yolos.checkpoint("yolo11n", folder)
+        verified(path)
+    elif extra == "transformers":
+        verified(pretrained.save("resnet", folder))
+    elif extra == "torchvision":
+        torch.save(resnet18(num_classes=3).state_dict(), folder / "weights.pth")
+        verified("torchvision/resnet18", "--weights", "weights.pth")
+    elif extra in DESCRIBED:
+        file = graphs.write(folder / "model.onnx", DESCRIBED[extra][1])
+        verified(file, "--task", DESCRIBED[extra][0], "--preprocess", "mean=0", "std=255")
     elif extra == "torch":
         python(MODULE)
     elif extra == "mmconfig":

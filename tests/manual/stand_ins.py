@@ -6,12 +6,14 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+import torch
+from torchvision.models import resnet18
 
 import graphport
 from graphport_torch import read_checkpoint
 from manual.pages import blocks
 from openmmlab import tiny
-from support import PHOTOS, SHARED, graphs, scrfd, yolo_world
+from support import PHOTOS, SHARED, graphs, scrfd, yolo_world, yolos
 from support.deploy import INPUT_AXES, deploy_config, write_config
 from support.samples import write_images
 
@@ -99,6 +101,18 @@ def end_to_end(path):
     graphs.write(path, "g (float[n, 3, h, w] input) => (float[n, 3, h, w] y) { y = Relu (input) }")
 
 
+def ultralytics(config):
+    def write(path):
+        with yolos.library():
+            yolos.save(yolos.seeded(config), path)
+
+    return write
+
+
+def face_file(path):
+    shutil.copy(reference(f"weights/onnx/{path.name}"), path)
+
+
 def recipe(path):
     path.write_text(blocks("many-jobs", "toml")[0])
     trained("scrfd_500m_bnkps.pth")(path.with_name("scrfd_500m.pth"))
@@ -119,6 +133,10 @@ FILES = {
     "scrfd_500m.pth": trained("scrfd_500m_bnkps.pth"),
     "det_500m.onnx": trained("det_500m.onnx"),
     "coco.json": lambda path: shutil.copy(reference("images/widerface_val/annotations.json"), path),
+    "best.pt": ultralytics("yolo11n"),
+    "yolov8s-worldv2.pt": ultralytics("yolov8n-worldv2"),
+    "version-RFB-320.onnx": face_file,
+    "finetuned.pth": lambda path: torch.save(resnet18(num_classes=3).state_dict(), path),
     "jobs.toml": recipe,
     "names.txt": lambda path: path.write_text("visage"),
     "texts.json": lambda path: path.write_text('[["cat"], ["dog"]]'),

@@ -91,7 +91,7 @@ class RecipeJob:
         given = (request.read(each) for each in registry.options("convert") if each.names_inputs)
         try:
             with stage("load"):
-                choose_loader(registry, source, self.options.get("loader"))
+                choose_loader(registry, source, self.options.get("loader"), request)
                 for name, path in (found for options in given for found in options.paths()):
                     if not (self.folder / path).exists():
                         raise RequestError(f"There is no file or folder {path}.", f"Check {name}.")

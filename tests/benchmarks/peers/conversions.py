@@ -62,13 +62,25 @@ def small_model(mmdeploy, model, photo, scratch):
         return [measure(*command, cwd=scratch, **place) for command in commands]
 
     one_round()  # for the disk's cache, and Python's bytecode
-    theirs, first, again, torch_import, usage = (
-        replace(runs[0], seconds=median(run.seconds for run in runs))
-        for runs in zip(*(one_round() for _ in range(5)), strict=True)
-    )
+    theirs, first, again, torch_import, usage = medians(one_round() for _ in range(5))
     yield row("RTMDet-nano, verified", "`torch2onnx`", theirs, first, 1.5)
     yield row("The same again", "the first time", first, again, 5)
     yield row("`convert --help`", "`import torch`", torch_import, usage, 4)
+
+
+def yolo(ultralytics, weights, scratch):
+    shutil.copy(weights, scratch / "yolo.pt")
+    place = {"cwd": scratch, "env": os.environ | {"YOLO_CONFIG_DIR": str(scratch)}}
+    export = "from ultralytics import YOLO; YOLO('yolo.pt').export(format='onnx')"
+    commands = [(ultralytics, "-c", export), (CONVERT, "yolo.pt", "-o", "ours")]
+    # The first round is for the disk's cache, and Python's bytecode.
+    _, *rounds = ([measure(*command, **place) for command in commands] for _ in range(6))
+    yield row("YOLO11n, verified", "ultralytics' `export`", *medians(rounds), 1)
+
+
+def medians(rounds):
+    for runs in zip(*rounds, strict=True):
+        yield replace(runs[0], seconds=median(run.seconds for run in runs))
 
 
 def large_models(mmdeploy, scratch):

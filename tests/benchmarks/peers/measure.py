@@ -32,6 +32,7 @@ IMAGES, WEIGHTS = SHARED / "data/images", SHARED / "data/weights"
 FACES = IMAGES / "widerface_val/images", IMAGES / "widerface_val/annotations.json"
 PEOPLE = IMAGES / "coco_val2017/images", IMAGES / "coco_val2017/instances_val2017.json"
 RTMDET = WEIGHTS / "rtmdet/rtmdet_nano_person"
+YOLO11 = WEIGHTS / "ultralytics/yolo11n-from-int8.pt"
 ROUNDS = 3
 CORES = sorted(os.sched_getaffinity(0))[:2]
 
@@ -178,6 +179,7 @@ def main():
         "rtmdet": partial(detector, *people),
         "yolo-world": partial(world, given.ultralytics),
         "small": partial(conversions.small_model, given.mmdeploy, RTMDET, photo),
+        "yolo11n": partial(conversions.yolo, given.ultralytics, YOLO11),
         "large": partial(conversions.large_models, given.mmdeploy),
     }
     for name in given.parts or parts:
