@@ -33,6 +33,7 @@ nav:
       - how-to/mmdeploy.md
       - how-to/runtimes.md
       - how-to/tensorrt.md
+      - how-to/ncnn.md
       - how-to/vacc.md
       - how-to/quantize.md
       - how-to/faster.md

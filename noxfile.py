@@ -32,6 +32,11 @@ MMDEPLOY_SDK = ("mmdeploy-runtime==1.3.1", "numpy<2", "opencv-python-headless<4.
 ENV = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""}
 # ONNX Runtime has no wheels for a later one.
 PYTHONS = {"OLDEST": "3.10", "NEWEST": "3.14"}
+# Debian 12's packages for a Python on Arm.
+ARM_PYTHON = (
+    "python3.11-minimal libpython3.11-minimal libpython3.11-stdlib libc6 libstdc++6 libgcc-s1 "
+    "zlib1g libexpat1 libffi8 libgomp1 libssl3 libbz2-1.0 liblzma5"
+)
 RELEASE = "60eaebb"
 CONDA_2023 = "python=3.11 mmcv=2.0.1=cpu* pytorch=2.0.*=cpu* torchvision=*=cpu* pip"
 PIP_2023 = (
@@ -176,6 +181,30 @@ def docs(session: nox.Session) -> None:
         session.run(python, f"tests/{script}.py", env=ENV)
     with Path("docs/reference/manifest.schema.json").open("w", encoding="utf-8") as file:
         session.run(python, "-m", "graphport", "schema", stdout=file, stderr=None)
+
+
+@nox.session(python=False)
+def arm(session: nox.Session) -> None:
+    """ncnn's build for Arm, under qemu. It needs Debian 12, and installs nothing system-wide."""
+    python, root = development_python(session), Path(".nox/arm").resolve()
+    if not (root / "site").exists():
+        if not shutil.which("apt-get"):
+            session.skip("apt-get is not on the PATH; qemu and Python for Arm come from Debian")
+        with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+            Path("partial").mkdir()
+            settings = [f"Dir::State::Lists={folder}", f"Dir::Cache={folder}"]
+            settings.append("APT::Architectures::=arm64")
+            apt = ("apt-get", "-qq", *(f"-o{each}" for each in settings))
+            session.run(*apt, "update")
+            packages = (f"{name}:arm64" for name in ARM_PYTHON.split())
+            session.run(*apt, "download", "qemu-user-static", *packages)
+            for package in Path().glob("*.deb"):
+                session.run("dpkg", "-x", str(package), str(root))
+        wheels = ("--platform", "manylinux_2_28_aarch64", "--python-version", "3.11", "--no-deps")
+        target = ("--target", str(root / "site"))
+        session.run(python, "-m", "pip", "install", *wheels, *target, "numpy", "ncnn", silent=True)
+    sweep = ("tests/ncnn/sweep_arm.py", *session.posargs)
+    pytest(session, python, *sweep, GRAPHPORT_ARM_ROOT=str(root))
 
 
 def conda_python(session: nox.Session, name: str, packages: str) -> str:

@@ -186,9 +186,15 @@ def test_what_cannot_be_honoured_is_refused_by_name(lab, values, message):
         translate(values)
 
 
-@pytest.mark.parametrize(("backend", "kind"), [("ncnn", "ncnn_end2end"), ("rknn", "rknn")])
-def test_a_backend_that_is_not_installed_is_named_first(backend, kind):
-    with pytest.raises(UnavailableError, match=f"No backend named '{backend}'"):
+@pytest.mark.parametrize(
+    ("backend", "kind", "error", "message"),
+    [
+        ("ncnn", "ncnn_end2end", RequestError, "ncnn backend does not read deploy configs"),
+        ("rknn", "rknn", UnavailableError, "No backend named 'rknn'"),
+    ],
+)
+def test_a_backend_that_cannot_be_used_is_named_first(backend, kind, error, message):
+    with pytest.raises(error, match=message):
         translate(deploy_config(backend=backend, settings={"model_type": kind}))
 
 

@@ -127,6 +127,8 @@ class ImageModel(Data):
     #: What a plain PyTorch module must return to be given this task, in order. The axis
     #: "classes" counts the labels. Empty if such a model needs a loader of its own.
     module_outputs: ClassVar[tuple[TensorSpec, ...]] = ()
+    #: For a backend that lacks one of these, the default outputs are the raw ones.
+    final_operators: ClassVar[frozenset[str]] = frozenset()
 
     preprocess: Preprocess
     size_rule: SizeRule = Field(default_factory=SizeRule)

@@ -57,6 +57,10 @@ def _within(capabilities: Capabilities, model: ImageModel, request: Request) -> 
         size = Size.parse(model.preprocess.size)
         note(f"The backend takes fixed shapes, so the size is {size}. --size sets another.")
         model = model.model_copy(update={"size": size})
+    lacking = ", ".join(sorted(model.final_operators & capabilities.unsupported_operators))
+    if lacking and model.outputs == "final" and "outputs" not in request.given:
+        note(f"The backend has no {lacking}, so its outputs are raw; `run` does the rest.")
+        model = model.model_copy(update={"outputs": "raw"})
     if capabilities.postprocessing:
         return model
     asked = request.read(FormOptions)

@@ -234,7 +234,12 @@ def parse(values: Mapping[str, Any]) -> DeployConfig:
             "The deploy config names no backend.", "Set backend_config.type, such as 'onnxruntime'."
         )
 
-    find_record(Backend, backend)  # its absence explains every key that only it would read
+    # First, since this explains every key that only that backend would read.
+    if find_record(Backend, backend).read_config is None:
+        raise RequestError(
+            f"The {backend} backend does not read deploy configs.",
+            f"Convert the checkpoint itself, with --backend {backend}.",
+        )
     _refuse_misspelt(rest)
 
     task = _task(described, exported)

@@ -70,11 +70,7 @@ def add_resizing_flags(parser: argparse.ArgumentParser) -> None:
 
 def backend_options(config: DeployConfig, device: str | None) -> dict[str, Any]:
     backend = find_record(Backend, config.backend)
-    if backend.read_config is None:
-        raise RequestError(
-            f"The {backend.name} backend does not read deploy configs.",
-            f"Convert the checkpoint itself, with --backend {backend.name}.",
-        )
+    assert backend.read_config  # or the config would have been refused
     options = {"backend": backend.name, **backend.read_config(config.backend_sections, device)}
     usual = backend.capabilities_for(Request())
     precision, offered = options.get("precision", "fp32"), usual.precisions

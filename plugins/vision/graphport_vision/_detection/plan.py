@@ -31,15 +31,12 @@ def plan(
     given = request.read(SelectionOptions).model_dump(exclude_none=True)
     asked = request.given.get("outputs")
     final = capabilities.postprocessing and (asked or detector.outputs) == "final"
-    if final and suppresses and not _forms(detector, capabilities):
+    sorts = "TopK" not in capabilities.unsupported_operators
+    if final and not (sorts and (not suppresses or _forms(detector, capabilities))):
+        cause = f"The backend cannot take {'NMS' if suppresses else 'TopK'} in the graph"
         if asked:
-            raise RequestError(
-                "The backend cannot take NMS in the graph.", "Use --outputs decoded."
-            )
-        note(
-            "The backend cannot take NMS in the graph, so its outputs are decoded; "
-            "`run` does the rest."
-        )
+            raise RequestError(f"{cause}.", "Use --outputs decoded.")
+        note(f"{cause}, so its outputs are decoded; `run` does the rest.")
         detector, final = detector.model_copy(update={"outputs": "decoded"}), False
 
     nms = request.read(NmsOptions)

@@ -87,6 +87,8 @@ class TopDownPose(ImageModel):
     reference is called with a BGR image and a box, and gives a ``PoseTrace``.
     """
 
+    final_operators = frozenset({"ArgMax"})
+
     warp: Warp
     codec: Codec
     skeleton: Skeleton = Field(default_factory=Skeleton)

@@ -36,6 +36,8 @@ class Segmenter(ImageModel):
         ),
     )
 
+    final_operators = frozenset({"ArgMax"})
+
     #: How logits are resized, as in torch's bilinear ``interpolate``.
     align_corners: bool = False
     #: For a network with one channel: a pixel is of class 1 where its sigmoid is above this.

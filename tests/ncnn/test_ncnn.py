@@ -1,0 +1,145 @@
+"""Conversions for ncnn, run by its own runtime."""
+
+import os
+import sys
+from importlib.metadata import distribution
+
+import pytest
+import torch
+from torch import nn
+
+import graphport
+from graphport.testing import BackendSuite
+from support import PHOTOS, graphs, recipe, yolos
+from support.report import run_snippet
+from support.running import cli, cli_json, forge, statuses
+from support.seeded import assert_same_detections
+
+FIXED = {"backend": "ncnn", "size": 96, "batch": 1}
+PIXELS = {"size": 32, "mean": 128, "std": 64}
+LAYERS = """net (float[1, 3, 8, 8] x) => (float[1, 3, 8, 8] y) {{ {} }}"""
+
+
+class TestConformance(BackendSuite):
+    backend = "ncnn"
+
+
+@pytest.fixture(scope="module")
+def bundle(detector, tmp_path_factory):
+    return graphport.convert(detector.path, tmp_path_factory.mktemp("ncnn") / "out", **FIXED)
+
+
+@pytest.fixture
+def pnnx(site):
+    """Puts a shell script in the converter's place, for the commands that a test starts."""
+    if sys.platform == "win32":
+        pytest.skip("the stand-in is a shell script")
+
+    def write(script):
+        (site / "pnnx").mkdir()
+        (site / "pnnx/__init__.py").touch()
+        if script:
+            (site / "pnnx/pnnx").write_text(f"#!/bin/sh\n{script}\n")
+            (site / "pnnx/pnnx").chmod(0o755)
+
+    return write
+
+
+def real_pnnx():
+    return distribution("pnnx").locate_file("pnnx/pnnx")
+
+
+def test_a_detector_stops_before_nms_and_gives_the_same_results(bundle, detector, out):
+    assert bundle.verified
+    assert sorted(os.listdir(bundle.path / "ncnn")) == ["model.bin", "model.param"]
+    (entry,) = bundle.manifest.backends
+    names = {each.name: each.backend_name for each in entry.tensors}
+    assert names == {"images": "in0", "boxes": "out0", "scores": "out1", "keypoints": "out2"}
+    wanted = graphport.load(graphport.convert(detector.path, out, size=96, batch=1))(PHOTOS[0])
+    found = graphport.load(bundle)(PHOTOS[0])
+    assert_same_detections(wanted.boxes, wanted.scores, wanted.labels, found)
+
+
+def test_the_snippet_needs_no_settings(bundle, detector, out):
+    other = graphport.convert(detector.path, out, size=96, batch=1, outputs="decoded")
+    found, wanted = (run_snippet(each, PHOTOS[0])["outputs"] for each in (bundle, other))
+    assert all(recipe.error(found[name], wanted[name]) < 1e-4 for name in wanted)
+
+
+@pytest.mark.parametrize("options", [{"batch": 2}, {"embed_preprocess": True}], ids=str)
+def test_other_inputs(options, detector, out):
+    assert graphport.convert(detector.path, out, **FIXED | options).verified
+
+
+def test_a_segmenter_stops_before_its_argmax(out):
+    torch.manual_seed(0)
+    described = {"task": "segmentation", "preprocess": PIXELS, "backend": "ncnn"}
+    bundle = graphport.convert(nn.Conv2d(3, 4, 3, padding=1), out, **described)
+    assert bundle.verified
+    assert [spec.dtype for spec in bundle.manifest.outputs] == ["float32"]
+    with pytest.raises(graphport.GraphportError, match="cannot take these operators: ArgMax"):
+        graphport.convert(nn.Conv2d(3, 4, 3), out.with_name("final"), outputs="final", **described)
+
+
+@pytest.mark.parametrize(
+    ("config", "options"),
+    [
+        ("yolo26n", {"nms_free": True}),
+        *(
+            pytest.param(f"yolo11n{kind}", {}, marks=pytest.mark.long)
+            for kind in ("", "-seg", "-cls")
+        ),
+    ],
+)
+def test_ultralytics(config, options, tmp_path, out):
+    with yolos.library():
+        path = yolos.checkpoint(config, tmp_path)
+    assert graphport.convert(path, out, backend="ncnn", **options).verified
+
+
+def test_fp16_halves_the_weights_and_is_held_to_the_budget(bundle, detector, out):
+    half = graphport.convert(detector.path, out, precision="fp16", max_drop=20, **FIXED)
+    sizes = [(each.path / "ncnn/model.bin").stat().st_size for each in (half, bundle)]
+    assert 0.5 <= sizes[0] / sizes[1] < 0.55
+    assert statuses(half)["budget"] == "passed"
+
+
+def test_an_operator_that_ncnn_lacks_is_named(tmp_path, out):
+    source = graphs.write(tmp_path / "net.onnx", LAYERS.format("y = Hardmax (x)"))
+    done = cli(source, "--backend", "ncnn", "-o", out, status=2)
+    assert "ncnn has no layer for these operators: Hardmax." in done.stderr
+    assert os.listdir(tmp_path) == ["net.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("echo out of luck; kill -SEGV $$", "Its last line is: out of luck"),
+        ("exit 0", "pnnx, failed"),
+        ('{} "$@"; sed -i.old s/out0/lost/ net.ncnn.param', "its model does not run"),
+        ('{} "$@"; sed -i.old "s/^Sigmoid/TanH/" net.ncnn.param', "of its largest value"),
+    ],
+    ids=["crash", "nothing", "unusable", "wrong"],
+)
+def test_a_fault_of_the_converter_stops_the_conversion(script, message, pnnx, tmp_path, out):
+    pnnx(script.format(real_pnnx()))
+    source = graphs.write(tmp_path / "net.onnx", LAYERS.format("y = Sigmoid (x)"))
+    done = cli(source, "--backend", "ncnn", "-o", out, status=1, fresh=True)
+    assert message in done.stderr
+    assert not out.exists()
+
+
+def test_a_bundle_runs_with_neither_pnnx_nor_torch(bundle, pnnx, site):
+    pnnx(None)
+    (site / "torch.py").write_text("raise ImportError('no torch here')")
+    (found,) = cli_json("run", bundle.path, PHOTOS[0], fresh=True)
+    assert len(found["detections"]) == len(graphport.load(bundle)(PHOTOS[0]).scores) > 0
+
+
+def test_a_file_that_ncnn_cannot_load_is_named(plain, out):
+    source = graphs.write(plain, LAYERS.format("y = Sigmoid (x)"))
+    graphport.convert(source, out, backend="ncnn")
+    (out / "ncnn/model.param").write_text("no layers")
+    forge(out)
+    with pytest.raises(graphport.GraphportError, match=r"ncnn cannot load model\.param"):
+        graphport.load(out)
