@@ -10,6 +10,7 @@ from torch import nn
 
 import graphport
 from graphport.testing import BackendSuite
+from layouts import test_flags
 from support import PHOTOS, graphs, recipe, yolos
 from support.report import run_snippet
 from support.running import cli, cli_json, forge, statuses
@@ -95,6 +96,12 @@ def test_ultralytics(config, options, tmp_path, out):
     with yolos.library():
         path = yolos.checkpoint(config, tmp_path)
     assert graphport.convert(path, out, backend="ncnn", **options).verified
+
+
+def test_an_onnx_file_that_its_metadata_describes(tmp_path, out):
+    path = test_flags.write(tmp_path, test_flags.FILES["yolov8"], **test_flags.ULTRALYTICS)
+    assert graphport.convert(path, out, backend="ncnn").verified
+    test_flags.assert_finds_the_colours(out)
 
 
 def test_fp16_halves_the_weights_and_is_held_to_the_budget(bundle, detector, out):

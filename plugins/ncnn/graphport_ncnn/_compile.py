@@ -39,9 +39,7 @@ def compile_graph(artifact: Artifact, request: Request) -> dict[str, Any]:
     # Verification adds outputs whose shapes are not declared.
     graph = onnx.shape_inference.infer_shapes(onnx.load(artifact.model))
     inputs, outputs = input_specs(graph), output_specs(graph)
-    for value in graph.graph.input:  # ncnn holds pixels as floats too
-        if value.type.tensor_type.elem_type == onnx.TensorProto.UINT8:
-            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    _adapt(graph.graph)
     param, weights = files(artifact)
     with scratch_folder() as scratch:  # pnnx writes ten files beside its input
         onnx.save(graph, scratch / "net.onnx")
@@ -80,6 +78,17 @@ def map_tensors(artifact: Artifact) -> list[TensorMap]:
         TensorMap(name=spec.name, backend_name=blob["name"])
         for spec, blob in zip(specs, blobs, strict=True)
     ]
+
+
+def _adapt(graph: onnx.GraphProto) -> None:
+    for value in graph.input:  # ncnn holds pixels as floats too
+        if value.type.tensor_type.elem_type == onnx.TensorProto.UINT8:
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    outputs = {value.name for value in graph.output}
+    for node in graph.node:  # pnnx crashes on an output that is a copy of another
+        if node.op_type == "Identity" and outputs >= {*node.input, *node.output}:
+            node.op_type = "Max"
+            node.input.append(node.input[0])
 
 
 def _run_pnnx(folder: Path, fp16: bool) -> None:
