@@ -16,7 +16,8 @@ from manual.pages import blocks
 from support import DATA
 
 EXTRAS = sorted(metadata.metadata("graphport").get_all("Provides-Extra"))
-WITH_TORCH = {"all", "scrfd", "timm", "torch", "yolo-world", *THIN_MODELS}
+WITH_TORCH = {"all", "ncnn", "scrfd", "timm", "torch", "yolo-world", *THIN_MODELS}
+WITH_TORCH |= {"torchvision", "transformers", "ultralytics"}
 #: Their wheels are on NVIDIA's own index, which PyPI's stub fetches from.
 FROM_VENDOR = ("tensorrt-cu12", "tensorrt-cu13")
 TRAINING_STACK = (
@@ -84,7 +85,8 @@ def test_alone_from_wheels_and_from_git(extra, scripts, wheels, repository, tmp_
     pip(scripts, "check")
     installed = versions(scripts)
     assert installed.get("torch") == torch
-    assert not torch or "graphport-torch" in pip(scripts, "show", "torch")
+    requirer = "pnnx" if extra == "ncnn" else "graphport-torch"
+    assert not torch or requirer in pip(scripts, "show", "torch")
     job(extra, scripts, tmp_path / "from wheels")
 
     pip(scripts, "uninstall", "-y", "pluggy", *(n for n in installed if n.startswith("graphport")))
