@@ -81,7 +81,7 @@ def do_main_job(extra, scripts, folder, bundle):
     elif extra in ("onnx", "onnxruntime", "openvino"):
         verified(bundle, "--backend", "onnxruntime" if extra == "onnx" else extra)
     elif extra == "ncnn":
-        verified(bundle, "--backend", extra, "--batch", 1, "--size", 96)
+        verified(bundle, "--backend", extra, "--batch", 1)
     elif extra == "triton":
         convert("triton", bundle, "-o", "models", "--name", "net")
         assert (folder / "models/net/config.pbtxt").exists()

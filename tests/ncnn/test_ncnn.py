@@ -11,6 +11,7 @@ from torch import nn
 import graphport
 from graphport.testing import BackendSuite
 from layouts import test_flags
+from openmmlab.tiny import ALL_MODELS
 from support import PHOTOS, graphs, recipe, yolos
 from support.report import run_snippet
 from support.running import cli, cli_json, forge, statuses
@@ -82,10 +83,18 @@ def test_a_segmenter_stops_before_its_argmax(out):
         graphport.convert(nn.Conv2d(3, 4, 3), out.with_name("final"), outputs="final", **described)
 
 
+@pytest.mark.long
+def test_a_top_down_pose_model_stops_at_its_maps(tmp_path, out):
+    flags = ("--backend", "ncnn", "--cfg-options", "model.test_cfg.flip_test=False")
+    assert cli_json(ALL_MODELS["rtmpose"].save(tmp_path), *flags, "-o", out)["verified"]
+    assert [spec.name for spec in graphport.Bundle(out).manifest.outputs] == ["simcc_x", "simcc_y"]
+
+
 @pytest.mark.parametrize(
     ("config", "options"),
     [
         ("yolo26n", {"nms_free": True}),
+        pytest.param("yolo11n-obb", {"opset": 12}, marks=pytest.mark.long),
         *(
             pytest.param(f"yolo11n{kind}", {}, marks=pytest.mark.long)
             for kind in ("", "-seg", "-cls")
