@@ -33,7 +33,7 @@ def detector_keys(
 ) -> tuple[Layout, dict[str, Any]]:
     """The keys of its description. ``seen`` are the file's outputs for some photos."""
     assert facts.layout
-    layout = find_layout(facts.layout, seen, facts, len(facts.labels) or None)
+    layout = find_layout(facts.layout, seen, facts)
     classes, inner_iou = layout.scores.end - layout.scores.start, None
     selection = {"iou_threshold": 1, "clip_to_image": True, **_SELECTIONS[facts.layout]}
     selection |= {**facts.selection, **(_ROTATED if layout.angle else {})}

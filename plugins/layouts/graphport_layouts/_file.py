@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +98,6 @@ class ImageFile:
             onnx.save(graph, folder / "inner.onnx")
             return open_graph(folder / "inner.onnx").run(self._feeds(images))
 
-    @cached_property
     def _editable(self) -> onnx.ModelProto:
         graph = onnx.ModelProto()
         graph.CopyFrom(self.model.network)
@@ -129,9 +127,10 @@ class ImageFile:
 
         ``attach`` makes them of the file's own outputs and the images.
         """
-        editor = GraphEditor(self._editable, "layout")
+        graph = self._editable()
+        editor = GraphEditor(graph, "layout")
         # A task's steps use plain names such as "boxes", and the file may have them too.
-        for name in (each for node in self._editable.graph.node for each in node.output):
+        for name in (each for node in graph.graph.node for each in node.output):
             if name.isidentifier() and name not in self.model.outputs:
                 editor[name].name = f"source/{name}"
         outputs = {name: editor[name] for name in self.model.outputs}

@@ -61,8 +61,9 @@ class Layout:
         ]
 
 
-def find_layout(name: str, seen: Sequence[Tensors], facts: Facts, classes: int | None) -> Layout:
-    """``seen`` are the file's outputs for some photos. ``classes`` is their number, if known."""
+def find_layout(name: str, seen: Sequence[Tensors], facts: Facts) -> Layout:
+    """``seen`` are the file's outputs for some photos."""
+    classes = len(facts.labels) or None
     layout = _FINDERS[name](seen, facts, classes)
     boxes, scores = (
         np.concatenate([layout.part(each, columns)[0] for each in seen])
@@ -102,9 +103,8 @@ def _yolov8(seen: Sequence[Tensors], facts: Facts, classes: int | None) -> Layou
         return _yolov10(seen, facts, classes)
     values = 4 + classes + extras if classes else min(lengths)
     # ultralytics itself puts the values last only for RT-DETR, whose images are not letterboxed.
-    if values not in (lengths if facts.origin == Facts.origin else lengths[:1]):
-        raise MisfitError(wanted)
-    if values <= 4 + extras:
+    allowed = lengths if facts.origin == Facts.origin else lengths[:1]
+    if values not in allowed or values <= 4 + extras:
         raise MisfitError(wanted)
     last = Columns(name, values - extras, values)
     return Layout(

@@ -19,8 +19,9 @@ from graphport_torch import load_weights, patched, read_checkpoint
 #: Only training reads these heads.
 _AUXILIARY = re.compile(r"(aux_classifier|aux[12]|AuxLogits)\.")
 _KINDS = {
-    "torchvision.models.detection": "detection",
-    "torchvision.models.segmentation": "segmentation",
+    "classification": models,
+    "detection": models.detection,
+    "segmentation": models.segmentation,
 }
 
 
@@ -69,11 +70,7 @@ def build(name: str, given: str | None) -> Built:
 
 
 def _find(name: str) -> str:
-    known = {
-        each: task
-        for module, task in (("torchvision.models", "classification"), *_KINDS.items())
-        for each in models.list_models(__import__(module, fromlist=["_"]))
-    }
+    known = {each: task for task, module in _KINDS.items() for each in models.list_models(module)}
     if name not in known:
         near = get_close_matches(name, known, n=3)
         raise RequestError(

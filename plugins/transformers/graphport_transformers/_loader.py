@@ -21,8 +21,9 @@ _OTHER_DETECTORS = ("Owlv2", "GroundingDino", "MMGroundingDino", "OmDetTurbo")
 
 def load(source: Source, request: Request) -> Model:
     files, path, config = _pretrained.read_config(source)
-    describe = _describer(_pretrained.network_class(config, path), request, source)
-    model = _pretrained.load(source, files, path, config)
+    kind = _pretrained.network_class(config, path)
+    describe = _describer(kind, request, source)
+    model = _pretrained.load(source, kind, files, path, config)
     parts = describe(model)
     if not parts["description"].preprocess.varying:
         _positions.compute_once(model.network)

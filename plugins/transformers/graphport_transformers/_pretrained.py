@@ -91,8 +91,9 @@ def network_class(config: Mapping[str, Any], path: Path) -> Any:
     return kind
 
 
-def load(source: Source, files: ModelFiles, path: Path, config: dict[str, Any]) -> Pretrained:
-    kind = network_class(config, path)
+def load(
+    source: Source, kind: Any, files: ModelFiles, path: Path, config: dict[str, Any]
+) -> Pretrained:
     settings = files.find("preprocessor_config.json", "processor_config.json")
     if settings is None:
         raise RequestError(

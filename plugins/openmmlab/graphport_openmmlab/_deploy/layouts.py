@@ -69,13 +69,13 @@ def _make_labels(editor: GraphEditor, specs: _Specs) -> Output:
     return output("labels", labels, "int64", specs["labels"].shape, meaning)
 
 
-def read_labels(labels: Any) -> Tensors:
+def _read_labels(labels: Any) -> Tensors:
     count = (labels >= 0).sum(axis=1, keepdims=True, dtype=np.int32)
     return {"labels": labels.astype(np.int32), "num_dets": count}
 
 
 def _read_people(dets: Any) -> Tensors:
-    return {**_DETS.read(dets), **read_labels((dets[..., 4] > 0) - 1)}
+    return {**_DETS.read(dets), **_read_labels((dets[..., 4] > 0) - 1)}
 
 
 def _make_mask(editor: GraphEditor, specs: _Specs) -> Output:
@@ -86,7 +86,7 @@ def _make_mask(editor: GraphEditor, specs: _Specs) -> Output:
 
 _BEST_FIRST = "in the input's pixels, and the score; best first, spare rows are 0"
 _DETS = _with_scores("boxes", "scores", "dets", f"x1, y1, x2, y2 {_BEST_FIRST}")
-_LABELS = Part(_make_labels, read_labels)
+_LABELS = Part(_make_labels, _read_labels)
 _MASKS = _renamed("masks", "masks")
 _SCORES = _renamed("scores", "output", "a score for each class")
 #: By the name that ``kind_of_outputs`` gives, and by the form of the graph.

@@ -63,7 +63,7 @@ def score_segmenter(
 
 def confusion_of(path: Path, mask: Array, classes: int, first_label: int) -> Array:
     """The pixels of one image, by their class in the label file and in the mask."""
-    truth = read_labels(path)
+    truth = _read_labels(path)
     if truth.shape != mask.shape:
         sizes = ["x".join(map(str, array.shape)) for array in (truth, mask)]
         raise RequestError(f"{path} is {sizes[0]}, but its image is {sizes[1]}.", _FORMAT)
@@ -90,7 +90,7 @@ def label_pairs(folder: Path, annotations: Path) -> dict[Path, Path]:
     return pairs
 
 
-def read_labels(path: Path) -> Array:
+def _read_labels(path: Path) -> Array:
     try:
         labels = np.asarray(open_picture(path)[0]).astype(np.int64)  # a palette's indices
     except (OSError, SyntaxError, ValueError) as error:
