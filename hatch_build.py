@@ -90,7 +90,7 @@ def _extras(config: dict[str, Any], sibling: Callable[[str], str]) -> dict[str, 
     for base, flavours in config["flavours"].items():
         for extra, libraries in flavours["extras"].items():
             extras[extra] = [*extras[base], *flavours["common"], *libraries]
-    permissive = (extras[extra] for extra in extras.keys() - config["copyleft"])
+    permissive = (extras[extra] for extra in extras.keys() - config["restricted"])
     extras["all"] = list({each for requirements in permissive for each in requirements})
     for base, rivals in config["rivals"].items():
         extras |= {extra: [*extras[base], *libraries] for extra, libraries in rivals.items()}

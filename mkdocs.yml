@@ -33,7 +33,10 @@ nav:
       - how-to/mmdeploy.md
       - how-to/runtimes.md
       - how-to/tensorrt.md
-      - how-to/ncnn.md
+      - how-to/phones.md
+      - how-to/apple.md
+      - how-to/npus.md
+      - how-to/browser.md
       - how-to/vacc.md
       - how-to/quantize.md
       - how-to/faster.md
@@ -51,6 +54,7 @@ nav:
       - reference/tasks.md
       - reference/inputs.md
       - reference/support.md
+      - reference/backends.md
       - reference/benchmarks.md
       - reference/hooks.md
       - glossary.md

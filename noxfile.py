@@ -24,6 +24,9 @@ ON_TOP = ("mmpose==1.3.2", "mmocr==1.0.1", "mmagic==1.2.0", "mmrotate==1.0.0rc1"
 TRITON_CLIENT = "tritonclient>=2.50"
 # Only the server's program is used. Its Python backend was compiled for numpy 1.
 TRITON_SERVER = "nvidia-pytriton==0.7.0"
+# Rockchip's pins, but for its old torch. It gets the development environment's, which is gigabytes.
+RKNN = ("numpy==1.26.4", "onnx==1.18.0", "protobuf==4.25.4", "setuptools<80", "scipy", "psutil")
+RKNN += ("opencv-python-headless<4.12", "onnxruntime", "fast-histogram", "ruamel.yaml", "tqdm")
 INSIGHTFACE = ("insightface==2.1", "onnxruntime")
 # mmdeploy's SDK was compiled for numpy 1.
 MMDEPLOY_SDK = ("mmdeploy-runtime==1.3.1", "numpy<2", "opencv-python-headless<4.12")
@@ -74,7 +77,7 @@ def shared_python(
 
 def development_python(session: nox.Session) -> str:
     tools = group("types", "test", "packaging")
-    ours = editable(".[all,tensorrt-rtx,ultralytics]", *PLUGINS)
+    ours = editable(".[all,qnn,tensorrt-rtx,ultralytics]", *PLUGINS)
     return shared_python(
         session, "development", *TORCH, *tools, *ours, alone=(*ON_TOP, TRITON_CLIENT)
     )
@@ -88,7 +91,20 @@ def client_pythons(session: nox.Session) -> dict[str, str]:
         pythons["GRAPHPORT_TRITON_PYTHON"] = shared_python(
             session, "triton", "numpy<2", "onnxruntime", alone=(TRITON_SERVER,)
         )
+        pythons["GRAPHPORT_RKNN_PYTHON"] = rknn_python(session)
+    if shutil.which("npm"):
+        folder = Path(".nox/web").resolve()
+        install = ("install", "--prefix", str(folder), "--no-audit", "--no-fund", "onnxruntime-web")
+        session.run_install("npm", *install, "--ignore-scripts", silent=True)
+        pythons["GRAPHPORT_NODE_MODULES"] = str(folder / "node_modules")
     return pythons
+
+
+def rknn_python(session: nox.Session) -> str:
+    python = shared_python(session, "rknn", *RKNN, alone=("rknn-toolkit2",))
+    own, lent = (next(Path(".nox", n).glob("lib/*/site-packages")) for n in ("rknn", "development"))
+    (own / "torch.pth").write_text(str(lent.resolve()))
+    return python
 
 
 def pytest(session: nox.Session, python: str, *arguments: str, **env: str) -> None:
@@ -184,6 +200,13 @@ def docs(session: nox.Session) -> None:
 
 
 @nox.session(python=False)
+def devices(session: nox.Session) -> None:
+    """The tables of backends for phones and boards. It needs the reference data, and hours."""
+    python, env = development_python(session), {**ENV, **client_pythons(session)}
+    session.run(python, "tests/devices/sweep.py", *session.posargs, env=env)
+
+
+@nox.session(python=False)
 def arm(session: nox.Session) -> None:
     """ncnn's build for Arm, under qemu. It needs Debian 12, and installs nothing system-wide."""
     python, root = development_python(session), Path(".nox/arm").resolve()
@@ -203,7 +226,7 @@ def arm(session: nox.Session) -> None:
         wheels = ("--platform", "manylinux_2_28_aarch64", "--python-version", "3.11", "--no-deps")
         target = ("--target", str(root / "site"))
         session.run(python, "-m", "pip", "install", *wheels, *target, "numpy", "ncnn", silent=True)
-    sweep = ("tests/ncnn/sweep_arm.py", *session.posargs)
+    sweep = ("tests/devices/sweep_arm.py", *session.posargs)
     pytest(session, python, *sweep, GRAPHPORT_ARM_ROOT=str(root))
 
 
@@ -230,6 +253,7 @@ def installs(session: nox.Session) -> None:
     python = development_python(session)
     session.run_install(python, "-m", "pip", "install", "uv", silent=True)
     pythons = {"GRAPHPORT_TORCH_PYTHON": shared_python(session, "torch", TORCH[0])}
+    pythons |= client_pythons(session)
     if shutil.which("micromamba"):
         for age, version in PYTHONS.items():
             found = conda_python(session, f"python{version}", f"python={version}")

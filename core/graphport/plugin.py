@@ -145,6 +145,7 @@ from graphport._support.process import (
     run_in_python as run_in_python,
     run_isolated as run_isolated,
     run_program as run_program,
+    serve_in_python as serve_in_python,
 )
 from graphport._support.threads import (
     in_parallel as in_parallel,

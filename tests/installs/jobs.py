@@ -1,5 +1,7 @@
 """The main job of each extra, done by the `convert` of another environment."""
 
+import os
+
 import pytest
 import torch
 from torchvision.models import resnet18
@@ -80,8 +82,23 @@ def do_main_job(extra, scripts, folder, bundle):
         python(DESCRIPTION, bundle / "manifest.json")
     elif extra in ("onnx", "onnxruntime", "openvino"):
         verified(bundle, "--backend", "onnxruntime" if extra == "onnx" else extra)
-    elif extra == "ncnn":
+    elif extra in ("ncnn", "mnn", "litert", "executorch"):
         verified(bundle, "--backend", extra, "--batch", 1)
+        assert convert("verify", "out")["verified"]
+    elif extra == "qnn":
+        verified(bundle, "--backend", extra, "--batch", 1, "--max-drop", 50)
+        assert convert("verify", "out")["verified"]
+    elif extra == "rknn":
+        if not os.environ.get("GRAPHPORT_RKNN_PYTHON"):
+            return "converting, as GRAPHPORT_RKNN_PYTHON names no toolkit"
+        convert(bundle, "-o", "out", "--backend", extra, "--batch", 1, "--max-drop", 50)
+        assert "error" not in convert("run", "out", PHOTOS[0])[0]
+    elif extra == "coreml":
+        convert(bundle, "-o", "out", "--backend", extra, "--batch", 1)
+        assert (folder / "out/coreml/model.mlpackage/Manifest.json").exists()
+        return "running, which needs a Mac"
+    elif extra == "onnx-to-torch":
+        python("import graphport_onnx_to_torch.program")
     elif extra == "triton":
         convert("triton", bundle, "-o", "models", "--name", "net")
         assert (folder / "models/net/config.pbtxt").exists()

@@ -18,6 +18,9 @@ from support import DATA
 EXTRAS = sorted(metadata.metadata("graphport").get_all("Provides-Extra"))
 WITH_TORCH = {"all", "ncnn", "scrfd", "timm", "torch", "yolo-world", *THIN_MODELS}
 WITH_TORCH |= {"torchvision", "transformers", "ultralytics"}
+#: Here the extra itself requires it, and not the plugin.
+FOR_A_CONVERTER = {"coreml", "executorch", "onnx-to-torch"}
+WITH_TORCH |= FOR_A_CONVERTER
 #: Their wheels are on NVIDIA's own index, which PyPI's stub fetches from.
 FROM_VENDOR = ("tensorrt-cu12", "tensorrt-cu13")
 TRAINING_STACK = (
@@ -86,7 +89,7 @@ def test_alone_from_wheels_and_from_git(extra, scripts, wheels, repository, tmp_
     installed = versions(scripts)
     assert installed.get("torch") == torch
     requirer = "pnnx" if extra == "ncnn" else "graphport-torch"
-    assert not torch or requirer in pip(scripts, "show", "torch")
+    assert not torch or extra in FOR_A_CONVERTER or requirer in pip(scripts, "show", "torch")
     job(extra, scripts, tmp_path / "from wheels")
 
     pip(scripts, "uninstall", "-y", "pluggy", *(n for n in installed if n.startswith("graphport")))

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from installs.pips import ALWAYS, build_wheels, check_output, git_url, install, pip
-from support import PHOTOS, ROOT
+from support import PHOTOS, ROOT, reduced
 from support.running import cli, cli_json
 
 pytestmark = pytest.mark.installs
@@ -47,21 +47,23 @@ def test_from_a_checkout_the_backends_extra_runs_a_moved_bundle(
 @pytest.mark.skipif(os.name == "nt", reason="the page's commands are a POSIX shell's")
 def test_the_tutorial_as_it_is_written(checkout, scripts, own_detector, tmp_path):
     page = (ROOT / "docs/extend/backend.md").read_text(encoding="utf-8")
-    package, steps = tmp_path / "graphport-mnn", []
+    package, steps = tmp_path / "graphport-iree", []
+    source = reduced.chain(tmp_path / "chain.onnx")
     for file, language, text in re.findall(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", page, re.S):
         if "model.onnx" in text and language == "sh":
-            steps.append(f"cp '{own_detector}/source/network.onnx' model.onnx\n")
+            steps.append(f"cp '{source}' model.onnx\n")
         steps.append(f"cat > {file} <<'END'\n{text}END\n" if file else text)
     env = {**os.environ, "PATH": f"{scripts}:{os.environ['PATH']}", "PIP_NO_COMPILE": "0"}
     log = check_output("bash", "-ec", "".join(steps), cwd=checkout, env=env)
-    assert "12 passed, 1 skipped" in log
-    assert "backend:mnn" in log
-    assert log.count("Verified against the source, on mnn") == 2
+    assert "10 passed, 3 skipped" in log
+    assert "backend:iree" in log
+    assert log.count("Verified against the source, on iree") == 2
     program = scripts / "convert"
     assert "torch" not in check_output(scripts / "python", "-m", "pip", "list")
     assert cli_json("verify", own_detector, program=program)["verified"]
-    assert "--mnn-optimize" in cli("--help", "mnn", program=program).stdout
-    made = cli_json(own_detector, "--backend", "mnn", "-o", package / "faces", program=program)
+    assert "--iree-cpu" in cli("--help", "iree", program=program).stdout
+    flags = ("--backend", "iree", "--size", 64, "--batch", 1, "-o", package / "faces")
+    made = cli_json(own_detector, *flags, program=program)
     assert (made["verified"], made["task"]) == (True, "detection")
 
 

@@ -3,6 +3,7 @@
 The backend's tutorial and the lines of pip are run in tests/installs.
 """
 
+import os
 from importlib.util import find_spec
 
 import pytest
@@ -35,6 +36,8 @@ def test_the_commands_of_a_page(page, tmp_path, monkeypatch):
         find_spec("tensorrt") or find_spec("tensorrt_rtx")
     ):
         pytest.skip("TensorRT is not installed")
+    if page == "npus" and not os.environ.get("GRAPHPORT_RKNN_PYTHON"):
+        pytest.skip("Rockchip's toolkit is not installed")
     vamc.put_on_path(tmp_path, monkeypatch)
     for words in command_lines(page):
         if not NOT_RUN.keys() & words:

@@ -189,8 +189,8 @@ def test_what_cannot_be_honoured_is_refused_by_name(lab, values, message):
 @pytest.mark.parametrize(
     ("backend", "kind", "error", "message"),
     [
-        ("ncnn", "ncnn_end2end", RequestError, "ncnn backend does not read deploy configs"),
-        ("rknn", "rknn", UnavailableError, "No backend named 'rknn'"),
+        ("mnn", "mnn_end2end", RequestError, "mnn backend does not read deploy configs"),
+        ("snpe", "snpe", UnavailableError, "No backend named 'snpe'"),
     ],
 )
 def test_a_backend_that_cannot_be_used_is_named_first(backend, kind, error, message):

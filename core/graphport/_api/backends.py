@@ -22,6 +22,10 @@ class Availability:
     #: What is there, or what is missing and how to get it.
     detail: str = ""
     fix: str = ""
+    #: It runs in an emulator of the device, so its speed here says nothing.
+    emulated: bool = False
+    #: Why the delivered file is not what runs, if it is not. The verdict then says so.
+    file_not_run: str = ""
 
 
 @dataclass(frozen=True)

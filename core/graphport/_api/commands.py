@@ -107,8 +107,10 @@ class ScriptParser(argparse.ArgumentParser):
         try:
             yield
         except GraphportError as error:
-            named = dict.fromkeys(filter(None, _FLAG.findall(error.fix)))
-            error.fix = _FLAG.sub(lambda found: counterparts.get(found[0], found[0]), error.fix)
+            advice, mark, line = error.fix.partition(": convert ")  # a whole line stays as it is
+            named = dict.fromkeys(filter(None, _FLAG.findall(advice)))
+            advice = _FLAG.sub(lambda found: counterparts.get(found[0], found[0]), advice)
+            error.fix = advice + mark + line
             known = {*counterparts, *self._option_string_actions, "--json", "--debug", "--verbose"}
             if lacking := ", ".join(each for each in named if each not in known):
                 error.fix += (

@@ -112,14 +112,29 @@ class Capabilities:
     postprocessing: bool = True
     #: Its compiler reduces the precision itself, so it gets the FP32 graph and the samples.
     quantizes: bool = False
+    #: The same for these precisions alone. For the others it gets a graph that is reduced already.
+    own_precisions: frozenset[str] = frozenset()
     #: For a backend that rounds in its own way: the RMS error that it may add, as a share of a
     #: tensor's RMS. The results must still agree, and the accuracy budget must hold.
     tolerance: float | None = None
+    #: For FP32 kernels that round a little more than most, such as Winograd's: the difference to
+    #: allow at least, as a share of a tensor's peak. All checks stay those of an exact model.
+    rounding: float = 0
     #: The form of Q/DQ that it needs: zero points of 0, and biases that stay in float.
     symmetric_int8: bool = False
     float_bias: bool = False
     #: Weights too stay in float, behind a pair of Q and DQ.
     float_weights: bool = False
+    #: Its INT8 sums cannot saturate, so weights get all eight bits.
+    full_range_int8: bool = False
+    #: SiLU after an INT8 layer is rounded too, since a step in float is slow there.
+    int8_silu: bool = False
+    #: The layers that it can compute in INT8. None: all.
+    int8_operators: frozenset[str] | None = None
+
+    def makes(self, precision: str) -> bool:
+        """Whether its own compiler makes that ``precision`` from the FP32 graph."""
+        return self.quantizes or precision in self.own_precisions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -251,9 +251,13 @@ def _shared_capabilities(
             "Leave --prepare-only out, or name a backend that has a compiler.",
         )
     each = [_capabilities(backend, request, model) for backend in backends]
-    if len({(c.quantizes and asked.precision != "fp32", c.tolerance) for c in each}) > 1:
+    if (
+        len({(c.makes(asked.precision) and asked.precision != "fp32", c.tolerance) for c in each})
+        > 1
+    ):
         cause = "These backends cannot share a graph: one quantizes or rounds in its own way."
         raise RequestError(cause, "Make a bundle for each.")
+    listed = [c.int8_operators for c in each if c.int8_operators is not None]
     return Capabilities(
         precisions=frozenset.intersection(*(c.precisions for c in each)),
         dynamic_shapes=all(c.dynamic_shapes for c in each),
@@ -265,11 +269,16 @@ def _shared_capabilities(
         custom_domains=frozenset.intersection(*(c.custom_domains for c in each)),
         max_top_k=min((c.max_top_k for c in each if c.max_top_k), default=None),
         postprocessing=all(c.postprocessing for c in each),
-        quantizes=all(c.quantizes for c in each),
+        quantizes=all(c.makes(asked.precision) for c in each),
+        own_precisions=frozenset.intersection(*(c.own_precisions for c in each)),
         tolerance=each[0].tolerance,
+        rounding=max(c.rounding for c in each),
         symmetric_int8=any(c.symmetric_int8 for c in each),
         float_bias=any(c.float_bias for c in each),
         float_weights=any(c.float_weights for c in each),
+        full_range_int8=all(c.full_range_int8 for c in each),
+        int8_silu=any(c.int8_silu for c in each),
+        int8_operators=frozenset.intersection(*listed) if listed else None,
     )
 
 

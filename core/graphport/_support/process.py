@@ -9,7 +9,7 @@ import pickle
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
@@ -24,11 +24,14 @@ T = TypeVar("T")
 CRASHED_PLUGINS = "_GRAPHPORT_CRASHED_PLUGINS"
 # Its input closes when we are done, or dead. It then ends the child, even inside native code.
 _WATCHER = "import os, sys; sys.stdin.read(); os.kill(int(sys.argv[1]), 9)"
-_CALL = """import json, runpy, sys
+# Answers leave by the first standard output. What libraries print goes to the log.
+_SERVE = """import json, os, runpy, sys
 sys.path[:] = filter(None, sys.path)
-script, function, arguments, answer = sys.argv[1:]
-result = runpy.run_path(script)[function](**json.loads(arguments))
-with open(answer, "w") as file: json.dump(result, file)"""
+answers = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)
+functions = runpy.run_path(sys.argv[1])
+for name, arguments in map(json.loads, sys.stdin):
+    print(json.dumps(functions[name](**arguments)), file=answers, flush=True)"""
 
 
 @contextmanager
@@ -62,15 +65,41 @@ def run_in_python(python: str | Path, script: Path, function: str, **arguments: 
         python: That environment's interpreter. It needs no graphport, and nothing is installed.
         script: The file that defines the function.
         function: Its name. It returns JSON data, which is returned here.
-        arguments: Its keywords, as JSON data. Paths become texts.
+        arguments: Its keywords, as JSON data. Paths become absolute, as texts.
     """
-    if not shutil.which(python):
+    with serve_in_python(python, script) as call:
+        return call(function, **arguments)
+
+
+@contextmanager
+def serve_in_python(python: str | Path, script: Path) -> Iterator[Callable[..., Any]]:
+    """As ``run_in_python``, for many calls to one ``python`` process, which runs ``script``.
+
+    Gives ``call(function, **arguments)``. Files that the process writes in its current folder are
+    deleted with it.
+    """
+    if not (found := shutil.which(python)):
         raise UnavailableError(f"There is no Python at {python}.", "Check the path.")
     depends_on(None)  # no fingerprint shows what is installed there
-    with scratch_folder() as folder:
-        call = [str(script), function, json.dumps(arguments, default=os.fspath)]
-        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        return json.loads(_answer([str(python), "-c", _CALL, *call], folder, None, env))
+    command = [str(Path(found).absolute()), "-c", _SERVE, str(script.absolute())]
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    with (
+        scratch_folder() as folder,
+        (folder / "log").open("wb") as log,
+        spawn(command, True, cwd=folder, env=env, stdin=PIPE, stdout=PIPE, stderr=log) as child,
+    ):
+
+        def call(function: str, /, **arguments: Any) -> Any:
+            assert child.stdin and child.stdout  # noqa: PT018
+            line = json.dumps([function, arguments], default=lambda path: str(path.absolute()))
+            with suppress(BrokenPipeError):
+                child.stdin.write(line.encode() + b"\n")
+                child.stdin.flush()
+            if answer := child.stdout.readline():
+                return json.loads(answer)
+            raise _ended(child.wait(), folder / "log")
+
+        yield call
 
 
 def run_isolated(call: Callable[[], T], seconds: float | None = None) -> tuple[T, list[str]]:
@@ -80,29 +109,27 @@ def run_isolated(call: Callable[[], T], seconds: float | None = None) -> tuple[T
     """
     with scratch_folder() as folder:
         (folder / "call").write_bytes(pickle.dumps(sys.path) + pickle.dumps(call))
-        command = [*python_command(__name__), str(folder / "call")]
-        outcome, notes = pickle.loads(_answer(command, folder, seconds, os.environ))
+        answer, log = folder / "answer", folder / "log"
+        command = [*python_command(__name__), str(folder / "call"), str(answer)]
+        with (
+            log.open("wb") as sink,
+            spawn(command, own_group=True, stdin=DEVNULL, stdout=sink, stderr=sink) as child,
+        ):
+            status = child.wait(seconds)
+        if status or not answer.exists():
+            raise _ended(status, log)
+        outcome, notes = pickle.loads(answer.read_bytes())
     if isinstance(outcome, GraphportError):
         raise outcome
     return outcome, notes
 
 
-def _answer(
-    command: Sequence[str], folder: Path, seconds: float | None, env: Mapping[str, str]
-) -> bytes:
-    """What the command writes into the file that is its last argument."""
-    answer, log = folder / "answer", folder / "log"
-    with log.open("wb") as sink:
-        streams = {"stdin": DEVNULL, "stdout": sink, "stderr": sink}
-        with spawn([*command, str(answer)], own_group=True, env=env, **streams) as child:
-            status = child.wait(seconds)
-    if status or not answer.exists():
-        last = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise GraphportError(
-            f"Its process ended abruptly ({ending(status)}). {last[:200]}".strip(),
-            "A library is missing or has crashed, or memory ran out.",
-        )
-    return answer.read_bytes()
+def _ended(status: int, log: Path) -> GraphportError:
+    last = log.read_text(errors="replace").strip().rpartition("\n")[2]
+    return GraphportError(
+        f"Its process ended abruptly ({ending(status)}). {last[:200]}".strip(),
+        "A library is missing or has crashed, or memory ran out.",
+    )
 
 
 def main() -> None:

@@ -51,6 +51,8 @@ def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> Verific
                     trials[name] = _Trial(subject, target, probe or None, stack)
                 else:
                     checks.append(not_run(name, availability.detail))
+                if availability.can_run and availability.file_not_run:
+                    checks.append(not_run(name, availability.file_not_run, "saved file"))
         for expected in expectations:
             use = expected.use
             for name, trial in trials.items():
@@ -67,8 +69,8 @@ def run_checks(subject: Subject, expectations: Iterable[Expectation]) -> Verific
     return Verification(checks, cases, examples, failure)
 
 
-def not_run(backend: str, reason: str) -> Check:
-    return Check(name="results", backend=backend, status="not run", detail=reason)
+def not_run(backend: str, reason: str, name: str = "results") -> Check:
+    return Check(name=name, backend=backend, status="not run", detail=reason)
 
 
 def _open(target: Target, stack: ExitStack) -> Runner:

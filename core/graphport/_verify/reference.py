@@ -46,8 +46,9 @@ def choose_cases(job: ConversionJob) -> Reference:
             scorecard.add(expected, earlier.expect(model.reference, case), "source")
         checks = scorecard.checks("the bundle keeps no results")
         Verdict(checks).require_no_fault("Convert the original source again.")
-        # They go into the new bundle too, unless sizes or thresholds have changed.
+        # They go into the new bundle too, unless sizes, thresholds or limits have changed.
         unchanged = earlier.fingerprint() == job.adapter.fingerprint()
+        unchanged = unchanged and not job.conversion.capabilities.rounding
     return Reference(makers, stored if unchanged else (), checks)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-import shutil
+from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -20,12 +20,18 @@ from graphport.plugin import (
     Request,
     RequestError,
     TensorMap,
+    TensorSpec,
     run_isolated,
     run_program,
     scratch_folder,
 )
+from graphport_ncnn._adapt import adapted
+from graphport_ncnn._int8 import quantize
 from graphport_ncnn._library import find_pnnx
+from graphport_ncnn._options import NcnnOptions
 from graphport_ncnn._runner import NetRunner, files
+from graphport_onnx.dequantizing import without_rounding
+from graphport_onnx.fixed import with_float_inputs
 
 #: A layer's parameter 31 switches features off, whatever a program's options say. These bits are
 #: FP16 arithmetic, FP16 storage and BF16 storage. The first two are on by default on Arm.
@@ -36,10 +42,10 @@ _ELSEWHERE = "Choose another backend, or change that part of the network."
 
 
 def compile_graph(artifact: Artifact, request: Request) -> dict[str, Any]:
-    # Verification adds outputs whose shapes are not declared.
-    graph = onnx.shape_inference.infer_shapes(onnx.load(artifact.model))
+    graph = with_float_inputs(artifact.model)
     inputs, outputs = input_specs(graph), output_specs(graph)
-    _adapt(graph.graph)
+    graph, reduced = without_rounding(graph) if artifact.precision == "int8" else (graph, [])
+    graph = adapted(graph)
     param, weights = files(artifact)
     with scratch_folder() as scratch:  # pnnx writes ten files beside its input
         onnx.save(graph, scratch / "net.onnx")
@@ -47,20 +53,27 @@ def compile_graph(artifact: Artifact, request: Request) -> dict[str, Any]:
         magic, counts, *layers = (scratch / "net.ncnn.param").read_text("utf-8").splitlines()
         _require_known(layers)
         batch = dict(_BATCH_INDEX.findall((scratch / "net_ncnn.py").read_text("utf-8")))
-        shutil.move(scratch / "net.ncnn.bin", weights)
-    layers = [f"{layer} {_IN_FP32}" for layer in layers]
+        data = (scratch / "net.ncnn.bin").read_bytes()
+    if reduced:
+        layers, data = quantize(layers, data, reduced)
+    weights.write_bytes(data)
+    sides = {"in": inputs, "out": outputs}
+    blobs = {f"{side}{n}": spec for side, specs in sides.items() for n, spec in enumerate(specs)}
+    names = _graph_names(blobs, layers) if request.read(NcnnOptions).ncnn_graph_names else {}
+    layers = [f"{_renamed(layer, names)} {_IN_FP32}" for layer in layers]
     param.write_text("\n".join([magic, counts, *layers, ""]), "utf-8", newline="\n")
     built = {
         f"{side}puts": [
             {
-                "name": f"{side}{number}",
+                "name": names.get(f"{side}{number}", f"{side}{number}"),
                 "batch_index": int(batch[f"{side}{number}"]),
                 "shape": list(spec.shape),
                 "dtype": spec.dtype,
+                "of": spec.name,
             }
             for number, spec in enumerate(specs)
         ]
-        for side, specs in (("in", inputs), ("out", outputs))
+        for side, specs in sides.items()
     }
     try:
         run_isolated(partial(_try_once, Artifact(artifact.model, artifact.folder, built=built)))
@@ -71,24 +84,24 @@ def compile_graph(artifact: Artifact, request: Request) -> dict[str, Any]:
 
 
 def map_tensors(artifact: Artifact) -> list[TensorMap]:
-    graph = onnx.load(artifact.model)
-    specs = [*input_specs(graph), *output_specs(graph)]
     blobs = [*artifact.built["inputs"], *artifact.built["outputs"]]
-    return [
-        TensorMap(name=spec.name, backend_name=blob["name"])
-        for spec, blob in zip(specs, blobs, strict=True)
-    ]
+    return [TensorMap(name=blob["of"], backend_name=blob["name"]) for blob in blobs]
 
 
-def _adapt(graph: onnx.GraphProto) -> None:
-    for value in graph.input:  # ncnn holds pixels as floats too
-        if value.type.tensor_type.elem_type == onnx.TensorProto.UINT8:
-            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
-    outputs = {value.name for value in graph.output}
-    for node in graph.node:  # pnnx crashes on an output that is a copy of another
-        if node.op_type == "Identity" and outputs >= {*node.input, *node.output}:
-            node.op_type = "Max"
-            node.input.append(node.input[0])
+def _graph_names(blobs: Mapping[str, TensorSpec], layers: list[str]) -> dict[str, str]:
+    taken = {word for layer in layers for word in layer.split()[4:]} - blobs.keys()
+    for spec in blobs.values():
+        if spec.name in taken or not re.fullmatch(r"[!-<>-~]{1,255}", spec.name):
+            raise RequestError(
+                f"A blob of this ncnn model cannot be named {spec.name!r}.",
+                "Rename that tensor, or leave --ncnn-graph-names out.",
+            )
+    return {blob: spec.name for blob, spec in blobs.items()}
+
+
+def _renamed(layer: str, names: Mapping[str, str]) -> str:
+    words = layer.split()
+    return " ".join([*words[:4], *(names.get(word, word) for word in words[4:])])
 
 
 def _run_pnnx(folder: Path, fp16: bool) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
+from graphport_ncnn._options import NcnnOptions
 
 GRAPHPORT_API = 1
 
@@ -34,16 +35,21 @@ def graphport_backends() -> Iterator[Backend]:
     yield Backend(
         name="ncnn",
         summary="ncnn's param and bin files, for phones and boards",
+        options=(NcnnOptions,),
         capabilities=Capabilities(
-            precisions=frozenset({"fp32", "fp16"}),
+            precisions=frozenset({"fp32", "fp16", "int8"}),
             dynamic_shapes=False,
             unsupported_operators=frozenset(_LACKING),
-            quantizes=True,
+            own_precisions=frozenset({"fp16"}),
+            symmetric_int8=True,
+            float_bias=True,
+            int8_operators=frozenset({"Conv"}),
         ),
         availability=deferred("graphport_ncnn._library:availability"),
         compile=deferred("graphport_ncnn._compile:compile_graph"),
         map_tensors=deferred("graphport_ncnn._compile:map_tensors"),
         open=deferred("graphport_ncnn._runner:NetRunner"),
+        read_config=deferred("graphport_ncnn._deploy_config:read_config"),
         snippet=_SNIPPET,
     )
 

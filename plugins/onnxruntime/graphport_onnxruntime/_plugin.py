@@ -41,7 +41,7 @@ def graphport_backends() -> Iterator[Backend]:
 
 @hookimpl
 def graphport_libraries() -> Iterator[Library]:
-    builds = ("", "-gpu", "-directml", "-openvino", "-qnn", "-rocm", "-migraphx", "-training")
+    builds = ("", "-gpu", "-directml", "-openvino", "-rocm", "-migraphx", "-training")
     yield Library(
         name="onnxruntime",
         summary="it runs ONNX files",

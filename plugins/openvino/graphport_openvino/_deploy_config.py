@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from graphport.plugin import RequestError
+from graphport_onnx.deploy_config import section
 
+_section = partial(section, "openvino")
 #: The Model Optimizer's arguments that choose a precision, with their values in lower case.
 _PRECISIONS = {
     "--compress_to_fp16": {"true": "fp16", "false": "fp32"},
@@ -26,19 +29,6 @@ def read_config(sections: Mapping[str, Any], device: str | None) -> dict[str, An
             raise RequestError(f"OpenVINO cannot use --device {device}.", "Give cpu, gpu or gpu:N.")
         options["openvino_device"] = device.upper().replace(":", ".")
     return options
-
-
-def _refuse(keys: Iterable[str], fix: str = "Check its spelling, or remove it.") -> None:
-    if listed := ", ".join(keys):
-        raise RequestError(f"The openvino backend has no use for {listed} in a deploy config.", fix)
-
-
-def _section(value: object, name: str, known: tuple[str, ...]) -> Mapping[str, Any]:
-    value = value or {}
-    if not isinstance(value, Mapping):
-        raise RequestError(f"The deploy config's {name} is not a dict.", "Write it as dict(...).")
-    _refuse(f"{name}.{key}" for key in value if key not in known)
-    return value
 
 
 def _opt_shape(files: object) -> str:
@@ -60,18 +50,20 @@ def _opt_shape(files: object) -> str:
 
 def _precision(mo_options: object) -> str:
     name = "backend_config.mo_options"
-    section = _section(mo_options, name, ("args", "flags"))
-    args, flags = section.get("args") or {}, section.get("flags") or []
+    options = _section(mo_options, name, ("args", "flags"))
+    args, flags = options.get("args") or {}, options.get("flags") or []
     if not (isinstance(args, Mapping) and isinstance(flags, list | tuple)):
         raise RequestError(
             f"The deploy config's {name} cannot be {mo_options!r}.",
             "Give args as a dict, and flags as a list.",
         )
     given = [*args.items(), *(re.split("[= ]", f"{flag}=true")[:2] for flag in flags)]
-    _refuse(
-        (f"{key} in {name}" for key, _ in given if key not in _PRECISIONS),
-        f"Remove it. The IR is the verified ONNX graph, so only {' and '.join(_PRECISIONS)} apply.",
-    )
+    if listed := ", ".join(f"{key} in {name}" for key, _ in given if key not in _PRECISIONS):
+        usable = " and ".join(_PRECISIONS)
+        raise RequestError(
+            f"The openvino backend has no use for {listed} in a deploy config.",
+            f"Remove it. The IR is the verified ONNX graph, so only {usable} apply.",
+        )
     asked = {_PRECISIONS[key].get(str(value).lower(), "") for key, value in given} or {"fp32"}
     if asked not in ({"fp32"}, {"fp16"}):
         listed = " ".join(f"{key}={value}" for key, value in given)

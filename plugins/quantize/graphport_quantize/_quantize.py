@@ -393,8 +393,10 @@ def _budget(setup: Setup, reduction: Reduction, candidate: Candidate) -> Budget:
 
 
 def _tolerance(job: ConversionJob) -> float:
-    declared = job.conversion.capabilities.tolerance
-    return max(declared or 0, job.reducer.tolerance if job.reducer else 0) or COMPILER_TOLERANCE
+    able, reducer = job.conversion.capabilities, job.reducer
+    if job.options.precision in able.own_precisions:  # which must be about as exact as ours
+        reducer = job.registry.get(Reducer, job.options.precision)
+    return max(able.tolerance or 0, reducer.tolerance if reducer else 0) or COMPILER_TOLERANCE
 
 
 def _not_measured(job: ConversionJob, build: Build) -> list[Check]:

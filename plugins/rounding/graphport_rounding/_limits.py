@@ -60,16 +60,18 @@ class _Rounding:
         model = job.conversion.model
         self._reference, self._adapter = model.reference, job.adapter
         self._noise = job.exporter.rounding_noise
-        self._scale = _SCALES[model.precision]
+        scale, self._declared = _SCALES[model.precision], job.conversion.capabilities.rounding
+        self._scale = replace(scale, lowest=min(max(scale.lowest, self._declared), scale.ceiling))
         self._relative = _exact_outputs(network)
         self._usual: Expectation | None = None
 
     def expect(self, case: Case) -> Expectation:
         if self._usual is None:
+            case = self._with_leeway(case, self._declared)
             measured = self._measured(case, self._run(case))
             self._usual = measured.thinned().changed(self._as_usual)
             return measured
-        case = self._with_leeway(case, self._usual)
+        case = self._with_leeway(case, self._usual.limit)
         expected = self._run(case)
         return replace(expected, measured=cache(partial(self._measured, case, expected)))
 
@@ -94,7 +96,7 @@ class _Rounding:
                 again = widened.changed(partial(_widened, draw()))
                 widened = again if again.limit > self._scale.ceiling else widened
         if widened.limit > expected.limit:
-            eased = self._with_leeway(case, widened)
+            eased = self._with_leeway(case, widened.limit)
             if eased.sample is not case.sample:  # which pixels count as tied is settled there
                 widened = self._run(eased).with_limits_of(widened)
         unstable = {
@@ -109,8 +111,8 @@ class _Rounding:
         }
         return replace(widened, unstable=frozenset(unstable))
 
-    def _with_leeway(self, case: Case, limits: Expectation) -> Case:
-        leeway = min(limits.limit, self._scale.ceiling) / TOLERANCE
+    def _with_leeway(self, case: Case, limit: float) -> Case:
+        leeway = min(limit, self._scale.ceiling) / TOLERANCE
         sample = self._adapter.with_leeway(case.sample, leeway) if leeway > 1 else case.sample
         return replace(case, sample=sample)
 

@@ -62,7 +62,11 @@ def _bench(
         if len(files) > _MOST_INPUTS:
             note(f"The first {_MOST_INPUTS} of the {len(files)} inputs are timed.")
         results: dict[str, Timing | UnavailableError] = {}
-        for backend in (target.backend for target in opened.targets):
+        for backend, request in ((target.backend, target.request) for target in opened.targets):
+            if backend.availability(request).emulated:
+                cause = f"{backend.name} is emulated here, so it cannot be timed."
+                results[backend.name] = UnavailableError(cause, "Run this on the device.")
+                continue
             classes = registry.options("bench", [opened.task, backend])
             own = {k: v for k, v in options.items() if any(k in c.model_fields for c in classes)}
             own["backend"] = backend.name

@@ -112,6 +112,8 @@ class Search:
                 availability = backend.availability(request)
                 if not (availability.can_compile and availability.can_run):
                     raise UnavailableError(availability.detail)
+                if availability.emulated:
+                    raise UnavailableError("It is emulated here, so it cannot be timed.")
                 offered = backend.capabilities_for(request).precisions
         except GraphportError as error:
             self.tried.append(Trial(choice))

@@ -36,6 +36,8 @@ _SATURATING: dict[str, Range] = {
     "Sigmoid": (-8, 8),
 }
 _SILU: Range = (-8, math.inf)
+#: Integer kernels give a sigmoid this grid and no other.
+_GATE = Grid(np.array(1 / 256, np.float32), np.array(0, np.uint8))
 #: Calibration holds all of a sample's tensors. Larger ones are taken one at a time.
 _MOST_VALUES_IN_PARALLEL = 100_000_000
 
@@ -45,20 +47,24 @@ class Int8:
         self, graph: onnx.ModelProto, conversion: Conversion, batches: Sequence[Tensors]
     ) -> None:
         self._network = network = Network(graph)
-        options = conversion.request.read(Int8Options)
-        self._symmetric = conversion.capabilities.symmetric_int8
+        options, able = conversion.request.read(Int8Options), conversion.capabilities
+        self._symmetric = able.symmetric_int8
         # x86 without VNNI adds two uint8 x int8 products in 16 bits, which eight-bit weights
         # overflow. A file that passed here would then be wrong there.
-        self._seven_bits = not (self._symmetric or options.full_range)
+        self._seven_bits = not (self._symmetric or options.full_range or able.full_range_int8)
+        self._rounds_silu = able.int8_silu
         # A compiler that adds the bias in float goes on in float up to the next layer's input.
         # Integer kernels need their output's range as well.
-        self._inputs_only = conversion.capabilities.float_bias
-        self._float_weights = conversion.capabilities.float_weights
+        self._inputs_only = able.float_bias
+        self._float_weights = able.float_weights
         self._leading = network.before_heavy()
         shapes = network.shapes(batches[0])
         self.layers = network.work(shapes)
         obstacles = {name: _obstacle(network, node) for name, node in network.heavy.items()}
         self.pinned = {name: obstacle for name, obstacle in obstacles.items() if obstacle}
+        for name, node in network.heavy.items():
+            if node.op_type not in (able.int8_operators or {node.op_type}):
+                self.pinned[name] = "has no INT8 form on this backend"
         kept = network.user_float_layers(conversion)
         self.pinned |= {name: why for name, why in kept.items() if name in self.layers}
         if others := sorted({network.nodes[name].op_type for name in kept.keys() - self.layers}):
@@ -131,6 +137,8 @@ class Int8:
         elif activation:  # the range starts at zero, which does its work
             layer.output[0], activation = activation.output[0], None
         piece.rounded = {name: Grid.of_range(ranges[name], self._symmetric) for name in ranges}
+        if silu := self._rounded_silu(original):
+            piece.rounded[silu[0]] = _GATE
         self._store(piece, layer, {place: np.float32(own[place]) for place in own}, levels)
         piece.nodes += [layer, activation] if activation else [layer]
         if spread is not None:
@@ -168,7 +176,15 @@ class Int8:
         names = [name for name in layer.input[:2] if name not in self._network.constants]
         if self._inputs_only:
             return names
-        return [*names, *(self._folded_activation(layer) or layer).output]
+        result = (self._folded_activation(layer) or layer).output
+        return [*names, *result, *self._rounded_silu(layer)[1:]]
+
+    def _rounded_silu(self, layer: onnx.NodeProto) -> tuple[str, ...]:
+        """The sigmoid and the product of a SiLU after the layer, if they are to be rounded."""
+        if not self._rounds_silu or self._unclipped_range(layer.output[0]) != _SILU:
+            return ()
+        readers = {node.op_type: node for node in self._network.readers[layer.output[0]]}
+        return readers["Sigmoid"].output[0], readers["Mul"].output[0]
 
     def _folded_activation(self, layer: onnx.NodeProto) -> onnx.NodeProto | None:
         """A ReLU or ReLU6 that the output's range does the work of."""
@@ -221,6 +237,8 @@ class Int8:
         """The convolution or its ReLU, unless the next layer would round it as a whole anyway."""
         last, network = self._folded_activation(layer) or layer, self._network
         if self._inputs_only or layer.op_type != "Conv" or last.op_type == "Clip":
+            return None
+        if self._rounded_silu(layer):  # which a step in float would part from its layer
             return None
         heavy = (node for node in network.readers[last.output[0]] if node.name in network.heavy)
         return last if all(is_depthwise(network, node) for node in heavy) else None

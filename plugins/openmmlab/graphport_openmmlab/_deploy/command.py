@@ -25,6 +25,7 @@ from graphport.plugin import (
     UnavailableError,
     find_record,
     note,
+    shell_line,
 )
 from graphport_mmconfig import read_config, with_registered_names
 from graphport_openmmlab._deploy import contracts, reduction, sdk
@@ -39,7 +40,6 @@ from graphport_quantize.samples import store_samples
 from graphport_vision.pictures import draw_result, source_result
 
 _IGNORED_FLAGS = {
-    "quant_image_dir": "it is for ncnn, and --images names a folder to calibrate with",
     "uri": "it is for SNPE",
     "log_level": "notes are always shown, and --debug adds tracebacks",
 }
@@ -103,7 +103,8 @@ def _parser(shell: Shell) -> ScriptParser:
         action="store_true",
         help="use MODEL_CFG even if the config in the checkpoint differs",
     )
-    add("--quant", action="store_true", help="refused: it is for ncnn; use an INT8 config")
+    add("--quant", action="store_true", help="for ncnn: write an INT8 model, as NAME_int8")
+    add("--quant-image-dir", type=Path, help="with --quant, the same as --images")
     parser.add_verdict_flags()
     reduced = parser.add_argument_group("for an FP16 or INT8 config").add_argument
     reduced("--calib-dataset-cfg", type=Path, help="a config with another val_dataloader")
@@ -111,7 +112,6 @@ def _parser(shell: Shell) -> ScriptParser:
     reduced("--max-drop", type=float, help="points of the metric that may be lost; default: 1")
     ignored = parser.add_argument_group("accepted, and without effect").add_argument
     ignored("--log-level", choices=LOG_LEVELS, metavar="LEVEL")
-    ignored("--quant-image-dir")
     ignored("--uri")
     return parser
 
@@ -120,10 +120,9 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
     parser = _parser(shell)
     given = parser.parse_args(arguments)
     if given.quant:
-        raise RequestError(
-            "--quant cannot be honoured: it is for ncnn, and would leave this model unquantized.",
-            "Use a deploy config for INT8, or leave --quant out.",
-        )
+        given.images = given.images or given.quant_image_dir
+    elif given.quant_image_dir:
+        note("--quant-image-dir changes nothing: it is for --quant, and --images is for all else.")
     for name, reason in _IGNORED_FLAGS.items():
         if getattr(given, name) is not None:
             note(f"--{name.replace('_', '-')} changes nothing: {reason}.")
@@ -140,10 +139,18 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
 
 
 def _convert(given: argparse.Namespace) -> graphport.Bundle:
-    config = parse(read_config(given.deploy_cfg, trust=given.trust_config))
+    plain = shell_line(["convert", given.checkpoint, "--config", str(given.model_cfg)])
+    config = parse(read_config(given.deploy_cfg, trust=given.trust_config), plain)
+    if given.quant and config.backend != "ncnn":
+        raise RequestError(
+            "--quant cannot be honoured: it is for ncnn, and would leave this model unquantized.",
+            "Use a deploy config for INT8, or leave --quant out.",
+        )
+    model_file = given.work_dir / config.file
+    model_file = model_file.with_stem(f"{model_file.stem}_int8") if given.quant else model_file
     if given.dump_info:
         sdk.require_reader(config)
-    options = backend_options(config, given.device)
+    options = backend_options(config, given.device, given.quant)
     model_config = with_registered_names(read_config(given.model_cfg, trust=given.trust_config))
     translation = Translation(config, model_config, given.img, given.stretch, given.dump_info)
     images = [*given.test_img, given.img]
@@ -151,7 +158,7 @@ def _convert(given: argparse.Namespace) -> graphport.Bundle:
     _check_files(given, images, [*pictures, *(sdk.FILES if given.dump_info else ())])
     options |= reduction.options(given, options, images)
     samples = reduction.samples_file(config, options)
-    earlier_samples = _prepared_samples(given.work_dir / config.file)
+    earlier_samples = _prepared_samples(model_file)
 
     def options_for(model: Model) -> dict[str, Any]:
         if "opset" in options:
@@ -180,7 +187,7 @@ def _convert(given: argparse.Namespace) -> graphport.Bundle:
 
     bundle = graphport.convert(
         given.checkpoint,
-        FileLayout(given.work_dir / config.file, add_files),
+        FileLayout(model_file, add_files),
         contract=replace(
             find_record(Contract, "mmdeploy"),
             attach=partial(contracts.attach, config=config),

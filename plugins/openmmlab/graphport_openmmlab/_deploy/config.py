@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from graphport.plugin import Backend, RequestError, find_record
+from graphport.plugin import Backend, Request, RequestError, find_record
 
 Name = Annotated[str, Field(min_length=1)]
 #: For each task, the one pair of mmdeploy's marks that can be cut at.
@@ -182,7 +182,9 @@ class PostProcessing(_Section):
 class CodebaseConfig(_Section):
     type: str
     task: str | None = None
-    model_type: Literal["end2end", "panoptic_end2end", "vacc_det", "vacc_seg"] = "end2end"
+    model_type: Literal[
+        "end2end", "panoptic_end2end", "ncnn_end2end", "rknn", "vacc_det", "vacc_seg"
+    ] = "end2end"
     #: It holds rewrites for mmdeploy's tracing, which have no counterpart to import here.
     module: tuple[Literal["mmyolo.deploy"], ...] = ()
     with_argmax: bool = True
@@ -215,8 +217,11 @@ class DeployConfig:
         return (self.cut or self.onnx).save_file
 
 
-def parse(values: Mapping[str, Any]) -> DeployConfig:
-    """Check the values of a deploy config, in the 2021 or the 1.x form."""
+def parse(values: Mapping[str, Any], command: str = "convert CHECKPOINT") -> DeployConfig:
+    """Check the values of a deploy config, in the 2021 or the 1.x form.
+
+    ``command`` converts the same model without one. Errors add the backend to it.
+    """
     rest = {key: value for key, value in values.items() if not key.startswith("_")}
     described: dict[str, Any]
     if "pytorch2onnx" in rest:
@@ -228,6 +233,9 @@ def parse(values: Mapping[str, Any]) -> DeployConfig:
         onnx_key, codebase_key = "onnx_config", "codebase_config"
         described = _take(rest, codebase_key)
         backend = _take(dict(rest), "backend_config").get("type")
+    if backend == "coreml" and "ir_config" in rest:
+        onnx_key = "ir_config"
+        rest[onnx_key] = _as_onnx(_take(rest, onnx_key))
     exported = _take(rest, onnx_key)
     if not isinstance(backend, str):
         raise RequestError(
@@ -235,15 +243,26 @@ def parse(values: Mapping[str, Any]) -> DeployConfig:
         )
 
     # First, since this explains every key that only that backend would read.
-    if find_record(Backend, backend).read_config is None:
-        raise RequestError(
-            f"The {backend} backend does not read deploy configs.",
-            f"Convert the checkpoint itself, with --backend {backend}.",
-        )
+    record, instead = find_record(Backend, backend), f"{command} --backend {backend}"
+    if record.read_config is None:
+        cause = f"The {backend} backend does not read deploy configs."
+        raise RequestError(cause, f"Convert the checkpoint itself: {instead}")
     _refuse_misspelt(rest)
 
     task = _task(described, exported)
+    cut, able = _take_cut(rest, task), record.capabilities_for(Request())
+    if "dets" in _OUTPUTS[task][0] and "TopK" in able.unsupported_operators and not cut:
+        raise RequestError(
+            f"The {backend} backend has no NMS, so it cannot give mmdeploy's detections.",
+            f"This gives every box with its scores, for your program to select from: {instead}",
+        )
     codebase = validate(CodebaseConfig, described, codebase_key)
+    takes_argmax = task == "segmentation" and codebase.with_argmax and not cut
+    if takes_argmax and "ArgMax" in able.unsupported_operators:
+        raise RequestError(
+            f"The {backend} backend has no ArgMax, so it cannot give mmdeploy's mask.",
+            f"For each class's scores, set codebase_config.with_argmax to False, or use: {instead}",
+        )
     onnx = validate(OnnxConfig, exported, onnx_key)
     _require_plain_name(onnx.save_file, (".onnx",), f"{onnx_key}.save_file")
     fitting = (each for each in _OUTPUTS[task] if len(each) == len(onnx.output_names or ()))
@@ -256,12 +275,17 @@ def parse(values: Mapping[str, Any]) -> DeployConfig:
         )
     variable = dict(zip(names, (_INPUT_AXES, *outputs.values()), strict=True))
     axes = _axes(onnx, variable, f"{onnx_key}.dynamic_axes")
+    if axes[names[0]] and not able.dynamic_shapes:
+        raise RequestError(
+            f"The {backend} backend takes fixed shapes only, and {onnx_key} has dynamic_axes.",
+            f"Give a static config, or use: {instead}",
+        )
     if (2 in axes[names[0]]) != (3 in axes[names[0]]) and task != "text-recognition":
         raise RequestError(
             f"{onnx_key}.dynamic_axes lets only one of the input's height and width vary.",
             "Name both, or neither.",
         )
-    cut, samples = _take_cut(rest, task), _take_calibration_file(rest)
+    samples = _take_calibration_file(rest)
     if cut:
         _require_plain_name(cut.save_file, (".onnx",), "partition_config's save_file")
         names = (names[0], *cut.output_names)
@@ -284,6 +308,14 @@ def _take(values: dict[str, Any], key: str) -> dict[str, Any]:
             "Give the deploy config first and the model's config second. Only ONNX is exported.",
         )
     return section
+
+
+def _as_onnx(section: dict[str, Any]) -> dict[str, Any]:
+    """mmdeploy reaches Core ML through TorchScript. The verified graph is ONNX here."""
+    if section.get("type") != "torchscript":
+        return section
+    name = re.sub(r"\.pt$", ".onnx", str(section.get("save_file", "end2end.pt")))
+    return {**section, "type": "onnx", "save_file": name, "opset_version": 17}
 
 
 def _refuse_misspelt(values: Mapping[str, Any]) -> None:

@@ -68,10 +68,13 @@ def add_resizing_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def backend_options(config: DeployConfig, device: str | None) -> dict[str, Any]:
+def backend_options(
+    config: DeployConfig, device: str | None, quant: bool = False
+) -> dict[str, Any]:
     backend = find_record(Backend, config.backend)
     assert backend.read_config  # or the config would have been refused
     options = {"backend": backend.name, **backend.read_config(config.backend_sections, device)}
+    options |= {"precision": "int8"} if quant else {}
     usual = backend.capabilities_for(Request())
     precision, offered = options.get("precision", "fp32"), usual.precisions
     if precision not in offered:
@@ -86,7 +89,7 @@ def backend_options(config: DeployConfig, device: str | None) -> dict[str, Any]:
             f"For YOLOv3 add the stock partition_config. For any detector, the main command "
             f"with --backend {backend.name} gives the network's maps.",
         )
-    if precision != "fp32" and not usual.quantizes:
+    if precision != "fp32" and not usual.makes(precision):
         needed = find_record(Reducer, precision).min_opset
         if config.onnx.opset_version < needed:
             options["opset"] = needed

@@ -29,6 +29,8 @@ _DISTRIBUTIONS = {"mmseg": "mmsegmentation", "mmcls": "mmpretrain"}
 
 
 def require_reader(config: DeployConfig) -> None:
+    if config.backend == "rknn":
+        raise RequestError("--dump-info is not available for RKNN.", _ADVICE)
     if config.task not in _READERS:
         raise _inexpressible(f"reading the results of {config.task}")
 
@@ -87,7 +89,10 @@ def _sdk_task(module: str, name: str, inputs: list[str], output: str) -> dict[st
 def _backend_files(bundle: Bundle) -> tuple[str, str]:
     """The file that the backend runs, and that of its weights if it has a second one."""
     manifest = bundle.manifest
-    namesakes = [name for name in manifest.files if name.rpartition(".")[0] == bundle.model.stem]
+    names = dict.fromkeys(
+        name.partition("/")[0] for name in manifest.files
+    )  # a package is a folder
+    namesakes = [name for name in names if name.rpartition(".")[0] == bundle.model.stem]
     compiled = [] if manifest.backends[0].prepared_only else namesakes
     own = [name for name in compiled if name != manifest.model] or [manifest.model]
     own.sort(key=lambda name: (name.endswith(".bin"), bundle.file(name).stat().st_size))

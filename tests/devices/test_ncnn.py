@@ -1,6 +1,5 @@
-"""Conversions for ncnn, run by its own runtime."""
+"""What is particular to ncnn."""
 
-import os
 import sys
 from importlib.metadata import distribution
 
@@ -9,21 +8,14 @@ import torch
 from torch import nn
 
 import graphport
-from graphport.testing import BackendSuite
 from layouts import test_flags
 from openmmlab.tiny import ALL_MODELS
-from support import PHOTOS, graphs, recipe, yolos
-from support.report import run_snippet
-from support.running import cli, cli_json, forge, statuses
-from support.seeded import assert_same_detections
+from support import PHOTOS, graphs, yolos
+from support.running import cli, cli_json
 
 FIXED = {"backend": "ncnn", "size": 96, "batch": 1}
 PIXELS = {"size": 32, "mean": 128, "std": 64}
 LAYERS = """net (float[1, 3, 8, 8] x) => (float[1, 3, 8, 8] y) {{ {} }}"""
-
-
-class TestConformance(BackendSuite):
-    backend = "ncnn"
 
 
 @pytest.fixture(scope="module")
@@ -51,26 +43,11 @@ def real_pnnx():
     return distribution("pnnx").locate_file("pnnx/pnnx")
 
 
-def test_a_detector_stops_before_nms_and_gives_the_same_results(bundle, detector, out):
+def test_the_manifest_maps_the_names(bundle):
     assert bundle.verified
-    assert sorted(os.listdir(bundle.path / "ncnn")) == ["model.bin", "model.param"]
     (entry,) = bundle.manifest.backends
     names = {each.name: each.backend_name for each in entry.tensors}
     assert names == {"images": "in0", "boxes": "out0", "scores": "out1", "keypoints": "out2"}
-    wanted = graphport.load(graphport.convert(detector.path, out, size=96, batch=1))(PHOTOS[0])
-    found = graphport.load(bundle)(PHOTOS[0])
-    assert_same_detections(wanted.boxes, wanted.scores, wanted.labels, found)
-
-
-def test_the_snippet_needs_no_settings(bundle, detector, out):
-    other = graphport.convert(detector.path, out, size=96, batch=1, outputs="decoded")
-    found, wanted = (run_snippet(each, PHOTOS[0])["outputs"] for each in (bundle, other))
-    assert all(recipe.error(found[name], wanted[name]) < 1e-4 for name in wanted)
-
-
-@pytest.mark.parametrize("options", [{"batch": 2}, {"embed_preprocess": True}], ids=str)
-def test_other_inputs(options, detector, out):
-    assert graphport.convert(detector.path, out, **FIXED | options).verified
 
 
 def test_a_segmenter_stops_before_its_argmax(out):
@@ -81,6 +58,18 @@ def test_a_segmenter_stops_before_its_argmax(out):
     assert [spec.dtype for spec in bundle.manifest.outputs] == ["float32"]
     with pytest.raises(graphport.GraphportError, match="cannot take these operators: ArgMax"):
         graphport.convert(nn.Conv2d(3, 4, 3), out.with_name("final"), outputs="final", **described)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "<int64[3] p = {2, 0, -2}> { y = Gather <axis = 1> (x, p) }",
+        "<int64[1] a = {-1}, int64[1] b = {-99}, int64[1] c = {3}> { y = Slice (x, a, b, c, a) }",
+    ],
+)
+def test_what_pnnx_converts_wrongly_gets_another_form(body, tmp_path, out):
+    source = graphs.write(tmp_path / "net.onnx", LAYERS.replace("{{ {} }}", body))
+    assert graphport.convert(source, out, backend="ncnn").verified
 
 
 @pytest.mark.long
@@ -97,7 +86,7 @@ def test_a_top_down_pose_model_stops_at_its_maps(tmp_path, out):
         pytest.param("yolo11n-obb", {"opset": 12}, marks=pytest.mark.long),
         *(
             pytest.param(f"yolo11n{kind}", {}, marks=pytest.mark.long)
-            for kind in ("", "-seg", "-cls")
+            for kind in ("", "-seg", "-cls", "-pose")
         ),
     ],
 )
@@ -111,20 +100,6 @@ def test_an_onnx_file_that_its_metadata_describes(tmp_path, out):
     path = test_flags.write(tmp_path, test_flags.FILES["yolov8"], **test_flags.ULTRALYTICS)
     assert graphport.convert(path, out, backend="ncnn").verified
     test_flags.assert_finds_the_colours(out)
-
-
-def test_fp16_halves_the_weights_and_is_held_to_the_budget(bundle, detector, out):
-    half = graphport.convert(detector.path, out, precision="fp16", max_drop=20, **FIXED)
-    sizes = [(each.path / "ncnn/model.bin").stat().st_size for each in (half, bundle)]
-    assert 0.5 <= sizes[0] / sizes[1] < 0.55
-    assert statuses(half)["budget"] == "passed"
-
-
-def test_an_operator_that_ncnn_lacks_is_named(tmp_path, out):
-    source = graphs.write(tmp_path / "net.onnx", LAYERS.format("y = Hardmax (x)"))
-    done = cli(source, "--backend", "ncnn", "-o", out, status=2)
-    assert "ncnn has no layer for these operators: Hardmax." in done.stderr
-    assert os.listdir(tmp_path) == ["net.onnx"]
 
 
 @pytest.mark.parametrize(
@@ -150,12 +125,3 @@ def test_a_bundle_runs_with_neither_pnnx_nor_torch(bundle, pnnx, site):
     (site / "torch.py").write_text("raise ImportError('no torch here')")
     (found,) = cli_json("run", bundle.path, PHOTOS[0], fresh=True)
     assert len(found["detections"]) == len(graphport.load(bundle)(PHOTOS[0]).scores) > 0
-
-
-def test_a_file_that_ncnn_cannot_load_is_named(plain, out):
-    source = graphs.write(plain, LAYERS.format("y = Sigmoid (x)"))
-    graphport.convert(source, out, backend="ncnn")
-    (out / "ncnn/model.param").write_text("no layers")
-    forge(out)
-    with pytest.raises(graphport.GraphportError, match=r"ncnn cannot load model\.param"):
-        graphport.load(out)

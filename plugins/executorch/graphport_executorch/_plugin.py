@@ -1,0 +1,46 @@
+"""Declares the ExecuTorch backend."""
+
+from collections.abc import Iterator
+
+from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
+
+GRAPHPORT_API = 1
+
+#: Those that graphport's own steps use. The converter names any other that it lacks.
+_LACKING = ("If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign", "TopK")
+
+_SNIPPET = """\
+import torch
+from executorch.runtime import Runtime
+
+forward = Runtime.get().load_program("executorch/model.pte").load_method("forward")
+results = forward.execute([torch.from_numpy(array.copy()) for array in feeds.values()])
+outputs = {name: result.numpy() for name, result in zip(names, results)}
+"""
+
+
+@hookimpl
+def graphport_backends() -> Iterator[Backend]:
+    yield Backend(
+        name="executorch",
+        summary="a .pte program for XNNPACK, for Android and iOS",
+        capabilities=Capabilities(
+            precisions=frozenset({"fp32", "int8"}),
+            dynamic_shapes=False,
+            unsupported_operators=frozenset(_LACKING),
+            full_range_int8=True,
+            int8_operators=frozenset({"Conv"}),
+        ),
+        availability=deferred("graphport_executorch._library:availability"),
+        compile=deferred("graphport_executorch._compile:compile_graph"),
+        open=deferred("graphport_executorch._runner:MethodRunner"),
+        snippet=_SNIPPET,
+    )
+
+
+@hookimpl
+def graphport_libraries() -> Iterator[Library]:
+    summary = "it compiles and runs ExecuTorch's programs"
+    yield Library(
+        name="executorch", summary=summary, distributions=("executorch",), extra="executorch"
+    )

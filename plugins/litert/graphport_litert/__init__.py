@@ -1,0 +1,1 @@
+"""The LiteRT backend for graphport."""

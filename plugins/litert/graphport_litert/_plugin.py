@@ -1,0 +1,46 @@
+"""Declares the LiteRT backend."""
+
+from collections.abc import Iterator
+
+from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
+
+GRAPHPORT_API = 1
+
+#: Those that graphport's own steps use. The converter names any other that it lacks.
+_LACKING = ("If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign", "TopK")
+
+_SNIPPET = """\
+from ai_edge_litert.interpreter import Interpreter
+
+run = Interpreter("litert/model.tflite").get_signature_runner()
+# Inputs and outputs with four axes have their channels last. Bytes have that already.
+maps = {n: a.transpose(0, 2, 3, 1) for n, a in feeds.items() if a.ndim == 4 and a.dtype == "f4"}
+outputs = {n: a.transpose(0, 3, 1, 2) if a.ndim == 4 else a for n, a in run(**feeds | maps).items()}
+"""
+
+
+@hookimpl
+def graphport_backends() -> Iterator[Backend]:
+    yield Backend(
+        name="litert",
+        summary="a .tflite file, for Android, iOS and boards",
+        capabilities=Capabilities(
+            precisions=frozenset({"fp32", "fp16", "int8"}),
+            own_precisions=frozenset({"fp16"}),
+            dynamic_shapes=False,
+            unsupported_operators=frozenset(_LACKING),
+            full_range_int8=True,
+            int8_operators=frozenset({"Conv"}),
+        ),
+        availability=deferred("graphport_litert._library:availability"),
+        compile=deferred("graphport_litert._compile:compile_graph"),
+        map_tensors=deferred("graphport_litert._compile:map_tensors"),
+        open=deferred("graphport_litert._runner:InterpreterRunner"),
+        snippet=_SNIPPET,
+    )
+
+
+@hookimpl
+def graphport_libraries() -> Iterator[Library]:
+    summary = "it runs LiteRT's files"
+    yield Library(name="ai_edge_litert", summary=summary, distributions=("ai-edge-litert",))

@@ -1,0 +1,1 @@
+"""The MNN backend for graphport."""

@@ -1,0 +1,1 @@
+"""ONNX graphs as PyTorch programs, for graphport."""

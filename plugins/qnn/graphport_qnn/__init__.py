@@ -1,0 +1,1 @@
+"""The Qualcomm QNN backend for graphport."""

@@ -1,0 +1,1 @@
+"""The Rockchip RKNN backend for graphport."""
