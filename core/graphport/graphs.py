@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from graphport._bundle.manifest import TensorSpec
+from graphport._bundle.manifest import METADATA_KEY, Interface, TensorSpec
 from graphport._support.messages import RequestError
 from graphport._support.onnx_files import read_graph
 from graphport._support.weights import add_weights, all_tensors, is_large, outline, write_graph
@@ -21,6 +21,7 @@ __all__ = [
     "all_tensors",
     "declare",
     "input_specs",
+    "interface_of",
     "is_large",
     "opset_of",
     "outline",
@@ -49,6 +50,12 @@ def input_specs(graph: onnx.ModelProto) -> tuple[TensorSpec, ...]:
     """The inputs of ``graph`` that are not weights."""
     weights = {tensor.name for tensor in graph.graph.initializer}
     return tuple(_spec(value) for value in graph.graph.input if value.name not in weights)
+
+
+def interface_of(graph: onnx.ModelProto) -> Interface | None:
+    """What a conversion has written into its finished ``graph``. None for any other graph."""
+    entries = (entry.value for entry in graph.metadata_props if entry.key == METADATA_KEY)
+    return next(map(Interface.model_validate_json, entries), None)
 
 
 def output_specs(graph: onnx.ModelProto) -> tuple[TensorSpec, ...]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from graphport._api.data import Capabilities, Conversion, Plan
 from graphport._api.records import Record
-from graphport._bundle.manifest import Axis, TensorMap, Tensors
+from graphport._bundle.manifest import Axis, Check, TensorMap, Tensors
 from graphport._options import Request
 
 
@@ -106,6 +106,9 @@ class Backend(Record):
     #: After ``compile``: the names, order and layouts of its file's inputs and outputs, where they
     #: are not the graph's. Its runner then takes and gives those.
     map_tensors: Callable[[Artifact], Sequence[TensorMap]] | None = None
+    #: Checks of what it has compiled beside the files that its runner loads. They are made only
+    #: at the conversion, so they may run code that a bundle from elsewhere must not.
+    check_files: Callable[[Artifact, Request], Sequence[Check]] | None = None
     #: Whether it takes a graph of over 2 GB, whose weights lie beside it in ``<model>.data``.
     external_data: bool = False
 

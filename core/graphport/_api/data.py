@@ -110,6 +110,8 @@ class Capabilities:
     max_top_k: int | None = None
     #: If False it takes the raw network alone, and ``run`` does the rest on the host.
     postprocessing: bool = True
+    #: Options that tasks take as given for it, unless the user sets them or the model cannot.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
     #: Its compiler reduces the precision itself, so it gets the FP32 graph and the samples.
     quantizes: bool = False
     #: The same for these precisions alone. For the others it gets a graph that is reduced already.
@@ -129,6 +131,8 @@ class Capabilities:
     full_range_int8: bool = False
     #: SiLU after an INT8 layer is rounded too, since a step in float is slow there.
     int8_silu: bool = False
+    #: Each channel of an INT8 layer's input has its own scale, and depthwise layers stay in float.
+    int8_per_channel: bool = False
     #: The layers that it can compute in INT8. None: all.
     int8_operators: frozenset[str] | None = None
 

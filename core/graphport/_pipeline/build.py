@@ -90,8 +90,12 @@ def verify(
         elif not targets or all(each.backend.framework and not job.lossy for each in targets):
             subject = _on_fallback(job, build.graph, subject)  # no other run covers the ONNX file
         found = run_checks(subject, cases)
+        checks = list(found.checks)
+        for each in subject.targets:
+            if each.backend.check_files:
+                checks += each.backend.check_files(each.artifact, each.request)
     release_memory()
-    return replace(found, checks=[*found.checks, *map(not_run, reasons, reasons.values())])
+    return replace(found, checks=[*checks, *map(not_run, reasons, reasons.values())])
 
 
 def _write_model(job: ConversionJob, graph: Graph, interface: Interface) -> Path:

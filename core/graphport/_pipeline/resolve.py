@@ -257,6 +257,8 @@ def _shared_capabilities(
     ):
         cause = "These backends cannot share a graph: one quantizes or rounds in its own way."
         raise RequestError(cause, "Make a bundle for each.")
+    if asked.precision == "int8" and len({c.int8_per_channel for c in each}) > 1:
+        raise RequestError("These backends need different forms of INT8.", "Make a bundle for each.")
     listed = [c.int8_operators for c in each if c.int8_operators is not None]
     return Capabilities(
         precisions=frozenset.intersection(*(c.precisions for c in each)),
@@ -278,6 +280,8 @@ def _shared_capabilities(
         float_weights=any(c.float_weights for c in each),
         full_range_int8=all(c.full_range_int8 for c in each),
         int8_silu=any(c.int8_silu for c in each),
+        int8_per_channel=any(c.int8_per_channel for c in each),
+        defaults={name: value for c in each for name, value in c.defaults.items()},
         int8_operators=frozenset.intersection(*listed) if listed else None,
     )
 

@@ -19,7 +19,7 @@ from graphport._bundle.manifest import Axis, Check, Tensors
 from graphport._discovery import load_plugins
 from graphport._options import Extent, Request
 from graphport._support.atomic import scratch_folder
-from graphport._support.messages import UnavailableError, brief
+from graphport._support.messages import RequestError, UnavailableError, brief
 from graphport.graphs import all_nodes, input_specs, output_specs
 
 __all__ = ["BackendSuite", "check_backend"]
@@ -97,7 +97,10 @@ def _run_case(case: str, backend: Backend, request: Request) -> None:
         first.mkdir()
         artifact = Artifact(first / "net.onnx", first / backend.name, precision, axes)
         artifact.model.write_bytes(written := graph.SerializeToString())
-        target = Target(backend, request, artifact).compile()
+        try:
+            target = Target(backend, request, artifact).compile()
+        except RequestError as error:
+            raise SkipTest(f"it refuses the graph: {error.cause}") from error
         _require(artifact.model.read_bytes() == written, "compile has changed the ONNX file")
         strays = {each.name for each in first.iterdir()} - {"net.onnx", backend.name}
         _require(not strays, f"compile has written outside artifact.folder: {sorted(strays)}")

@@ -244,6 +244,26 @@ def _gather(to: Lowering, node: Node) -> None:
     to.emit(node, "GATHER", [x, places], False, options("Gather", axis=axis))
 
 
+def _gather_elements(to: Lowering, node: Node) -> None:
+    """As a gather from the flat tensor."""
+    writer, (x, places), axis = to.writer, map(to.read, node.inputs), node.attributes["axis"]
+    starts = np.indices(places.shape)
+    starts[axis] = 0
+    f, step = _Formula(to, node, False), math.prod(x.shape[axis + 1 :])
+    whole = writer.add("CAST", [places], places.shape, np.int32)
+    offsets = f("MUL", f("FLOOR_MOD", whole, x.shape[axis]), step)
+    flat = f("ADD", offsets, np.ravel_multi_index(tuple(starts), x.shape))
+    to.emit(node, "GATHER", [writer.reshape(x, [math.prod(x.shape)]), flat], False, options("Gather"))
+
+
+def _depth_to_space(to: Lowering, node: Node) -> None:
+    x, side = to.read(node.inputs[0], True), node.attributes["blocksize"]
+    if node.attributes["mode"] == "CRD":
+        order = to.writer.constant(np.arange(x.shape[3]).reshape(-1, side**2).T.ravel(), np.int32)
+        x = to.writer.add("GATHER", [x, order], x.shape, options=options("Gather", axis=3))
+    to.emit(node, "DEPTH_TO_SPACE", [x], True, options("DepthToSpace", blockSize=side))
+
+
 def _repeat(to: Lowering, node: Node) -> None:
     """Expand and Tile."""
     x, shape = to.read(node.inputs[0]), to.graph.shapes[node.outputs[0]]
@@ -296,10 +316,12 @@ OPERATORS: dict[str, Callable[[Lowering, Node], None]] = {
     "Concat": _concat,
     "Conv": _layers.conv,
     "ConvTranspose": _layers.conv_transpose,
+    "DepthToSpace": _depth_to_space,
     "DequantizeLinear": _dequantize,
     "Erf": _formula(_erf),
     "Expand": _repeat,
     "Gather": _gather,
+    "GatherElements": _gather_elements,
     "Gelu": _formula(
         lambda f: f("GELU", f[0], options=options("Gelu", approximate=f["approximate"] == "tanh"))
     ),

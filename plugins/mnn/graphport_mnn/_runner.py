@@ -29,7 +29,7 @@ class ModuleRunner:
 
     def __init__(self, artifact: Artifact, request: Request) -> None:
         self._inputs, self._outputs = artifact.built["inputs"], artifact.built["outputs"]
-        settings = {"backend": "CPU", "numThread": request.threads or 4}
+        settings = {"backend": "CPU", "numThread": request.threads or 1}
         self._runtime = MNN.nn.create_runtime_manager((settings,))
         path = model_file(artifact)
         try:

@@ -79,7 +79,8 @@ def _conv_transpose(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None =
     extra = np.maximum(np.subtract(call.shape[2:], short), 0).tolist()
     layer = getattr(functional, f"conv_transpose{x.ndim - 2}d")
     whole = layer(x, weight, bias, strides, padding, extra, call["group"], dilations)
-    return whole[(..., *map(slice, call.shape[2:]))]
+    fits = whole.shape[2:] == call.shape[2:]
+    return whole if fits else whole[(..., *map(slice, call.shape[2:]))]
 
 
 def _max_pool(call: Call, x: Tensor) -> Any:
@@ -107,6 +108,13 @@ def _resize(call: Call, x: Tensor, *_: Any) -> Any:
         return functional.interpolate(x, call.shape[2:], mode="bilinear", align_corners=corners)
     rows, columns = (torch.tensor(each, dtype=x.dtype) for each in how.matrices)
     return rows @ x @ columns.T
+
+
+def _depth_to_space(call: Call, x: Tensor) -> Tensor:
+    if call["mode"] == "DCR":
+        order = torch.arange(x.shape[1]).reshape(call["blocksize"] ** 2, -1).T.reshape(-1)
+        x = x.index_select(1, order)
+    return functional.pixel_shuffle(x, call["blocksize"])
 
 
 def _gemm(call: Call, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Any:
@@ -178,6 +186,9 @@ def _rounding(call: Call, x: Tensor, scale: Tensor, zeros: Tensor | None = None)
         x = (x.int() - 128).to(torch.int8) if x.dtype == torch.uint8 else x
     limits = np.iinfo(dtype).min + (grid.axis is not None), np.iinfo(dtype).max, _dtype(dtype)
     verb, operators = call.node.op.removesuffix("Linear").lower(), torch.ops.quantized_decomposed
+    maker = call.graph.makers.get(call.node.inputs[0])
+    if maker and maker.op in ("Concat", "MaxPool", "Resize", "Slice"):
+        x = x * 1.0  # or XNNPACK would take it for an integer layer, which cannot change the grid
     if grid.axis is None:
         return getattr(operators, f"{verb}_per_tensor")(x, float(grid.scale), int(zero), *limits)
     call.require(grid.zero.dtype == np.int8, "unsigned weights")
@@ -224,6 +235,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Concat": lambda call, *inputs: torch.cat(inputs, call["axis"]),
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
+    "DepthToSpace": _depth_to_space,
     "DequantizeLinear": _rounding,
     "Div": _divide,
     "Einsum": lambda call, *inputs: torch.einsum(call["equation"], *inputs),

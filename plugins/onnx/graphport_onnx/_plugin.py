@@ -124,7 +124,7 @@ def graphport_reducers() -> Iterator[Reducer]:
         name="int8",
         summary="Q/DQ around convolutions and matrix products, with a scale for each channel",
         options=(FloatOptions, Int8Options),
-        calibrate=deferred("graphport_onnx._precision.int8:Int8"),
+        calibrate=deferred("graphport_onnx._precision.channels:calibrate"),
         needs_samples=True,
         tolerance=0.5,
         min_opset=13,

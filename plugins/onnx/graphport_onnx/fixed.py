@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper, version_converter
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
-from graphport.graphs import input_specs, opset_of, output_specs
+from graphport.graphs import input_specs, opset_of
 from graphport.plugin import RequestError, TensorSpec
 from graphport_onnx._runtime import SourceRunner, reads
 
@@ -74,7 +74,7 @@ def with_float_inputs(path: Path) -> onnx.ModelProto:
 class FixedGraph:
     """The ONNX file at ``path``, with its constants folded and each tensor's shape known.
 
-    Dynamic axes get the ``lengths`` of their names.
+    Dynamic axes get the ``lengths`` of their names. With ``outputs``, it ends at those tensors.
 
     Operators that do the same have one form:
 
@@ -84,8 +84,14 @@ class FixedGraph:
     - Convolutions and pools have ``kernel_shape``, ``strides``, ``dilations`` and ``pads``.
     """
 
-    def __init__(self, path: Path, lengths: Mapping[str, int] | None = None) -> None:
-        model = _inlined(onnx.load(path))
+    def __init__(
+        self, path: Path, lengths: Mapping[str, int] | None = None, outputs: Sequence[str] = ()
+    ) -> None:
+        model = onnx.load(path)
+        if outputs:
+            model.graph.ClearField("output")
+            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        model = _inlined(model)
         self.constants: dict[str, NDArray[Any]] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.dtypes: dict[str, np.dtype[Any]] = {}
@@ -95,8 +101,8 @@ class FixedGraph:
         )
         computed = self._fold(model)
         self.outputs = tuple(
-            TensorSpec(name=spec.name, dtype=spec.dtype, shape=self.shapes[spec.name])
-            for spec in output_specs(model)
+            TensorSpec(name=name, dtype=self.dtypes[name].name, shape=self.shapes[name])
+            for name in (value.name for value in model.graph.output)
         )
         opset = opset_of(model)
         self.nodes = [plain for each in computed for plain in self._plain(_node(each, opset))]

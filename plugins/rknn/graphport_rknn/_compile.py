@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import onnx
 
-from graphport.graphs import input_specs, output_specs
+from graphport.graphs import input_specs, interface_of, output_specs
 from graphport.plugin import Artifact, Request, note
 from graphport_onnx.fixed import with_float_inputs
 from graphport_rknn._options import RknnOptions
@@ -32,8 +31,7 @@ def compile_graph(artifact: Artifact, request: Request) -> dict[str, Any]:
 
 def _normalisation(graph: onnx.ModelProto) -> dict[str, Any]:
     """Of a model whose one input is a normalised image."""
-    entries = {entry.key: entry.value for entry in graph.metadata_props}
-    description = json.loads(entries.get("graphport", "{}")).get("description", {})
+    description = interface.description if (interface := interface_of(graph)) else {}
     first, *others = input_specs(graph)
     if others or "preprocess" not in description or description["embed_preprocess"]:
         return {}

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 
 from graphport.plugin import (
     Availability,
@@ -21,7 +20,8 @@ from graphport.plugin import (
     scratch_folder,
     serve_in_python,
 )
-from graphport_onnx.fixed import unsupported, with_float_inputs
+from graphport_onnx.fixed import unsupported
+from graphport_rknn._adapt import adapted
 from graphport_rknn._options import ToolkitOptions
 
 _SET_UP = (
@@ -55,18 +55,6 @@ def availability(request: Request) -> Availability:
     )
 
 
-def _with_own_dequantizers(graph: onnx.ModelProto) -> onnx.ModelProto:
-    """The toolkit fails on an INT8 layer that shares its DequantizeLinear with a float node."""
-    editable = ir.from_proto(graph)
-    for node in [each for each in editable.graph if each.op_type == "DequantizeLinear"]:
-        for number, (reader, place) in enumerate(list(node.outputs[0].uses())[1:]):
-            twin = ir.node(node.op_type, node.inputs, node.attributes, name=f"{node.name}/{number}")
-            twin.outputs[0].name = f"{node.outputs[0].name}/{number}"
-            editable.graph.insert_after(node, twin)
-            reader.replace_input_with(place, twin.outputs[0])
-    return ir.to_proto(editable)
-
-
 @contextmanager
 def built(
     model: Path, settings: Mapping[str, Any], request: Request, output: Path | None = None
@@ -76,8 +64,7 @@ def built(
     assert python  # or it would not be available
     worker = Path(__file__).with_name("_worker.py")
     with scratch_folder() as scratch, serve_in_python(python, worker) as call:
-        graph = with_float_inputs(model)  # it aborts on a cast of bytes
-        onnx.save(_with_own_dequantizers(graph), scratch / "net.onnx")
+        onnx.save(adapted(model), scratch / "net.onnx")
         fault = call("build", model=scratch / "net.onnx", settings=settings, output=output)
         if fault and fault.startswith(("ModuleNotFoundError", "ImportError")):
             raise UnavailableError(f"{python} cannot import Rockchip's toolkit. {fault}", _SET_UP)

@@ -32,12 +32,15 @@ from graphport_vision._detection.description import (
     Rows,
 )
 from graphport_vision._named_task import TaskOptions
-from graphport_vision._names import DECODED_BOXES, DECODED_SCORES
+from graphport_vision._names import DECODED, DECODED_BOXES, DECODED_SCORES, LOGITS, SCORE_THRESHOLD
 from graphport_vision._records import image_task
 from graphport_vision._rotated.result import RotatedDetections
 from graphport_vision._segmentation.description import Segmentation, Segmenter, SegmenterTrace
 
 __all__ = [
+    "DECODED",
+    "LOGITS",
+    "SCORE_THRESHOLD",
     "DECODED_BOXES",
     "DECODED_SCORES",
     "Admission",

@@ -61,6 +61,9 @@ def _within(capabilities: Capabilities, model: ImageModel, request: Request) -> 
     if lacking and model.outputs == "final" and "outputs" not in request.given:
         note(f"The backend has no {lacking}, so its outputs are raw; `run` does the rest.")
         model = model.model_copy(update={"outputs": "raw"})
+    takes_bytes = model.preprocess.channels == 3 and not model.preprocess.floats
+    if capabilities.defaults.get("embed_preprocess") and takes_bytes:
+        model = model.model_copy(update={"embed_preprocess": True, "pixel_format": "bytes"})
     if capabilities.postprocessing:
         return model
     asked = request.read(FormOptions)

@@ -8,11 +8,11 @@ from typing import Any
 
 from PIL import Image
 
-from graphport.plugin import Conversion, Model, Request, Result, Task, find_record
+from graphport.plugin import Conversion, Interface, Model, Request, Result, Task, find_record
 from graphport_vision._adapter import ImageAdapter
 from graphport_vision._images import read_picture
 
-__all__ = ["draw_result", "input_size", "source_result"]
+__all__ = ["adapter_of", "draw_result", "input_size", "source_result"]
 
 
 def input_size(model: Model, image: Path) -> tuple[int, int]:
@@ -24,6 +24,15 @@ def input_size(model: Model, image: Path) -> tuple[int, int]:
     """
     adapter = _adapter(model, model.description)
     return adapter.canvas(adapter.prepare(image)).size
+
+
+def adapter_of(interface: Interface) -> ImageAdapter[Any]:
+    """The adapter for a converted model.
+
+    Args:
+        interface: What its graph or its manifest says of it.
+    """
+    return _adapter(interface, interface.description)
 
 
 def source_result(conversion: Conversion, image: Path) -> Result:
@@ -52,7 +61,7 @@ def draw_result(conversion: Conversion, image: Path, result: Any) -> Image.Image
     return picture
 
 
-def _adapter(model: Model, description: Mapping[str, Any]) -> ImageAdapter[Any]:
+def _adapter(model: Model | Interface, description: Mapping[str, Any]) -> ImageAdapter[Any]:
     adapter = find_record(Task, model.task).adapter(description, model.labels, Request())
     assert isinstance(adapter, ImageAdapter)
     return adapter

@@ -60,7 +60,7 @@ class Int8:
         self._leading = network.before_heavy()
         shapes = network.shapes(batches[0])
         self.layers = network.work(shapes)
-        obstacles = {name: _obstacle(network, node) for name, node in network.heavy.items()}
+        obstacles = {name: self._obstacle(node) for name, node in network.heavy.items()}
         self.pinned = {name: obstacle for name, obstacle in obstacles.items() if obstacle}
         for name, node in network.heavy.items():
             if node.op_type not in (able.int8_operators or {node.op_type}):
@@ -89,8 +89,10 @@ class Int8:
                 self.pinned[node.name] = "its values are not finite"
         self._ranges: dict[tuple[str, str], Range] = {}
         self._pieces: dict[tuple[str, str], Piece] = {}
-        useful = [method for method in _METHODS if method != "equalized" or self._equalized]
-        self.methods = [options.calibration_method] if options.calibration_method else useful
+        self.methods = self._methods(options.calibration_method)
+
+    def _methods(self, asked: str | None) -> Sequence[str]:
+        return [asked] if asked else [m for m in _METHODS if m != "equalized" or self._equalized]
 
     def build(self, method: str, floats: Collection[str]) -> onnx.ModelProto:
         left = {*floats, *self.pinned}
@@ -100,6 +102,9 @@ class Int8:
                 self._pieces[name, method] = self._piece(self._network.heavy[name], method)
         pieces = {name: self._pieces[name, method] for name in layers}
         return assemble(self._network, pieces, self._inputs_only)
+
+    def _obstacle(self, layer: onnx.NodeProto) -> str | None:
+        return _obstacle(self._network, layer)
 
     def _piece(self, original: onnx.NodeProto, method: str) -> Piece:
         """A layer in INT8, with constants of its own and with its folded activation."""

@@ -55,6 +55,11 @@ class Statistics:
         """Of each channel."""
         return np.asarray(self._sums / self._samples)
 
+    @property
+    def channel_ends(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The lowest and the highest value of each channel, with zero between them."""
+        return self._lows, self._highs
+
     def observe(self, array: NDArray[Any]) -> Observed:
         """What ``add`` takes. This is the slow part, and it changes nothing."""
         values = np.ravel(array)

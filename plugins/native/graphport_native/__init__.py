@@ -1,0 +1,1 @@
+"""The native backend for graphport: a model as one small C library."""

@@ -1,0 +1,42 @@
+"""Declares the native backend."""
+
+from collections.abc import Iterator
+
+from graphport.plugin import Backend, Capabilities, Library, Request, deferred, hookimpl
+from graphport_native._options import KernelOptions, NativeOptions
+
+GRAPHPORT_API = 1
+
+
+def _capabilities(request: Request) -> Capabilities:
+    return Capabilities(
+        precisions=frozenset({"fp32", "int8"}),
+        # A library has one size unless the user asks for more.
+        dynamic_shapes=any(map(request.given.get, ("pad_to_stride", "size", "batch"))),
+        # The engine decodes and selects by itself. These keep other steps out of the graph.
+        unsupported_operators=frozenset({"ArgMax", "Loop", "NonZero"}),
+        defaults={"embed_preprocess": True},
+        float_bias=True,
+        int8_per_channel=True,
+        int8_operators=frozenset({"Conv"}),
+    )
+
+
+@hookimpl
+def graphport_backends() -> Iterator[Backend]:
+    yield Backend(
+        name="native",
+        summary="one small C library, from pixels to results",
+        options=(NativeOptions, KernelOptions),
+        capabilities=_capabilities,
+        check_plan=deferred("graphport_native._ends:check_plan"),
+        availability=deferred("graphport_native._build:availability"),
+        compile=deferred("graphport_native._compile:compile_graph"),
+        check_files=deferred("graphport_native._delivered:check_library"),
+        open=deferred("graphport_native._runner:EngineRunner"),
+    )
+
+
+@hookimpl
+def graphport_libraries() -> Iterator[Library]:
+    yield Library(name="ziglang", summary="it compiles native libraries", distributions=("ziglang",))

@@ -1,0 +1,34 @@
+"""Other forms for what Rockchip's toolkit fails on."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from graphport_onnx.fixed import with_float_inputs
+
+
+def adapted(model: Path) -> onnx.ModelProto:
+    editable = ir.from_proto(with_float_inputs(model))  # it aborts on a cast of bytes
+    for node in list(editable.graph):
+        if node.op_type == "DequantizeLinear":
+            _one_for_each_reader(editable.graph, node)
+        elif node.op_type == "Min":  # which boards lack, though they have Max
+            negated = [ir.node("Neg", [each]) for each in node.inputs]
+            largest = ir.node("Max", [each.outputs[0] for each in negated])
+            last = ir.node("Neg", largest.outputs)
+            ir.convenience.replace_nodes_and_values(
+                editable.graph, node, [node], [*negated, largest, last], node.outputs, last.outputs
+            )
+    return ir.to_proto(editable)
+
+
+def _one_for_each_reader(graph: ir.Graph, node: ir.Node) -> None:
+    """It fails on an INT8 layer that shares its DequantizeLinear with a float node."""
+    for number, (reader, place) in enumerate(list(node.outputs[0].uses())[1:]):
+        twin = ir.node(node.op_type, node.inputs, node.attributes, name=f"{node.name}/{number}")
+        twin.outputs[0].name = f"{node.outputs[0].name}/{number}"
+        graph.insert_after(node, twin)
+        reader.replace_input_with(place, twin.outputs[0])
