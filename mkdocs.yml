@@ -33,6 +33,7 @@ nav:
       - how-to/mmdeploy.md
       - how-to/runtimes.md
       - how-to/tensorrt.md
+      - how-to/native.md
       - how-to/phones.md
       - how-to/apple.md
       - how-to/npus.md

@@ -115,11 +115,16 @@ def pytest(session: nox.Session, python: str, *arguments: str, **env: str) -> No
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff on all code, and the import rules."""
+    """ruff on all Python, the import rules, and clang's tools on the native engine."""
     session.install(*group("lint"))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("lint-imports", env={"PYTHONPATH": os.pathsep.join(["core", *PLUGINS])})
+    engine = Path("plugins/native/graphport_native/engine")
+    sources = [*engine.parent.rglob("*.[ch]"), *engine.rglob("*.cc"), Path("tests/native/driver.c")]
+    session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
+    flags = ("-std=c++17", "-nostdinc++", "-DKERNELS=portable")
+    session.run("clang-tidy", "--quiet", *engine.rglob("*.cc"), "--", *flags, log=False)
 
 
 @nox.session
@@ -208,7 +213,7 @@ def devices(session: nox.Session) -> None:
 
 @nox.session(python=False)
 def arm(session: nox.Session) -> None:
-    """ncnn's build for Arm, under qemu. It needs Debian 12, and installs nothing system-wide."""
+    """ncnn and the native engine on Arm, under qemu. It needs Debian 12, and changes nothing there."""
     python, root = development_python(session), Path(".nox/arm").resolve()
     if not (root / "site").exists():
         if not shutil.which("apt-get"):
@@ -226,8 +231,15 @@ def arm(session: nox.Session) -> None:
         wheels = ("--platform", "manylinux_2_28_aarch64", "--python-version", "3.11", "--no-deps")
         target = ("--target", str(root / "site"))
         session.run(python, "-m", "pip", "install", *wheels, *target, "numpy", "ncnn", silent=True)
-    sweep = ("tests/devices/sweep_arm.py", *session.posargs)
-    pytest(session, python, *sweep, GRAPHPORT_ARM_ROOT=str(root))
+    sweeps = ("tests/devices/sweep_arm.py", "tests/native/sweep_builds.py", "-k", "arm", "-n0")
+    pytest(session, python, *sweeps, *session.posargs, GRAPHPORT_ARM_ROOT=str(root))
+
+
+@nox.session(python=False)
+def sanitizers(session: nox.Session) -> None:
+    """The native engine under AddressSanitizer and UBSan. It needs g++ on x86-64."""
+    sweep = ("tests/native/sweep_builds.py", "-k", "sanitized", "-n0")
+    pytest(session, development_python(session), *sweep, *session.posargs)
 
 
 def conda_python(session: nox.Session, name: str, packages: str) -> str:
@@ -308,8 +320,9 @@ def bench(session: nox.Session) -> None:
     sides = ["--mmdeploy", mmdeploy_python(session)]
     sides += ["--insightface", shared_python(session, "insightface", *INSIGHTFACE)]
     sides += ["--release", released_packages(session, python)]
-    if not session.posargs or {"yolo-world", "yolo11n"} & set(session.posargs):
+    if not session.posargs or "yolo" in " ".join(session.posargs):
         exporters = ("ultralytics==8.4.*", "onnx", "onnxslim", "onnxscript", "onnxruntime")
+        exporters += ("openvino", "nncf")
         sides += ["--ultralytics", shared_python(session, "ultralytics", *TORCH, *exporters)]
     session.run(python, "tests/benchmarks/peers/measure.py", *sides, *session.posargs, env=ENV)
 

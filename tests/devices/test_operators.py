@@ -69,7 +69,10 @@ BODIES = [
     "y = Slice (x, i1_m1, i7_m99, i2_3, i2_m3)",
     "y = Gather <axis = 1> (x, i3_m1_0)",
     "a = ArgMax <axis = 2> (x) y = GatherElements <axis = 2> (x, a)",
-    *(f'a = Concat <axis = 1> (x, w2_4_7_10) y = DepthToSpace <blocksize = 2, mode = "{m}"> (a)' for m in ("DCR", "CRD")),
+    *(
+        f'a = Concat <axis = 1> (x, w2_4_7_10) y = DepthToSpace <blocksize = 2, mode = "{m}"> (a)'
+        for m in ("DCR", "CRD")
+    ),
     "y = Pad (x, i0_1_2_0_0_0_1_3)",
     "y = Pad (x, i0_0_2_0_0_0_1_3, w)",
     'y = Pad <mode = "reflect"> (x, i0_0_2_1_0_0_1_3)',

@@ -82,7 +82,7 @@ def do_main_job(extra, scripts, folder, bundle):
         python(DESCRIPTION, bundle / "manifest.json")
     elif extra in ("onnx", "onnxruntime", "openvino"):
         verified(bundle, "--backend", "onnxruntime" if extra == "onnx" else extra)
-    elif extra in ("ncnn", "mnn", "litert", "executorch"):
+    elif extra in ("ncnn", "mnn", "litert", "executorch", "native"):
         verified(bundle, "--backend", extra, "--batch", 1)
         assert convert("verify", "out")["verified"]
     elif extra == "qnn":

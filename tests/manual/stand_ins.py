@@ -153,7 +153,9 @@ FILES = {
 }
 #: Where a page means another file by the same name.
 OF_PAGES = {
-    **dict.fromkeys(("README", "phones", "quantize", "runtimes", "tensorrt", "vacc"), _FACES),
+    **dict.fromkeys(
+        ("README", "native", "phones", "quantize", "runtimes", "tensorrt", "vacc"), _FACES
+    ),
     **dict.fromkeys(("inputs", "mmdeploy", "openmmlab"), _DETECTOR),
     "faster": _FACES | {"out": face_bundle},
     "tasks": {"Set5/LRbicx2": lambda path: write_images(path, 1)},

@@ -110,7 +110,8 @@ class Capabilities:
     max_top_k: int | None = None
     #: If False it takes the raw network alone, and ``run`` does the rest on the host.
     postprocessing: bool = True
-    #: Options that tasks take as given for it, unless the user sets them or the model cannot.
+    #: Options that tasks take as given for it, unless the user sets them or the model cannot. Tasks
+    #: on images know ``embed_preprocess``, and ``fixed_size`` for the model's usual size.
     defaults: Mapping[str, Any] = field(default_factory=dict)
     #: Its compiler reduces the precision itself, so it gets the FP32 graph and the samples.
     quantizes: bool = False

@@ -258,7 +258,9 @@ def _shared_capabilities(
         cause = "These backends cannot share a graph: one quantizes or rounds in its own way."
         raise RequestError(cause, "Make a bundle for each.")
     if asked.precision == "int8" and len({c.int8_per_channel for c in each}) > 1:
-        raise RequestError("These backends need different forms of INT8.", "Make a bundle for each.")
+        raise RequestError(
+            "These backends need different forms of INT8.", "Make a bundle for each."
+        )
     listed = [c.int8_operators for c in each if c.int8_operators is not None]
     return Capabilities(
         precisions=frozenset.intersection(*(c.precisions for c in each)),

@@ -253,7 +253,9 @@ def _gather_elements(to: Lowering, node: Node) -> None:
     whole = writer.add("CAST", [places], places.shape, np.int32)
     offsets = f("MUL", f("FLOOR_MOD", whole, x.shape[axis]), step)
     flat = f("ADD", offsets, np.ravel_multi_index(tuple(starts), x.shape))
-    to.emit(node, "GATHER", [writer.reshape(x, [math.prod(x.shape)]), flat], False, options("Gather"))
+    to.emit(
+        node, "GATHER", [writer.reshape(x, [math.prod(x.shape)]), flat], False, options("Gather")
+    )
 
 
 def _depth_to_space(to: Lowering, node: Node) -> None:

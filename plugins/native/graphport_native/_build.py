@@ -107,8 +107,9 @@ def _zig(target: str, words: Sequence[str], folder: Path) -> None:
     command = [sys.executable, "-m", "ziglang", "cc", "-target", target, *_COMMON, *words]
     done = subprocess.run(command, cwd=folder, env=os.environ | caches, capture_output=True)
     if done.returncode:
+        said = done.stderr.decode(errors="replace")[:600].strip()
         raise GraphportError(
-            f"zig cannot compile for {target}: {done.stderr.decode(errors='replace')[:600].strip()}",
+            f"zig cannot compile for {target}: {said}",
             f"Check --native-target. If it is right, delete {_cache()} and try again.",
         )
 

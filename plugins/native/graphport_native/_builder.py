@@ -46,7 +46,8 @@ class Tensor:
 
     def rearranged(self, arrange: Callable[[NDArray[Any]], NDArray[Any]]) -> Tensor:
         parts = (self.channels, self.scale, self.offset)
-        return Tensor(*(arrange(np.broadcast_to(each, self.channels.shape)) for each in parts))
+        channels, scale, offset = (arrange(np.broadcast_to(p, self.channels.shape)) for p in parts)
+        return Tensor(channels, scale, offset)
 
 
 class Builder:
@@ -74,7 +75,9 @@ class Builder:
 
         return self._extended(Tensor(x.channels, owned=x.owned), _AFFINE, apply)
 
-    def activate(self, x: Tensor, kind: Activation, low: float = -math.inf, high: float = math.inf) -> Tensor:
+    def activate(
+        self, x: Tensor, kind: Activation, low: float = -math.inf, high: float = math.inf
+    ) -> Tensor:
         def apply(layer: Layer, _: object) -> None:
             layer.activation, layer.low, layer.high = kind, low, high
             self._next_step[layer] = _LATE_RESIDUAL
@@ -94,8 +97,10 @@ class Builder:
             self._next_step[layer] = _CLOSED if layer.residual_is_last else _ACTIVATION
         return Tensor(result.reshape(a.channels.shape), owned=True)
 
-    def by_channel(self, make: Callable[[list[View], NDArray[Any]], Layer], *inputs: Tensor) -> Tensor:
-        """For a step that treats each channel alone. ``make`` gets a piece of each input, and its places."""
+    def by_channel(
+        self, make: Callable[[list[View], NDArray[Any]], Layer], *inputs: Tensor
+    ) -> Tensor:
+        """For a step on each channel alone. ``make`` gets a piece of each input, and its places."""
         result = np.empty(inputs[0].channels.size, np.int64)
         for places, *views in list(self._pieces(*map(self.plain, inputs))):
             result[places] = self.add(make(views, places)).channels
@@ -125,7 +130,9 @@ class Builder:
             sources += [view._replace(is_bytes=is_int8)] * len(halves)
             parts += [half.reshape(*part.shape[:2], -1) for half in halves]
         stored = np.concatenate(parts, 2).astype(np.int8 if is_int8 else "<f4")
-        return self.add(Layer(Kind.CONVOLUTION, len(weights), sources, rows, columns, weights=stored))
+        return self.add(
+            Layer(Kind.CONVOLUTION, len(weights), sources, rows, columns, weights=stored)
+        )
 
     def view(self, x: Tensor) -> View:
         """All of its channels, in one piece."""
@@ -148,7 +155,7 @@ class Builder:
         return Tensor(channels)
 
     def _pieces(self, *tensors: Tensor) -> Iterator[tuple[Any, ...]]:
-        """Runs of channels that lie side by side in each tensor: their places, and a view in each."""
+        """Runs of channels that are neighbours in each tensor: their places, and their views."""
         flat = np.stack([each.channels.ravel() for each in tensors])
         order = np.arange(flat.shape[1])
         if len(set(flat[0].tolist())) == len(order):
@@ -156,9 +163,14 @@ class Builder:
         breaks = np.flatnonzero((np.diff(flat[:, order]) != 1).any(0)) + 1
         for start, end in pairwise([0, *breaks.tolist(), len(order)]):
             firsts = (divmod(each, _STRIDE) for each in flat[:, order[start]].tolist())
-            yield order[start:end], *(View(self.layers[n], first, end - start) for n, first in firsts)
+            yield (
+                order[start:end],
+                *(View(self.layers[n], first, end - start) for n, first in firsts),
+            )
 
-    def _extended(self, x: Tensor, step: int, apply: Callable[[Layer, NDArray[Any]], None]) -> Tensor:
+    def _extended(
+        self, x: Tensor, step: int, apply: Callable[[Layer, NDArray[Any]], None]
+    ) -> Tensor:
         result = np.empty(x.channels.size, np.int64)
         for places, view in list(self._pieces(x)):
             layer, result[places] = self._host(view, x.owned, step)

@@ -71,7 +71,7 @@ def check_library(artifact: Artifact, request: Request) -> list[Check]:
     """The other checks are of the installed engine. The library must give the same, from photos."""
     target, check = artifact.built["target"], partial(Check, name="library", backend="native")
     if target.partition(".")[0] != full_target().partition(".")[0]:
-        why = f"it is for {target}, and this is {platform.machine()}. The other checks are of its layers"
+        why = f"it is for {target}. Its layers were checked on {platform.machine()}"
         return [check(status="not run", detail=why)]
     own = Artifact(artifact.model, artifact.folder, built=artifact.built, few_runs=True)
     outcomes, _ = run_isolated(partial(_compare, own))
@@ -91,7 +91,9 @@ def _compare(artifact: Artifact) -> list[tuple[str, bool]]:
         return list(compare(library, handle, interface, runner))
 
 
-def _on_images(library: Any, handle: Any, interface: Interface, runner: EngineRunner) -> Iterator[tuple[str, bool]]:
+def _on_images(
+    library: Any, handle: Any, interface: Interface, runner: EngineRunner
+) -> Iterator[tuple[str, bool]]:
     adapter, session = adapter_of(interface), Session(runner, interface, None)
     model = described(interface.description)
     photos = adapter.examples()
@@ -103,7 +105,9 @@ def _on_images(library: Any, handle: Any, interface: Interface, runner: EngineRu
         if isinstance(model, Detector):
             kind = detection_type(model.decoding.keypoints, model.decoding.keypoint_scores)
             rows, count = np.zeros(model.selection.max_detections, kind), ctypes.c_int()
-            status = library.model_detect(*arguments, _address(rows), len(rows), ctypes.byref(count))
+            status = library.model_detect(
+                *arguments, _address(rows), len(rows), ctypes.byref(count)
+            )
             agrees = _same_detections(rows[: count.value], wanted)
         else:
             scores = np.zeros(len(wanted), np.float32)
@@ -122,10 +126,14 @@ def _same_detections(rows: Any, wanted: Any) -> bool:
     )
 
 
-def _on_noise(library: Any, handle: Any, interface: Interface, runner: EngineRunner) -> Iterator[tuple[str, bool]]:
+def _on_noise(
+    library: Any, handle: Any, interface: Interface, runner: EngineRunner
+) -> Iterator[tuple[str, bool]]:
     (spec,) = interface.inputs
     shape = spec.shape_at({name: axis.traced for name, axis in interface.axes.items()})
-    noise = np.random.default_rng(0).uniform(0, 255 if spec.dtype == "uint8" else 1, (1, *shape[1:]))
+    noise = np.random.default_rng(0).uniform(
+        0, 255 if spec.dtype == "uint8" else 1, (1, *shape[1:])
+    )
     noise = noise.astype(spec.dtype)
     wanted = list(runner.run({spec.name: noise}).values())
     found = [np.zeros_like(each) for each in wanted]

@@ -13,7 +13,13 @@ from graphport_native._table import Head, Level, Resizing, Task, View
 from graphport_vision import LOGITS, Admission, Classifier, Detector
 
 #: Each in the order of the engine's numbers for it.
-_FILTERS = (None, "opencv bilinear", "pillow bilinear", "pillow bicubic")
+_FILTERS = (
+    None,
+    "opencv bilinear",
+    "opencv area and bilinear",
+    "pillow bilinear",
+    "pillow bicubic",
+)
 _FITS = ("fit", "fit-half-up", "fit-down", "fit-scaled", "fit-truncated", "cover", "stretch")
 _PLACEMENTS = ("top-left", "center", "center-up", "center-half", "center-down")
 _SCORINGS = ("none", "sigmoid", "softmax")
@@ -28,7 +34,9 @@ def described(description: Mapping[str, Any]) -> Detector | Classifier | None:
     """None for any other task, whose library takes and gives tensors."""
     if "decoding" in description:
         return Detector.within(description)
-    is_classifier = "activation" in description and description.keys() <= Classifier.model_fields.keys()
+    is_classifier = (
+        "activation" in description and description.keys() <= Classifier.model_fields.keys()
+    )
     return Classifier.model_validate(description) if is_classifier else None
 
 
@@ -41,13 +49,20 @@ def check_plan(plan: Plan, request: Request) -> None:
         )
 
 
+def _filter_of(model: Detector | Classifier) -> str:
+    rule = model.preprocess
+    methods = dict.fromkeys(filter(None, (rule.shrinking_interpolation, rule.interpolation)))
+    return f"{rule.library} {' and '.join(methods)}"
+
+
 def _unsupported_resizing(model: Detector | Classifier) -> dict[str, object]:
     rule = model.preprocess
-    methods = (rule.interpolation, rule.shrinking_interpolation or rule.interpolation)
-    filters = {f"{rule.library} {each}" for each in methods}
+    name = _filter_of(model)
     return {
-        "an input that is not colour bytes": not model.embed_preprocess or model.pixel_format != "bytes",
-        f"resizing with {' and '.join(sorted(filters))}": len(filters) > 1 or not filters <= {*_FILTERS},
+        "an input that is not colour bytes": not model.embed_preprocess
+        or model.pixel_format != "bytes",
+        f"resizing with {name}": name not in _FILTERS
+        or ("area" in name and rule.resize == "stretch"),
         f"the resizing rule {rule.resize}": rule.resize not in _FITS,
         "an input size that follows the image": rule.varying,
     }
@@ -74,7 +89,7 @@ def resizing_of(model: Detector | Classifier) -> Resizing:
     rule = model.preprocess
     assert model.size
     return Resizing(
-        filter=_FILTERS.index(f"{rule.library} {rule.interpolation}"),
+        filter=_FILTERS.index(_filter_of(model)),
         fit=_FITS.index(rule.resize),
         placement=_PLACEMENTS.index(rule.placement),
         enlarges=rule.enlarges,
@@ -111,8 +126,12 @@ def detector_head(
     for each in decoding.levels:
         names = (each.scores, each.boxes, each.factors, each.keypoints, each.keypoint_scores)
         # A score is no higher than its factor, and that map is far smaller.
-        gate = each.factors if each.factors and is_logit and not rules.before_factor else each.scores
-        levels.append(Level(each.stride, each.priors, view(gate), [view(n) if n else None for n in names]))
+        gate = (
+            each.factors if each.factors and is_logit and not rules.before_factor else each.scores
+        )
+        levels.append(
+            Level(each.stride, each.priors, view(gate), [view(n) if n else None for n in names])
+        )
     head = Head(
         task=Task.DETECTION,
         scoring=_SCORINGS.index(decoding.activation),

@@ -32,7 +32,14 @@ class Results(ctypes.Structure):
 class Facts(ctypes.Structure):
     _fields_ = tuple(
         (name, c_int)
-        for name in ("input_channels", "outputs", "classes", "keypoints", "has_keypoint_scores", "max_detections")
+        for name in (
+            "input_channels",
+            "outputs",
+            "classes",
+            "keypoints",
+            "has_keypoint_scores",
+            "max_detections",
+        )
     )
 
 
@@ -71,7 +78,11 @@ class Engine:
     def shapes(self, height: int, width: int) -> tuple[list[list[int]], int]:
         """Of each of the table's outputs, and the number of anchors."""
         shapes, anchors = np.zeros((self.facts.outputs, 3), np.int32), c_int64()
-        _check(_library().engine_shapes(self._open(), width, height, shapes.ctypes.data, byref(anchors)))
+        _check(
+            _library().engine_shapes(
+                self._open(), width, height, shapes.ctypes.data, byref(anchors)
+            )
+        )
         return shapes.tolist(), anchors.value
 
     def run(self, image: NDArray[Any], results: Results) -> None:
@@ -80,7 +91,9 @@ class Engine:
         height, width, channels = image.shape if is_bytes else np.roll(image.shape, -1).tolist()
         image = np.ascontiguousarray(image, np.uint8 if is_bytes else np.float32)
         _check(_DAMAGED * (channels != self.facts.input_channels))
-        _check(_library().engine_run(self._open(), image.ctypes.data, is_bytes, width, height, results))
+        _check(
+            _library().engine_run(self._open(), image.ctypes.data, is_bytes, width, height, results)
+        )
 
     def _open(self) -> c_void_p | None:
         return self._handle if self.close.alive else None
@@ -95,6 +108,6 @@ def _check(status: int) -> None:
         )
     if status:
         raise GraphportError(
-            "The native engine refuses the model: its table of layers is damaged, or does not fit the manifest.",
+            "The model's table of layers is damaged, or does not fit the manifest.",
             "Copy the bundle again, or convert the source again.",
         )

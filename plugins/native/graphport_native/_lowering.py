@@ -46,7 +46,11 @@ class Lowering:
         self.builder = Builder(graph.shapes[image.name][3 if self._pixels else 1])
         self._tensors: dict[str, Any] = {image.name: self.builder.input}
         #: The height and width of each tensor's map.
-        self._sizes = {image.name: graph.shapes[image.name][1:3] if self._pixels else graph.shapes[image.name][2:]}
+        self._sizes = {
+            image.name: graph.shapes[image.name][1:3]
+            if self._pixels
+            else graph.shapes[image.name][2:]
+        }
         for node in graph.nodes:
             self._node = node
             if node.outputs[0] not in self._tensors and not self._is_constant(node.outputs[0]):
@@ -79,7 +83,9 @@ class Lowering:
 
     def _require(self, holds: object, otherwise: str) -> None:
         if not holds:
-            raise unsupported(ENGINE, f"{self._node.op} with {otherwise} (node {self._node.name!r})")
+            raise unsupported(
+                ENGINE, f"{self._node.op} with {otherwise} (node {self._node.name!r})"
+            )
 
     def _is_constant(self, name: str) -> bool:
         stored = self.graph.dequantized(name)
@@ -109,11 +115,16 @@ class Lowering:
         self._require(values.size == math.prod(shape[1 : 1 + axes]), "a constant for each cell")
         return values.reshape(shape[1 : 1 + axes]).astype(np.float64)
 
-    def _windows(self) -> list[Window]:
+    def _windows(self) -> tuple[Window, Window]:
         self._require(len(self["kernel_shape"]) == 2, "other than two spatial axes")
-        parts = (*(self[key] for key in ("kernel_shape", "strides", "dilations")), self["pads"][:2], self["pads"][2:])
+        parts = (
+            *(self[key] for key in ("kernel_shape", "strides", "dilations")),
+            self["pads"][:2],
+            self["pads"][2:],
+        )
         self._require(max(map(max, parts)) <= _LONGEST_WINDOW, "so large a window")
-        return [Window(*each) for each in zip(*parts, strict=True)]
+        rows, columns = (Window(*each) for each in zip(*parts, strict=True))
+        return rows, columns
 
     def _silu_of(self, name: str) -> Node | None:
         """The Mul, if the tensor is read by a SiLU alone."""
@@ -135,19 +146,28 @@ class Lowering:
         stored, x = self.graph.dequantized(node.inputs[1]), self._tensors.get(node.inputs[0])
         if stored and isinstance(x, Tensor) and x.zeros is not None:
             weights, scales = self.graph.constants[stored.integers], stored.scale
-            self._require(weights.dtype == np.int8 and not stored.zero.any() and not stored.axis, "these INT8 weights")
+            self._require(
+                weights.dtype == np.int8 and not stored.zero.any() and not stored.axis,
+                "these INT8 weights",
+            )
             self._size = self.graph.shapes[self._output][2:]
         else:
-            x, weights, scales = self._map(), self._constant(1), 1.0
+            x, weights, scales = self._map(), self._constant(1), np.ones(())
         if groups > 1 and weights.shape[:2] == (groups, 1) and x.zeros is None:
             filters = weights[:, 0].transpose(1, 2, 0).astype("<f4")
             y = self.builder.by_channel(
-                lambda views, places: Layer(Kind.DEPTHWISE, len(places), views, *windows, weights=filters[..., places]), x
+                lambda views, places: Layer(
+                    Kind.DEPTHWISE, len(places), views, *windows, weights=filters[..., places]
+                ),
+                x,
             )
         else:
             x = x if x.zeros is not None else self.builder.plain(x)
             parts = zip(np.split(x.channels, groups), np.split(weights, groups), strict=True)
-            made = [self.builder.convolve(Tensor(c, zeros=x.zeros), w, *windows).channels for c, w in parts]
+            made = [
+                self.builder.convolve(Tensor(c, zeros=x.zeros), w, *windows).channels
+                for c, w in parts
+            ]
             y = Tensor(np.concatenate(made), owned=True)
         return self.builder.plain(y.times(scales, self._constant(2, 0.0)))
 
@@ -159,19 +179,31 @@ class Lowering:
 
     def pool(self) -> Tensor:
         kind = Kind.MAX_POOL if self._node.op == "MaxPool" else Kind.AVERAGE_POOL
-        self._require(set(self["dilations"]) == {1} and len(self._node.outputs) == 1, "dilations or indices")
-        settings = *self._windows(), bool(self["ceil_mode"]), bool(self._node.attributes.get("count_include_pad"))
-        return self.builder.by_channel(lambda views, places: Layer(kind, len(places), views, *settings), self._map())
+        self._require(
+            set(self["dilations"]) == {1} and len(self._node.outputs) == 1, "dilations or indices"
+        )
+        (rows, columns), ceil_mode = self._windows(), bool(self["ceil_mode"])
+        settings = rows, columns, ceil_mode, bool(self._node.attributes.get("count_include_pad"))
+        return self.builder.by_channel(
+            lambda views, places: Layer(kind, len(places), views, *settings), self._map()
+        )
 
     def mean(self) -> Tensor:
         """Over the whole map. It may come as a mean of the rows' means."""
         after = self.graph.sole_reader(self._output)
-        if self["axes"] == (3,) and after and after.op == "ReduceMean" and after.attributes["axes"] == (2,):
+        if (
+            self["axes"] == (3,)
+            and after
+            and after.op == "ReduceMean"
+            and after.attributes["axes"] == (2,)
+        ):
             self._output = after.outputs[0]
         else:
             self._require(self["axes"] == (2, 3), "other axes than height and width")
         x, self._size = self._map(), (1, 1)
-        return self.builder.by_channel(lambda views, places: Layer(Kind.MEAN, len(places), views), x)
+        return self.builder.by_channel(
+            lambda views, places: Layer(Kind.MEAN, len(places), views), x
+        )
 
     def resize(self) -> Tensor:
         x, windows = self._map(), []
@@ -182,7 +214,10 @@ class Lowering:
             repeats = np.array_equal(matrix, np.eye(old).repeat(factor, 0)[:new])
             self._require(whole and repeats, "other than nearest, by a whole factor")
             windows.append(Window(stride=factor))
-        return self.builder.by_channel(lambda views, places: Layer(Kind.UPSAMPLE, len(places), views, *windows), x)
+        rows, columns = windows
+        return self.builder.by_channel(
+            lambda views, places: Layer(Kind.UPSAMPLE, len(places), views, rows, columns), x
+        )
 
     # Steps on each value.
 
@@ -193,15 +228,25 @@ class Lowering:
         place = int(self._is_constant(names[0]))
         constant = self._constant(1 - place)
         if isinstance(scores := self._tensors[names[place]], _Scores) and not scores.after_softmax:
-            self._require(op in ("Mul", "Div") and not constant.ndim and not place, "scores of attention")
-            return replace(scores, queries=scores.queries.times(float(constant) ** (1 if op == "Mul" else -1)))
+            self._require(
+                op in ("Mul", "Div") and not constant.ndim and not place, "scores of attention"
+            )
+            return replace(
+                scores, queries=scores.queries.times(float(constant) ** (1 if op == "Mul" else -1))
+            )
         x = self._input(place)
         values = self._per_channel(x, constant)
-        self._require(self.graph.shapes[names[place]] == self.graph.shapes[self._output], "a wider constant")
+        self._require(
+            self.graph.shapes[names[place]] == self.graph.shapes[self._output], "a wider constant"
+        )
         if op in ("Mul", "Div"):
             self._require(op == "Mul" or not place, "a computed divisor")
             return x.times(values if op == "Mul" else 1 / values)
-        return x.times(-1.0, values) if op == "Sub" and place else x.times(1.0, values if op == "Add" else -values)
+        return (
+            x.times(-1.0, values)
+            if op == "Sub" and place
+            else x.times(1.0, values if op == "Add" else -values)
+        )
 
     def _of_two_tensors(self) -> Tensor:
         op, names, shapes = self._node.op, self._node.inputs, self.graph.shapes
@@ -213,21 +258,31 @@ class Lowering:
             self._require(alike, "inputs of different shapes")
             return self.builder.sum(a, b.times(-1.0) if op == "Sub" else b)
         sizes = [self._sizes[name] for name in names]
-        gated = a.channels.shape == b.channels.shape and (1, 1) in sizes and len(shapes[names[0]]) == len(shapes[names[1]])
+        gated = (
+            a.channels.shape == b.channels.shape
+            and (1, 1) in sizes
+            and len(shapes[names[0]]) == len(shapes[names[1]])
+        )
         self._require(op == "Mul" and (alike or gated), "these two inputs")
         self._size = max(sizes)
         inputs = (b, a) if sizes[0] < sizes[1] else (a, b)
-        return self.builder.by_channel(lambda views, places: Layer(Kind.COPY, len(places), views), *inputs)
+        return self.builder.by_channel(
+            lambda views, places: Layer(Kind.COPY, len(places), views), *inputs
+        )
 
     def batch_norm(self) -> Tensor:
-        weight, bias, mean, variance = (self._constant(place).astype(np.float64) for place in range(1, 5))
+        weight, bias, mean, variance = (
+            self._constant(place).astype(np.float64) for place in range(1, 5)
+        )
         factor = weight / np.sqrt(variance + self["epsilon"])
         return self._map().times(factor, bias - mean * factor)
 
     def sigmoid(self) -> Tensor:
         if product := self._silu_of(self._node.inputs[0]):
             self._output = product.outputs[0]
-        return self.builder.activate(self._input(), Activation.SILU if product else Activation.SIGMOID)
+        return self.builder.activate(
+            self._input(), Activation.SILU if product else Activation.SIGMOID
+        )
 
     def activation(self) -> Tensor:
         x, activate = self._input(), self.builder.activate
@@ -235,7 +290,9 @@ class Lowering:
             case "Relu":
                 return activate(x, Activation.CLIP, 0)
             case "Clip":
-                return activate(x, Activation.CLIP, self._constant(1, -math.inf), self._constant(2, math.inf))
+                return activate(
+                    x, Activation.CLIP, self._constant(1, -math.inf), self._constant(2, math.inf)
+                )
             case "LeakyRelu":
                 return activate(x, Activation.LEAKY, self["alpha"])
             case "HardSigmoid":
@@ -265,23 +322,40 @@ class Lowering:
         return Tensor(np.concatenate(parts, self["axis"] - 1))
 
     def slice(self) -> Tensor:
-        x, before, after = self._input(), *(self.graph.shapes[n] for n in (self._node.inputs[0], self._output))
+        x, before, after = (
+            self._input(),
+            *(self.graph.shapes[n] for n in (self._node.inputs[0], self._output)),
+        )
         end = 1 + x.channels.ndim
         forwards = all(each.step == 1 for each in self["slices"][end:])
-        self._require(before[0] == after[0] and before[end:] == after[end:] and forwards, "a part of a map")
+        self._require(
+            before[0] == after[0] and before[end:] == after[end:] and forwards, "a part of a map"
+        )
         return self._arranged(x, lambda channels: channels[(..., *self["slices"][1:end])])
 
     def gather(self) -> Tensor:
         x, places = self._input(), self._constant(1)
-        self._require(1 <= self["axis"] <= x.channels.ndim and places.ndim == 1, "another axis than the channels")
+        self._require(
+            1 <= self["axis"] <= x.channels.ndim and places.ndim == 1,
+            "another axis than the channels",
+        )
         return self._arranged(x, lambda channels: channels.take(places, self["axis"]))
 
     def reshape(self) -> Tensor:
-        x, before, after = self._input(), *(self.graph.shapes[n] for n in (self._node.inputs[0], self._output))
+        x, before, after = (
+            self._input(),
+            *(self.graph.shapes[n] for n in (self._node.inputs[0], self._output)),
+        )
         tails = (self._size, (math.prod(self._size),), *[()] * (self._size == (1, 1)))
-        ends = [len(after) - len(t) for t in tails if after[len(after) - len(t) :] == t and len(after) - len(t) > 1]
+        ends = [
+            len(after) - len(t)
+            for t in tails
+            if after[len(after) - len(t) :] == t and len(after) - len(t) > 1
+        ]
         self._require(ends and after[0] == before[0], "cells that become channels")
-        return replace(x.rearranged(lambda channels: channels.reshape(after[1 : ends[0]])), owned=x.owned)
+        return replace(
+            x.rearranged(lambda channels: channels.reshape(after[1 : ends[0]])), owned=x.owned
+        )
 
     def transpose(self) -> Any:
         order, x = self["perm"], self._tensors[self._node.inputs[0]]
@@ -291,7 +365,9 @@ class Lowering:
         if order == (0, 1, 3, 2) and not (isinstance(x, Tensor) and x.channels.ndim != 2):
             return _Transposed(x)
         end = 1 + self._input().channels.ndim
-        self._require(order[0] == 0 and order[end:] == tuple(range(end, len(order))), "cells that move")
+        self._require(
+            order[0] == 0 and order[end:] == tuple(range(end, len(order))), "cells that move"
+        )
         return self._arranged(x, lambda channels: channels.transpose(order[:end]))
 
     # Attention over the cells of a map, as YOLO11 has it.
@@ -300,7 +376,9 @@ class Lowering:
         match [self._tensors.get(name) for name in self._node.inputs]:
             case [_Transposed(Tensor() as queries), Tensor() as keys] if keys.channels.ndim == 2:
                 return _Scores(replace(queries, owned=False), keys)
-            case [Tensor() as values, _Transposed(_Scores(queries, keys, True))] if values.channels.ndim == 2:
+            case [Tensor() as values, _Transposed(_Scores(queries, keys, True))] if (
+                values.channels.ndim == 2
+            ):
                 heads = [self._head(n, queries, keys, values) for n in range(len(values.channels))]
                 return Tensor(np.stack(heads), owned=True)
         return self._require(False, "inputs that are not those of attention")

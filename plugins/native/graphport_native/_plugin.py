@@ -2,24 +2,20 @@
 
 from collections.abc import Iterator
 
-from graphport.plugin import Backend, Capabilities, Library, Request, deferred, hookimpl
+from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
 from graphport_native._options import KernelOptions, NativeOptions
 
 GRAPHPORT_API = 1
 
-
-def _capabilities(request: Request) -> Capabilities:
-    return Capabilities(
-        precisions=frozenset({"fp32", "int8"}),
-        # A library has one size unless the user asks for more.
-        dynamic_shapes=any(map(request.given.get, ("pad_to_stride", "size", "batch"))),
-        # The engine decodes and selects by itself. These keep other steps out of the graph.
-        unsupported_operators=frozenset({"ArgMax", "Loop", "NonZero"}),
-        defaults={"embed_preprocess": True},
-        float_bias=True,
-        int8_per_channel=True,
-        int8_operators=frozenset({"Conv"}),
-    )
+_CAPABILITIES = Capabilities(
+    precisions=frozenset({"fp32", "int8"}),
+    # The engine decodes and selects by itself. These keep other steps out of the graph.
+    unsupported_operators=frozenset({"ArgMax", "Loop", "NonZero"}),
+    defaults={"embed_preprocess": True, "fixed_size": True},
+    float_bias=True,
+    int8_per_channel=True,
+    int8_operators=frozenset({"Conv"}),
+)
 
 
 @hookimpl
@@ -28,7 +24,7 @@ def graphport_backends() -> Iterator[Backend]:
         name="native",
         summary="one small C library, from pixels to results",
         options=(NativeOptions, KernelOptions),
-        capabilities=_capabilities,
+        capabilities=_CAPABILITIES,
         check_plan=deferred("graphport_native._ends:check_plan"),
         availability=deferred("graphport_native._build:availability"),
         compile=deferred("graphport_native._compile:compile_graph"),
@@ -39,4 +35,6 @@ def graphport_backends() -> Iterator[Backend]:
 
 @hookimpl
 def graphport_libraries() -> Iterator[Library]:
-    yield Library(name="ziglang", summary="it compiles native libraries", distributions=("ziglang",))
+    yield Library(
+        name="ziglang", summary="it compiles native libraries", distributions=("ziglang",)
+    )

@@ -59,12 +59,16 @@ class EngineRunner:
         facts, results, wanted = self._engine.facts, Results(), set(self._origins.values())
         held: dict[str, Any] = {}
         if wanted & {"map", "anchors"}:
-            shapes, anchors = self._engine.shapes(*(image.shape[:2] if image.dtype == np.uint8 else image.shape[1:]))
+            shapes, anchors = self._engine.shapes(
+                *(image.shape[:2] if image.dtype == np.uint8 else image.shape[1:])
+            )
             maps = [np.empty(shape, np.float32) for shape in shapes]
             places = np.array([each.ctypes.data for each in maps], np.uintp)
             results.maps = places.ctypes.data
             names = (name for name, origin in self._origins.items() if origin == "map")
-            held["map"] = {n: m.ravel() if n in self._vectors else m for n, m in zip(names, maps, strict=True)}
+            held["map"] = {
+                n: m.ravel() if n in self._vectors else m for n, m in zip(names, maps, strict=True)
+            }
         if "anchors" in wanted:
             held["anchors"] = np.empty(anchors, self._anchor)
             results.decoded = held["anchors"].ctypes.data
@@ -78,4 +82,7 @@ class EngineRunner:
             results.count = count.ctypes.data
             held["detections"] = {"num_dets": count} | {n: rows[n] for n in rows.dtype.names or ()}
         self._engine.run(image, results)
-        return {name: held[origin][name.removeprefix(DECODED) if origin == "anchors" else name] for name, origin in self._origins.items()}
+        return {
+            name: held[origin][name.removeprefix(DECODED) if origin == "anchors" else name]
+            for name, origin in self._origins.items()
+        }

@@ -12,7 +12,9 @@ _WIDEST_RADIUS = 4
 _EVERYWHERE = (-1, 0)
 
 
-def schedule(layers: Sequence[Layer], whole: Iterable[View], levels: Sequence[Level]) -> list[Layer]:
+def schedule(
+    layers: Sequence[Layer], whole: Iterable[View], levels: Sequence[Level]
+) -> list[Layer]:
     """The layers that make the ``whole`` maps, and then those that only candidates need.
 
     A detector's boxes matter only at the few cells whose scores can pass the threshold.
@@ -31,8 +33,13 @@ def schedule(layers: Sequence[Layer], whole: Iterable[View], levels: Sequence[Le
         for view in filter(None, level.maps):
             need(view, number, 0)
     for layer in (layer for layer in reversed(layers) if layer in needs):
-        (level_number, *others), radius = {n for n, _ in needs[layer]}, max(r for _, r in needs[layer])
-        sparse = level_number >= 0 and not others and radius <= _WIDEST_RADIUS and _keeps_cells(layer)
+        (level_number, *others), radius = (
+            {n for n, _ in needs[layer]},
+            max(r for _, r in needs[layer]),
+        )
+        sparse = (
+            level_number >= 0 and not others and radius <= _WIDEST_RADIUS and _keeps_cells(layer)
+        )
         layer.level, layer.radius = (level_number, radius) if sparse else _EVERYWHERE
         reach = max(max(each.before, each.after) for each in (layer.rows, layer.columns))
         for view in layer.reads:

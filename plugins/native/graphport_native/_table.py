@@ -17,7 +17,9 @@ _MAGIC, _VERSION = b"GPNV", 1
 
 
 class Kind(enum.IntEnum):
-    INPUT, CONVOLUTION, DEPTHWISE, MAX_POOL, AVERAGE_POOL, MEAN, UPSAMPLE, COPY, ATTENTION = range(9)
+    INPUT, CONVOLUTION, DEPTHWISE, MAX_POOL, AVERAGE_POOL, MEAN, UPSAMPLE, COPY, ATTENTION = range(
+        9
+    )
 
 
 class Activation(enum.IntEnum):

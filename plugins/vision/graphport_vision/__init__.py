@@ -39,10 +39,10 @@ from graphport_vision._segmentation.description import Segmentation, Segmenter, 
 
 __all__ = [
     "DECODED",
-    "LOGITS",
-    "SCORE_THRESHOLD",
     "DECODED_BOXES",
     "DECODED_SCORES",
+    "LOGITS",
+    "SCORE_THRESHOLD",
     "Admission",
     "Canvas",
     "Classes",

@@ -53,9 +53,11 @@ def _form(request: Request) -> dict[str, Any]:
 
 def _within(capabilities: Capabilities, model: ImageModel, request: Request) -> ImageModel:
     """The model with defaults that the backend can take."""
-    if not (capabilities.dynamic_shapes or request.read(SizeOptions).size or _size(model).fixed):
-        size = Size.parse(model.preprocess.size)
-        note(f"The backend takes fixed shapes, so the size is {size}. --size sets another.")
+    prefers = capabilities.defaults.get("fixed_size") and not model.pad_to_stride
+    fixes = prefers or not capabilities.dynamic_shapes
+    if fixes and not (request.read(SizeOptions).size or _size(model).fixed):
+        size, verb = Size.parse(model.preprocess.size), "prefers" if prefers else "takes"
+        note(f"The backend {verb} fixed shapes, so the size is {size}. --size sets another.")
         model = model.model_copy(update={"size": size})
     lacking = ", ".join(sorted(model.final_operators & capabilities.unsupported_operators))
     if lacking and model.outputs == "final" and "outputs" not in request.given:

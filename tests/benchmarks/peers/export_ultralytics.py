@@ -1,8 +1,13 @@
-"""In ultralytics' environment: writes its YOLO-World v2-S, with 80 texts, as world.onnx here."""
+"""In ultralytics' environment: exports a model at 640x640. MODEL ARGUMENTS_AS_JSON"""
 
-from pathlib import Path
+import json
+import os
+import sys
 
-from ultralytics import YOLOWorld, settings
+os.environ["NNCF_CI"] = "1"  # which switches its telemetry off
+sys.modules["openvino_telemetry"] = None
+
+from ultralytics import YOLO, settings  # noqa: E402
 
 settings.update(sync=False)
-Path(YOLOWorld("yolov8s-worldv2.yaml").export(format="onnx", imgsz=640)).rename("world.onnx")
+YOLO(sys.argv[1]).export(imgsz=640, **json.loads(sys.argv[2]))

@@ -10,6 +10,7 @@ from xml.sax.saxutils import escape
 DOCS = Path(__file__).resolve().parents[3] / "docs/reference"
 RESULTS = Path(__file__).with_name("results.json")
 HEADING = "### Results\n"
+ONE_THREAD = "one thread"
 BLUE = "#2a6fb0"
 
 
@@ -66,18 +67,18 @@ def write_report(parts, measured, rows):
     ]
     lines += [_line(row, _pair(row.scores)) for row in models]
     lines += ["", "What tuning chose:", ""]
-    lines += [f"- {row.work.partition(',')[0]}: {row.tuned}" for row in models if row.tuned]
+    lines += [f"- {row.work}: {row.tuned}" for row in models if row.tuned]
     lines += ["", "#### Commands", "", "Each pair of figures has theirs first.", ""]
     lines += ["| Work | Against | Theirs | Ours | Ratio | Memory, GB | Result, ms | AP |"]
     lines += ["|---" * 8 + "|"]
     lines += [_line(r, *map(_pair, (r.memory, r.delivered, r.scores))) for r in commands]
     page = DOCS / "benchmarks.md"
     page.write_text(page.read_text().partition(HEADING)[0] + "\n".join([HEADING, *lines, ""]))
-    (DOCS / "benchmarks.svg").write_text(chart(models))
+    (DOCS / "benchmarks.svg").write_text(chart([r for r in models if r.against != ONE_THREAD]))
 
 
 def _line(row, *more):
-    times = [f"{ms:.1f} ms" if not row.memory else f"{ms / 1000:.3g} s" for ms in row.times]
+    times = [f"{ms:.3g} ms" if not row.memory else f"{ms / 1000:.3g} s" for ms in row.times]
     return f"| {' | '.join([row.work, row.against, *times, f'{row.ratio:.2f}x', *more])} |"
 
 

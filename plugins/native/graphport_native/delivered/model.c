@@ -7,8 +7,9 @@
 
 #include "engine.h"
 
-#define EMBED(name, file)                                                              \
-  __asm__(".section .rodata\n.balign 64\n" #name ":\n.incbin \"" file "\"\n" #name "_end:\n.text"); \
+#define EMBED(name, file)                                                          \
+  __asm__(".section .rodata\n.balign 64\n" #name ":\n.incbin \"" file "\"\n" #name \
+          "_end:\n.text");                                                         \
   extern __attribute__((visibility("hidden"))) const char name[], name##_end[]
 
 EMBED(table, "model.layers");
@@ -34,7 +35,8 @@ model_status model_detect(model* opened, const uint8_t* pixels, int width, int h
   EngineResults results = {.detections = detections, .capacity = capacity, .count = count};
   if (count) *count = 0;
   if (!detections) return MODEL_BAD_ARGUMENT;
-  return (model_status)engine_run_image((Engine*)opened, pixels, width, height, row_bytes, &results);
+  return (model_status)engine_run_image((Engine*)opened, pixels, width, height, row_bytes,
+                                        &results);
 }
 
 #elif defined(MODEL_CLASSES)
@@ -43,7 +45,8 @@ model_status model_classify(model* opened, const uint8_t* pixels, int width, int
                             size_t row_bytes, float scores[MODEL_CLASSES]) {
   EngineResults results = {.scores = scores};
   if (!scores) return MODEL_BAD_ARGUMENT;
-  return (model_status)engine_run_image((Engine*)opened, pixels, width, height, row_bytes, &results);
+  return (model_status)engine_run_image((Engine*)opened, pixels, width, height, row_bytes,
+                                        &results);
 }
 
 #else
@@ -58,7 +61,8 @@ model_status model_run(model* opened, const void* input, int width, int height,
                        float* const outputs[MODEL_OUTPUTS]) {
   EngineResults results = {.maps = outputs};
   if (!outputs) return MODEL_BAD_ARGUMENT;
-  return (model_status)engine_run((Engine*)opened, input, MODEL_TAKES_BYTES, width, height, &results);
+  return (model_status)engine_run((Engine*)opened, input, MODEL_TAKES_BYTES, width, height,
+                                  &results);
 }
 
 #endif

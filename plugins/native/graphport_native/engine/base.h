@@ -66,7 +66,7 @@ class Array {
   // The same, unless it is large enough already.
   [[nodiscard]] bool reserve(size_t count) { return (block_ && count <= size_) || allocate(count); }
 
-  void swap(Array& other) {
+  void swap(Array& other) noexcept {
     auto exchange = [](auto& a, auto& b) {
       auto held = a;
       a = b;

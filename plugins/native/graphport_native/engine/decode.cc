@@ -8,7 +8,8 @@ float exponential(float power) {
   double x = clamp<double>(power, -104, 89);
   auto doublings = static_cast<int64_t>(x / kLn2);
   double rest = x - static_cast<double>(doublings) * kLn2, series = 1;
-  _Pragma("GCC unroll 10") for (int term = 10; term > 0; --term) series = 1 + series * rest * (1.0 / term);
+  _Pragma("GCC unroll 10") for (int term = 10; term > 0; --term) series =
+      1 + series * rest * (1.0 / term);
   return static_cast<float>(series * __builtin_bit_cast(double, (doublings + 1023) << 52));
 }
 
@@ -30,7 +31,8 @@ float softmax(const float* logits, int count, Visit visit) {
 
 float expected_bin(const float* logits, int bins) {
   float moment = 0;
-  float sum = softmax(logits, bins, [&](int bin, float weight) { moment += static_cast<float>(bin) * weight; });
+  float sum = softmax(logits, bins,
+                      [&](int bin, float weight) { moment += static_cast<float>(bin) * weight; });
   return moment / sum;
 }
 
@@ -104,7 +106,8 @@ void Decoder::box(const Anchor& anchor, float* corners) const {
     }
   }
   for (int n = 0; head_.clip_margin >= 0 && n < 4; ++n) {
-    corners[n] = clamp(corners[n], 0.f, static_cast<float>((n % 2 ? height_ : width_) - head_.clip_margin));
+    corners[n] =
+        clamp(corners[n], 0.f, static_cast<float>((n % 2 ? height_ : width_) - head_.clip_margin));
   }
 }
 
@@ -126,7 +129,8 @@ void classify(const Network& network, float* scores) {
   const Head& head = network.table().head;
   const float* logits = network.values(head.logits, 0, 0);
   if (head.scoring == Scoring::kSoftmax) {
-    float sum = softmax(logits, head.classes, [&](int label, float weight) { scores[label] = weight; });
+    float sum =
+        softmax(logits, head.classes, [&](int label, float weight) { scores[label] = weight; });
     for (int label = 0; label < head.classes; ++label) scores[label] /= sum;
     return;
   }

@@ -30,7 +30,8 @@ class Decoder {
     for (int y = 0; y < gate.height; ++y) {
       for (int x = 0; x < gate.width; ++x) {
         if (!*passes++ && !every_cell) continue;
-        for (int prior = 0; prior < level_of(level).prior_count; ++prior) visit(Anchor{level, y, x, prior});
+        for (int prior = 0; prior < level_of(level).prior_count; ++prior)
+          visit(Anchor{level, y, x, prior});
       }
     }
   }

@@ -39,7 +39,8 @@ int with_workspace(Engine* engine, Work work) {
   pthread_mutex_unlock(&engine->mutex);
   if (!own.size()) {
     if (!own.allocate(1)) return kNoMemory;
-    if (Status status = own[0].network.start(engine->table, *engine->kernels, engine->threads)) return status;
+    if (Status status = own[0].network.start(engine->table, *engine->kernels, engine->threads))
+      return status;
   }
   Status status = work(own[0]);
   pthread_mutex_lock(&engine->mutex);
@@ -55,7 +56,8 @@ void write_map(const Network& network, const View& view, float* to) {
   for (int y = 0; y < plane.height; ++y) {
     for (int x = 0; x < plane.width; ++x, ++to) {
       const float* values = network.values(view, y, x);
-      for (int channel = 0; channel < view.channels; ++channel) to[channel * cells] = values[channel];
+      for (int channel = 0; channel < view.channels; ++channel)
+        to[channel * cells] = values[channel];
     }
   }
 }
@@ -67,7 +69,8 @@ void write_decoded(const Table& table, const Decoder& decoder, float* to) {
       float factor = to[4] = decoder.factor(anchor);
       to += 5;
       const float* values = decoder.class_values(anchor);
-      for (int label = 0; label < table.head.classes; ++label) *to++ = decoder.class_score(values[label]) * factor;
+      for (int label = 0; label < table.head.classes; ++label)
+        *to++ = decoder.class_score(values[label]) * factor;
       decoder.keypoints(anchor, to);
       to += table.head.row_words() - sizeof(Detection) / 4;
     });
@@ -87,7 +90,8 @@ void to_original(Detection& detection, const Canvas& canvas, const Head& head) {
 }
 
 // With a canvas, the input is drawn first.
-Status run(Workspace& workspace, const Input& input, const Canvas* canvas, const EngineResults& results) {
+Status run(Workspace& workspace, const Input& input, const Canvas* canvas,
+           const EngineResults& results) {
   Network& network = workspace.network;
   const Table& table = network.table();
   bool detects = table.head.task == Task::kDetection;
@@ -100,27 +104,31 @@ Status run(Workspace& workspace, const Input& input, const Canvas* canvas, const
   Team& team = network.team();
   team.run([&](int member) {
     if (canvas) {
-      canvas->draw(network.kernels(), team.share(member, input.height), team.share(member + 1, input.height), member);
+      canvas->draw(network.kernels(), team.share(member, input.height),
+                   team.share(member + 1, input.height), member);
       team.wait_for_all();
     }
     network.run(input, member);
   });
 
-  for (int n = 0; results.maps && n < table.outputs.size(); ++n) write_map(network, table.outputs[n], results.maps[n]);
+  for (int n = 0; results.maps && n < table.outputs.size(); ++n)
+    write_map(network, table.outputs[n], results.maps[n]);
   if (results.scores) classify(network, results.scores);
   Decoder decoder(network, input.height, input.width);
   if (results.decoded) write_decoded(table, decoder, results.decoded);
   if (!results.detections) return kOk;
   Detections found = {results.detections, results.capacity, 0};
   Status status = workspace.selector.select(table, decoder, found);
-  for (int n = 0; canvas && n < found.count; ++n) to_original(found.at(n, table.head), *canvas, table.head);
+  for (int n = 0; canvas && n < found.count; ++n)
+    to_original(found.at(n, table.head), *canvas, table.head);
   *results.count = found.count;
   return status;
 }
 
 const Kernels* find_kernels(const char* name) {
   const Kernels* kernels = supported_kernels(0);
-  for (int place = 1; kernels && name && strcmp(kernels->name, name) != 0; ++place) kernels = supported_kernels(place);
+  for (int place = 1; kernels && name && strcmp(kernels->name, name) != 0; ++place)
+    kernels = supported_kernels(place);
   return kernels;
 }
 
@@ -154,7 +162,8 @@ int engine_open(const void* table, size_t size, int threads, const char* name, E
 void engine_facts(const Engine* engine, EngineFacts* facts) {
   const Table& table = engine->table;
   const Head& head = table.head;
-  *facts = {table.input_channels, table.outputs.size(), head.classes, head.keypoints, head.has_keypoint_scores, head.max_detections};
+  *facts = {table.input_channels, table.outputs.size(),     head.classes,
+            head.keypoints,       head.has_keypoint_scores, head.max_detections};
 }
 
 void engine_close(Engine* engine) {
@@ -162,7 +171,8 @@ void engine_close(Engine* engine) {
   if (engine) own.swap(engine->self);
 }
 
-int engine_run_image(Engine* engine, const uint8_t* pixels, int width, int height, size_t row_bytes, const EngineResults* results) {
+int engine_run_image(Engine* engine, const uint8_t* pixels, int width, int height, size_t row_bytes,
+                     const EngineResults* results) {
   return with_workspace(engine, [&](Workspace& workspace) {
     const Resizing& rule = engine->table.resizing;
     if (rule.filter == Filter::kNone) return kBadArgument;
@@ -173,7 +183,8 @@ int engine_run_image(Engine* engine, const uint8_t* pixels, int width, int heigh
   });
 }
 
-int engine_run(Engine* engine, const void* input, int is_bytes, int width, int height, const EngineResults* results) {
+int engine_run(Engine* engine, const void* input, int is_bytes, int width, int height,
+               const EngineResults* results) {
   if (!input) return kBadArgument;
   return with_workspace(engine, [&](Workspace& workspace) {
     return run(workspace, {input, is_bytes != 0, height, width}, nullptr, *results);

@@ -19,7 +19,8 @@ typedef struct Engine Engine;  // NOLINT(modernize-use-using)
 ENGINE_API const char* engine_kernels(int place);
 
 // `table` must outlive the engine. A null `kernels` picks the fastest.
-ENGINE_API int engine_open(const void* table, size_t size, int threads, const char* kernels, Engine** engine);
+ENGINE_API int engine_open(const void* table, size_t size, int threads, const char* kernels,
+                           Engine** engine);
 ENGINE_API void engine_close(Engine* engine);
 
 // What a caller must know to make room for the results.
@@ -44,13 +45,16 @@ typedef struct {  // NOLINT(modernize-use-using)
 } EngineResults;
 
 // From blue, green and red bytes of any size. Detections are in that image's pixels.
-ENGINE_API int engine_run_image(Engine* engine, const uint8_t* pixels, int width, int height, size_t row_bytes, const EngineResults* results);
+ENGINE_API int engine_run_image(Engine* engine, const uint8_t* pixels, int width, int height,
+                                size_t row_bytes, const EngineResults* results);
 
 // From the network's own input: bytes with their channels last, or else planes of floats.
-ENGINE_API int engine_run(Engine* engine, const void* input, int is_bytes, int width, int height, const EngineResults* results);
+ENGINE_API int engine_run(Engine* engine, const void* input, int is_bytes, int width, int height,
+                          const EngineResults* results);
 
 // For an input of that size: the channels, height and width of each output, and the anchors.
-ENGINE_API int engine_shapes(Engine* engine, int width, int height, int32_t* shapes, int64_t* anchors);
+ENGINE_API int engine_shapes(Engine* engine, int width, int height, int32_t* shapes,
+                             int64_t* anchors);
 
 #ifdef __cplusplus
 }

@@ -23,6 +23,16 @@ struct Span {
   float to_original(float point) const { return static_cast<float>((point - offset) / scale); }
 };
 
+// The pixels that OpenCV averages for one place, along one axis. The outer two may count less.
+struct Cell {
+  int first, last;
+  float first_weight, inner_weight, last_weight;
+
+  float weight(int place) const {
+    return place == first ? first_weight : place == last ? last_weight : inner_weight;
+  }
+};
+
 // It is valid when it is all zeros.
 class Canvas {
  public:
@@ -45,14 +55,22 @@ class Canvas {
   };
 
   void blend(const Kernels& kernels, int top, int bottom, int member) const;
+  void average(int top, int bottom, int member) const;
   void smooth(int top, int bottom, int member) const;
+  bool shrinks_by_whole_factors() const {
+    return rows.original % rows.resized == 0 && columns.original % columns.resized == 0;
+  }
   uint8_t* row(int y, int x) const { return &pixels_[3 * (size_t{1} * y * columns.input + x)]; }
   const uint8_t* source(int y) const { return image_.pixels + y * image_.pitch; }
 
   const Resizing* rule_;
+  Filter filter_;  // for this image
   Image image_;
   Array<uint8_t> pixels_;
   Array<Tap> taps_;
+  Array<Cell> cells_;
+  // A row of areas, for each member.
+  Array<float> sums_;
   Smoothing down_, across_;
   // Rows that have been resized across, for each member.
   Array<int16_t> scratch_;

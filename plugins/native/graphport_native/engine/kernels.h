@@ -63,7 +63,8 @@ struct Kernels {
   uint8_t flip;
   void (*compute)(const Job& job);
   // For `count` pixels that lie `pitch` floats apart: whether a channel is above `limit`.
-  void (*any_above)(const float* row, ptrdiff_t pitch, int channels, int count, float limit, uint8_t* out);
+  void (*any_above)(const float* row, ptrdiff_t pitch, int channels, int count, float limit,
+                    uint8_t* out);
   // Across a row of `width` pixels, and then between two such results.
   void (*blend_columns)(const uint8_t* row, int width, const Tap* taps, int count, int16_t* out);
   void (*blend_rows)(const int16_t* first, const int16_t* second, Tap tap, int count, uint8_t* out);

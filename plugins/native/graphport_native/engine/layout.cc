@@ -11,7 +11,9 @@ constexpr size_t kSlack = 2 * kCacheLine;
 struct Size {
   int height, width;
 
-  bool operator==(const Size& other) const { return height == other.height && width == other.width; }
+  bool operator==(const Size& other) const {
+    return height == other.height && width == other.width;
+  }
 };
 
 int windows_in(int length, const Window& window, bool ceil_mode) {
@@ -43,7 +45,8 @@ bool reads_padding(const Layer& layer) {
 
 template <typename Visit>
 void for_each_map(const Level& level, Visit visit) {
-  const View* maps[] = {&level.gate, &level.scores, &level.boxes, &level.factors, &level.keypoints, &level.keypoint_scores};
+  const View* maps[] = {&level.gate,    &level.scores,    &level.boxes,
+                        &level.factors, &level.keypoints, &level.keypoint_scores};
   for (const View* map : maps) {
     if (map->exists()) visit(*map);
   }
@@ -51,12 +54,14 @@ void for_each_map(const Level& level, Visit visit) {
 
 }  // namespace
 
-Status Layout::arrange(const Table& table, const Kernels& kernels, int members, int height, int width) {
+Status Layout::arrange(const Table& table, const Kernels& kernels, int members, int height,
+                       int width) {
   if (least(height, width) < 1 || most(height, width) > kLongestSide) return kBadSize;
   if (height == height_ && width == width_) return kOk;
   height_ = width_ = 0;
   size_t layers = table.layers.size();
-  if (!maps_.allocate(2 * layers) || !planes_.reserve(2 * layers * members) || !streamed_.reserve(layers)) {
+  if (!maps_.allocate(2 * layers) || !planes_.reserve(2 * layers * members) ||
+      !streamed_.reserve(layers)) {
     return kNoMemory;
   }
   find_readers(table);
@@ -80,12 +85,14 @@ void Layout::find_readers(const Table& table) {
     for (int n = 0; n < layer.source_count; ++n) {
       note(layer.sources[n], index);
       int& margin = maps_[layer.sources[n].plane()].margin;
-      if (reads_padding(layer)) margin = most(margin, most(layer.columns.before, layer.columns.after));
+      if (reads_padding(layer))
+        margin = most(margin, most(layer.columns.before, layer.columns.after));
     }
     if (layer.residual.exists()) note(layer.residual, index);
   }
   for (const View& output : table.outputs) note(output, count);
-  for (const Level& level : table.levels) for_each_map(level, [&](const View& map) { note(map, count); });
+  for (const Level& level : table.levels)
+    for_each_map(level, [&](const View& map) { note(map, count); });
   if (table.head.task == Task::kClassification) note(table.head.logits, count);
 }
 
@@ -105,12 +112,15 @@ Status Layout::measure(const Table& table, int height, int width) {
       size.height -= layer.rows.stride == 2 && size.height == size_of(layer.residual).height + 1;
       size.width -= layer.columns.stride == 2 && size.width == size_of(layer.residual).width + 1;
     }
-    if (least(size.height, size.width) < 1 || most(size.height, size.width) > kLongestSide) return kBadSize;
+    if (least(size.height, size.width) < 1 || most(size.height, size.width) > kLongestSide)
+      return kBadSize;
     if (layer.residual.exists() && !(size_of(layer.residual) == size)) return kBadSize;
     for (int bytes = 0; bytes < 2; ++bytes) {
       ptrdiff_t pixel = (bytes ? layer.has_bytes : layer.has_floats) ? layer.pixel_bytes(bytes) : 0;
-      ptrdiff_t pitch = round_up<ptrdiff_t>(pixel * (size.width + 2 * maps_[2 * index + bytes].margin), kCacheLine);
-      planes_[2 * index + bytes] = {nullptr, nullptr, size.height, size.width, size.height, pixel, pitch, 0};
+      ptrdiff_t pitch = round_up<ptrdiff_t>(
+          pixel * (size.width + 2 * maps_[2 * index + bytes].margin), kCacheLine);
+      planes_[2 * index + bytes] = {nullptr,     nullptr, size.height, size.width,
+                                    size.height, pixel,   pitch,       0};
     }
   }
   bool fit = true;
@@ -145,7 +155,8 @@ bool Layout::assign_slots(const Table& table, size_t& size) {
   Array<size_t> sizes;
   Array<int> free_slots, held;
   int count = maps_.size(), slots = 0, free_count = 0, held_count = 0;
-  if (!sizes.allocate(count + 1) || !free_slots.allocate(count) || !held.allocate(count)) return false;
+  if (!sizes.allocate(count + 1) || !free_slots.allocate(count) || !held.allocate(count))
+    return false;
   for (int index = 0; index < table.layers.size(); ++index) {
     if (streamed_[index]) continue;  // and what it reads stays until its stream ends
     for (int own = 2 * index; own < 2 * index + 2; ++own) {
@@ -184,7 +195,8 @@ Status Layout::place(const Table& table, const Kernels& kernels, int members) {
     }
     if (layer.kind == Kind::kAttention) {
       size_t cells = size_t{1} * each.height * each.width;
-      scratch_size_ = most(scratch_size_, attention_scratch(cells, layer.sources[0].channels, layer.channels));
+      scratch_size_ =
+          most(scratch_size_, attention_scratch(cells, layer.sources[0].channels, layer.channels));
     }
   }
   if (size + 4 * scratch_size_ * members > kMostMemory || !memory_.reserve(size) ||
@@ -197,7 +209,8 @@ Status Layout::place(const Table& table, const Kernels& kernels, int members) {
     Plane& first = planes_[own];
     uint8_t* padding = &memory_[map.padding_offset];
     if (own % 2 && layer.has_bytes) {
-      for (int n = 0; n < layer.channels; ++n) padding[n] = static_cast<uint8_t>(layer.zero[n]) ^ kernels.flip;
+      for (int n = 0; n < layer.channels; ++n)
+        padding[n] = static_cast<uint8_t>(layer.zero[n]) ^ kernels.flip;
       for (ptrdiff_t done = first.pixel; done < first.pitch; done *= 2) {
         memcpy(padding + done, padding, least(done, first.pitch - done));
       }

@@ -8,17 +8,20 @@ Status Network::start(const Table& table, const Kernels& kernels, int threads) {
     return kNoMemory;
   }
   for (const Layer& layer : table.layers) {
-    if (layer.level >= 0) cells_[layer.level].radius = most(cells_[layer.level].radius, layer.radius);
+    if (layer.level >= 0)
+      cells_[layer.level].radius = most(cells_[layer.level].radius, layer.radius);
   }
   return kOk;
 }
 
 Status Network::resize(int height, int width) {
-  if (Status status = layout_.arrange(*table_, *kernels_, team_.size(), height, width)) return status;
+  if (Status status = layout_.arrange(*table_, *kernels_, team_.size(), height, width))
+    return status;
   for (int level = 0; level < cells_.size(); ++level) {
     const Plane& gate = plane(table_->levels[level].gate);
     size_t count = size_t{1} * gate.height * gate.width;
-    if (!cells_[level].passes.reserve(count) || !cells_[level].distance.reserve(count)) return kNoMemory;
+    if (!cells_[level].passes.reserve(count) || !cells_[level].distance.reserve(count))
+      return kNoMemory;
   }
   return kOk;
 }
@@ -46,7 +49,8 @@ void Network::run(const Input& input, int member) {
 Job Network::job_for(int layer, const Input& input, int member) const {
   const Plane *planes = layout_.planes(member), *own = planes + ptrdiff_t{2} * layer;
   int top = team_.share(member, own->height), bottom = team_.share(member + 1, own->height);
-  return {&table_->layers[layer], planes, own, own + 1, &input, layout_.scratch(member), top, bottom, 0, own->width};
+  return {&table_->layers[layer],  planes, own,    own + 1, &input,
+          layout_.scratch(member), top,    bottom, 0,       own->width};
 }
 
 void Network::compute(int layer, Job job, int member) {
@@ -96,8 +100,8 @@ void Network::find_candidates(int member) {
     }
   };
   for_own_rows([&](Cells& cells, const View& gate, int y, int, ptrdiff_t width) {
-    kernels_->any_above(values(gate, y, 0), plane(gate).pixel / 4, gate.channels, static_cast<int>(width),
-                        table_->head.least_gate, &cells.passes[y * width]);
+    kernels_->any_above(values(gate, y, 0), plane(gate).pixel / 4, gate.channels,
+                        static_cast<int>(width), table_->head.least_gate, &cells.passes[y * width]);
   });
   team_.wait_for_all();
   for_own_rows([&](Cells& cells, const View&, int y, int height, ptrdiff_t width) {
@@ -107,7 +111,8 @@ void Network::find_candidates(int member) {
     for (int row = most(y - radius, 0); row <= least(y + radius, height - 1); ++row) {
       const uint8_t* passes = &cells.passes[row * width];
       for (int x = 0; x < width; ++x) {
-        for (int near = most(x - radius, 0); passes[x] && near <= x + radius && near < width; ++near) {
+        for (int near = most(x - radius, 0); passes[x] && near <= x + radius && near < width;
+             ++near) {
           distance[near] = least<int>(distance[near], most(abs(near - x), abs(row - y)));
         }
       }

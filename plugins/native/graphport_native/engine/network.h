@@ -16,7 +16,9 @@ class Network {
   const Table& table() const { return *table_; }
   const Kernels& kernels() const { return *kernels_; }
   const Plane& plane(const View& view) const { return layout_.plane(view); }
-  const float* values(const View& view, int y, int x) const { return plane(view).floats(y, x, view.first); }
+  const float* values(const View& view, int y, int x) const {
+    return plane(view).floats(y, x, view.first);
+  }
 
   // For each cell of a level, whether it can hold a candidate. Only those have their other maps.
   const uint8_t* candidates(int level) const { return cells_[level].passes.begin(); }

@@ -17,7 +17,8 @@ void for_each_run(const Layer& layer, const Table& table, Visit visit) {
       int joined = adjoin ? columns.size : 1, values = joined * view.channels;
       for (int column = 0; column < columns.size; column += joined, place += values) {
         ptrdiff_t offset = ptrdiff_t{column * columns.dilation} * pixel + view.first * value_bytes;
-        visit(Run{view.plane(), row * layer.rows.dilation, values * value_bytes, offset}, view, values, place);
+        visit(Run{view.plane(), row * layer.rows.dilation, values * value_bytes, offset}, view,
+              values, place);
       }
     }
   }
@@ -33,10 +34,12 @@ int choose_blocks(const Layer& layer, const Kernels& kernels, Block* blocks) {
   int vectors = round_up(layer.channels, lanes) / lanes, split_vectors = vectors > 1 ? 3 : 1;
   int replaced = (split_vectors + 1) / 2, count = 0;
   bool splits = layer.is_int8() && lanes == kMostLanes &&
-                layer.channels <= vectors * lanes - lanes / 2 && split_vectors * split_steps < replaced * steps;
+                layer.channels <= vectors * lanes - lanes / 2 &&
+                split_vectors * split_steps < replaced * steps;
   int channel = 0;
   for (int left = vectors - splits * replaced; left;) {
-    int rest = round_up(left, kernels.widest_block) / kernels.widest_block, width = (left + rest - 1) / rest;
+    int rest = round_up(left, kernels.widest_block) / kernels.widest_block,
+        width = (left + rest - 1) / rest;
     blocks[count++] = {channel, width, false, 0};
     channel += width * lanes;
     left -= width;
@@ -46,19 +49,23 @@ int choose_blocks(const Layer& layer, const Kernels& kernels, Block* blocks) {
 }
 
 // A block's weights become [step][output][the step's bytes]. Returns the end of them.
-size_t pack_block(Layer& layer, const Table& table, const Block& block, const Kernels& kernels, size_t filter_size) {
+size_t pack_block(Layer& layer, const Table& table, const Block& block, const Kernels& kernels,
+                  size_t filter_size) {
   size_t value_bytes = layer.is_int8() ? 1 : 4, step_bytes = block.split ? 8 : 4;
   size_t pitch = size_t{4} * kernels.lanes * block.vectors, end = block.first_weight;
   int outputs = least(static_cast<int>(pitch / step_bytes), layer.channels - block.channel);
   for_each_run(layer, table, [&](const Run& run, const View& view, int values, int place) {
     const float* zeros = &table.layers[view.layer].zero[view.first];
     for (int output = 0; output < outputs; ++output) {
-      const int8_t* stored = static_cast<const int8_t*>(layer.stored_weights) + ((block.channel + output) * filter_size + place) * value_bytes;
+      const int8_t* stored = static_cast<const int8_t*>(layer.stored_weights) +
+                             ((block.channel + output) * filter_size + place) * value_bytes;
       for (size_t done = 0, size = run.bytes; done < size; done += step_bytes) {
-        memcpy(&layer.weights[end + done / step_bytes * pitch + output * step_bytes], stored + done, least(step_bytes, size - done));
+        memcpy(&layer.weights[end + done / step_bytes * pitch + output * step_bytes], stored + done,
+               least(step_bytes, size - done));
       }
       int32_t& first_sum = layer.first_sums[block.channel + (block.split ? 2 * output : output)];
-      for (int n = 0; view.bytes && n < values; ++n) first_sum -= stored[n] * (static_cast<int>(zeros[n % view.channels]) - kernels.flip);
+      for (int n = 0; view.bytes && n < values; ++n)
+        first_sum -= stored[n] * (static_cast<int>(zeros[n % view.channels]) - kernels.flip);
     }
     end += round_up<size_t>(run.bytes, step_bytes) / step_bytes * pitch;
   });

@@ -15,7 +15,8 @@ bool is_suppressed(const Detection& detection, const Detections& kept, const Hea
   for (int place = 0; place < kept.count; ++place) {
     const Detection& other = kept.at(place, head);
     if ((head.across_classes || other.label == detection.label) &&
-        overlap(other.box, detection.box, static_cast<float>(head.extent_offset)) > head.iou_threshold) {
+        overlap(other.box, detection.box, static_cast<float>(head.extent_offset)) >
+            head.iou_threshold) {
       return true;
     }
   }
@@ -30,7 +31,9 @@ Status Selector::select(const Table& table, const Decoder& decoder, Detections& 
   count_ = found.count = 0;
   for (int level = 0; level < table.levels.size(); ++level) {
     int first = count_;
-    decoder.for_each_anchor(level, false, [&](const Anchor& anchor) { has_room = has_room && admit(head, decoder, anchor); });
+    decoder.for_each_anchor(level, false, [&](const Anchor& anchor) {
+      has_room = has_room && admit(head, decoder, anchor);
+    });
     if (head.limit_per_level) keep_best(first, head.limit);
   }
   if (!has_room) return kNoMemory;
@@ -60,7 +63,8 @@ bool Selector::admit(const Head& head, const Decoder& decoder, const Anchor& anc
   if (factor < head.factor_threshold) return true;
   const float* values = decoder.class_values(anchor);
   float best = values[0];
-  for (int label = 1; head.best_class_only && label < head.classes; ++label) best = most(best, values[label]);
+  for (int label = 1; head.best_class_only && label < head.classes; ++label)
+    best = most(best, values[label]);
   float least_score = head.best_class_only ? decoder.class_score(best) * factor : -__FLT_MAX__;
   for (int label = 0; label < head.classes; ++label) {
     if (!(values[label] > least_value)) continue;

@@ -18,7 +18,8 @@ struct Detections {
   int capacity, count;
 
   Detection& at(int place, const Head& head) const {
-    return *reinterpret_cast<Detection*>(static_cast<float*>(rows) + ptrdiff_t{place} * head.row_words());
+    return *reinterpret_cast<Detection*>(static_cast<float*>(rows) +
+                                         ptrdiff_t{place} * head.row_words());
   }
 };
 

@@ -87,7 +87,8 @@ bool is_valid(const LayerRecord& layer, const Table& table, int index) {
          within(layer.activation, Activation::kClip, Activation::kHardSwish) &&
          (layer.residual.layer == -1 || has_floats(layer.residual, table, index, layer.channels)) &&
          is_flag(layer.has_floats) && is_flag(layer.has_bytes) &&
-         (layer.has_floats || layer.has_bytes) && within(layer.level, -1, table.levels.size() - 1) &&
+         (layer.has_floats || layer.has_bytes) &&
+         within(layer.level, -1, table.levels.size() - 1) &&
          within(layer.radius, 0, kLongestWindow - 1) && within(layer.source_count, 0, kMostRecords);
 }
 
@@ -98,7 +99,9 @@ bool has_valid_sources(const Layer& layer, const Table& table, int index) {
     if (!is_valid(sources[n], table, index) || sources[n].bytes != layer.is_int8()) return false;
   }
   // Each window of a pool must hold a part of the map.
-  auto overlaps = [](const Window& each) { return each.dilation == 1 && most(each.before, each.after) < each.size; };
+  auto overlaps = [](const Window& each) {
+    return each.dilation == 1 && most(each.before, each.after) < each.size;
+  };
   if (layer.is_pool() && !(overlaps(layer.rows) && overlaps(layer.columns))) return false;
   auto fits = [&](int n) { return sources[n].channels == layer.channels; };
   switch (layer.kind) {
@@ -127,8 +130,10 @@ bool read_weights(Reader& reader, Layer& layer) {
   if (layer.kind != Kind::kConvolution && layer.kind != Kind::kDepthwise) return true;
   int64_t inputs = 0;
   for (int n = 0; n < layer.source_count; ++n) inputs += layer.sources[n].channels;
-  int64_t products = (layer.kind == Kind::kDepthwise ? 1 : inputs) * layer.rows.size * layer.columns.size;
-  if (layer.ceil_mode || products > (layer.is_int8() ? kMostInt8Products : kMostProducts)) return false;
+  int64_t products =
+      (layer.kind == Kind::kDepthwise ? 1 : inputs) * layer.rows.size * layer.columns.size;
+  if (layer.ceil_mode || products > (layer.is_int8() ? kMostInt8Products : kMostProducts))
+    return false;
   layer.stored_weights = reader.take<char>(products * layer.channels * (layer.is_int8() ? 1 : 4));
   return layer.stored_weights;
 }
@@ -160,18 +165,21 @@ bool is_valid(const Resizing& rule, int channels) {
 }
 
 bool is_valid(const Head& head, const Table& table) {
+  // Callers make room by these, whatever the task is.
+  if (!within(head.classes, 0, kMostChannels) || !within(head.keypoints, 0, kMostRecords) ||
+      !is_flag(head.has_keypoint_scores) || !within(head.max_detections, 0, 1 << 20)) {
+    return false;
+  }
   if (head.task == Task::kTensors) return !table.levels.size();
-  if (!within(head.classes, 1, kMostChannels)) return false;
   if (head.task == Task::kClassification) {
     return !table.levels.size() && within(head.scoring, Scoring::kNone, Scoring::kSoftmax) &&
            has_floats(head.logits, table, table.layers.size(), head.classes);
   }
-  return head.task == Task::kDetection && table.levels.size() &&
-         within(head.scoring, Scoring::kNone, Scoring::kSigmoid) &&
-         within(head.keypoints, 0, kMostRecords) && is_flag(head.has_keypoint_scores) &&
-         within(head.coder, Coder::kDistance, Coder::kYolov5) && within(head.bins, 1, kMostRecords) &&
-         within(head.clip_margin, -1, kLongestSide) && head.limit >= 0 && head.max_candidates >= 0 &&
-         within(head.max_detections, 1, 1 << 20);
+  return head.task == Task::kDetection && table.levels.size() && head.classes &&
+         head.max_detections && within(head.scoring, Scoring::kNone, Scoring::kSigmoid) &&
+         within(head.coder, Coder::kDistance, Coder::kYolov5) &&
+         within(head.bins, 1, kMostRecords) && within(head.clip_margin, -1, kLongestSide) &&
+         head.limit >= 0 && head.max_candidates >= 0;
 }
 
 bool read_level(Reader& reader, const Table& table, Level& level) {
@@ -185,7 +193,8 @@ bool read_level(Reader& reader, const Table& table, Level& level) {
   return level.priors && within(level.stride, 1, kLongestSide) &&
          has_floats(level.gate, table, table.layers.size(), level.gate.channels) &&
          holds(level.scores, head.classes) && holds(level.boxes, 4 * head.bins) &&
-         holds(level.factors, level.factors.exists()) && holds(level.keypoints, 2 * head.keypoints) &&
+         holds(level.factors, level.factors.exists()) &&
+         holds(level.keypoints, 2 * head.keypoints) &&
          holds(level.keypoint_scores, head.keypoints * head.has_keypoint_scores);
 }
 

@@ -105,7 +105,14 @@ struct Layer : LayerRecord {
 
 enum class Fit : int32_t { kEven, kHalfUp, kDown, kScaled, kTruncated, kCover, kStretch };
 enum class Placement : int32_t { kTopLeft, kCenter, kCenterUp, kCenterHalf, kCenterDown };
-enum class Filter : int32_t { kNone, kOpenCvBilinear, kPillowBilinear, kPillowBicubic };
+// kOpenCvArea only shrinks. It enlarges as kOpenCvBilinear does.
+enum class Filter : int32_t {
+  kNone,
+  kOpenCvBilinear,
+  kOpenCvArea,
+  kPillowBilinear,
+  kPillowBicubic
+};
 
 // From an image to the network's input. graphport's `Preprocess` explains the rules.
 struct Resizing {

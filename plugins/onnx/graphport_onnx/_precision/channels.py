@@ -23,7 +23,7 @@ from graphport_onnx._precision.weights import is_depthwise, per_channel
 
 #: A channel's span is the widest one's, times their ratio to this power. A lower power moves the
 #: rounding errors from the weights to the inputs, and leaves room for what calibration missed.
-_POWERS = {"equalized": 0.55, "minmax": 0.85}
+_POWERS = {"equalized": 0.45, "minmax": 0.85}
 _QUIETEST = 1e-3
 #: The kernels' sums have 32 bits.
 _MOST_PRODUCTS = 15000
@@ -48,7 +48,7 @@ class ChannelInt8(Int8):
                 f"This backend has a range for each channel, which {asked} does not give.",
                 f"Use --calibration-method {' or '.join(_POWERS)}, or leave it out.",
             )
-        return [asked] if asked else list(_POWERS)
+        return [asked or "equalized"]  # minmax looks better only on the calibration's own images
 
     def _obstacle(self, layer: onnx.NodeProto) -> str | None:
         if obstacle := super()._obstacle(layer):
@@ -56,7 +56,11 @@ class ChannelInt8(Int8):
         if is_depthwise(self._network, layer):
             return "is depthwise"
         weights = self._network.constants.get(layer.input[1])
-        return "has too many inputs" if weights and np.prod(weights.dims[1:]) > _MOST_PRODUCTS else None
+        return (
+            "has too many inputs"
+            if weights and np.prod(weights.dims[1:]) > _MOST_PRODUCTS
+            else None
+        )
 
     def _choose_grids(self, power: float) -> dict[str, NDArray[Any]]:
         """For each tensor, its channels' scales and zero points.
@@ -78,7 +82,9 @@ class ChannelInt8(Int8):
 
     def _piece(self, original: onnx.NodeProto, method: str) -> Piece:
         piece, layer, source = Piece(), deepcopy(original), original.input[0]
-        weights, *bias = (numpy_helper.to_array(self._network.constants[n]) for n in layer.input[1:] if n)
+        weights, *bias = (
+            numpy_helper.to_array(self._network.constants[n]) for n in layer.input[1:] if n
+        )
         scales, zeros = self._grids[method][source]
         shifts, (image, rule) = np.zeros_like(scales), self._image
         if source == image and rule:  # pixels are on a grid already
@@ -88,14 +94,21 @@ class ChannelInt8(Int8):
         steps = f"{layer.name}/steps"
         piece.multiply(source, per_channel(1 / scales, weights.ndim - 1), steps)
         if shifts.any():
-            inputs = [steps, piece.constant(per_channel(shifts, weights.ndim - 1), f"{steps}/shifts")]
-            piece.nodes.append(helper.make_node("Add", inputs, [steps := f"{steps}/shifted"], steps))
+            inputs = [
+                steps,
+                piece.constant(per_channel(shifts, weights.ndim - 1), f"{steps}/shifts"),
+            ]
+            piece.nodes.append(
+                helper.make_node("Add", inputs, [steps := f"{steps}/shifted"], steps)
+            )
         whole = Grid(np.ones_like(scales), zeros.astype(np.uint8), 1)
 
         def by_input(values: NDArray[Any]) -> NDArray[Any]:
             """Laid out to multiply the weights."""
             rows = values.reshape(attribute(layer, "group", 1), -1)
-            return rows.repeat(len(weights) // len(rows), 0).reshape(*weights.shape[:2], *[1] * (weights.ndim - 2))
+            return rows.repeat(len(weights) // len(rows), 0).reshape(
+                *weights.shape[:2], *[1] * (weights.ndim - 2)
+            )
 
         def summed(products: NDArray[Any]) -> Any:
             return products.reshape(len(weights), -1).sum(1, np.float64)

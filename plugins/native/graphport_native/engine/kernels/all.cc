@@ -28,8 +28,9 @@ static void compute(const Job& job) {
   }
 }
 
-#define DEFINE(name)                          \
-  extern const Kernels kernels_##name;        \
-  const Kernels kernels_##name = {#name, kLanes, kWidestBlock, kFlip, compute, any_above, blend_columns, blend_rows}
+#define DEFINE(name)                                                        \
+  extern const Kernels kernels_##name;                                      \
+  const Kernels kernels_##name = {#name,   kLanes,    kWidestBlock,  kFlip, \
+                                  compute, any_above, blend_columns, blend_rows}
 #define DEFINE_EXPANDED(name) DEFINE(name)
 DEFINE_EXPANDED(KERNELS);

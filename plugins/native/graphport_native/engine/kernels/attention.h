@@ -49,11 +49,11 @@ class Attention {
   void answer(int y, int x) {
     Tile<Floats, kCount, kVectors> tile;
     auto multiply = [&](const float* inputs, ptrdiff_t pitch, ptrdiff_t steps, const float* weights)
-        __attribute__((always_inline)) {
-      tile.start(nullptr);
-      tile.add(reinterpret_cast<const uint8_t*>(inputs), pitch, 4 * steps,
-               reinterpret_cast<const Floats*>(weights));
-    };
+                        __attribute__((always_inline)) {
+                          tile.start(nullptr);
+                          tile.add(reinterpret_cast<const uint8_t*>(inputs), pitch, 4 * steps,
+                                   reinterpret_cast<const Floats*>(weights));
+                        };
     const float* queries = job_.source(0, y, x, 0);
     for (ptrdiff_t cell = 0; cell < padded_cells_; cell += kBlock) {
       multiply(queries, job_.source(0).pixel, key_channels_, keys_ + cell * key_channels_);
@@ -81,7 +81,7 @@ class Attention {
     for (Floats* each = first; each < end; ++each) {
       Floats powers[] = {*each - peak};
       exponentials<false>(powers);
-      sums += *each = powers[0];
+      sums += * each = powers[0];
     }
     for (int lane = 0; lane < kLanes; ++lane) sum += sums[lane];
     for (Floats* each = first; each < end; ++each) *each *= 1 / sum;

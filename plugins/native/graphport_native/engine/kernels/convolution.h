@@ -81,7 +81,8 @@ INLINE void convolve(const Job& job) {
     } else if (!block.split) {
       convolve_whole_vectors<Ints>(job, block);
     } else if constexpr (kLanes == kMostLanes) {
-      block.vectors == 1 ? convolve_block<Ints, 1, true>(job, block) : convolve_block<Ints, 3, true>(job, block);
+      block.vectors == 1 ? convolve_block<Ints, 1, true>(job, block)
+                         : convolve_block<Ints, 3, true>(job, block);
     }
   }
 }

@@ -31,7 +31,8 @@ INLINE void activate(Floats (&values)[kCount], Floats low, Floats high) {
     if constexpr (kActivation == Activation::kLeaky) x = x > 0 ? x : x * low;
     if constexpr (kActivation == Activation::kSigmoid) x = 1 / (1 + powers[n]);
     if constexpr (kActivation == Activation::kSilu) x /= 1 + powers[n];
-    if constexpr (kActivation == Activation::kHardSwish) x *= clamp(x * (1.f / 6) + 0.5f, splat(0.f), splat(1.f));
+    if constexpr (kActivation == Activation::kHardSwish)
+      x *= clamp(x * (1.f / 6) + 0.5f, splat(0.f), splat(1.f));
   }
 }
 

@@ -11,30 +11,40 @@ void blend_columns(const uint8_t* row, int width, const Tap* taps, int count, in
   int x = 0;
 #if defined(__AVX512BW__)
   // Five pixels at a time, while their sources lie within 64 bytes.
-  for (; x + 8 <= count && taps[x].place + 22 <= width && taps[x + 4].place - taps[x].place < 20; x += 5, out += 15) {
+  for (; x + 8 <= count && taps[x].place + 22 <= width && taps[x + 4].place - taps[x].place < 20;
+       x += 5, out += 15) {
     const Ints kChannels = {0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0};
     Ints five = load<Ints>(taps + x);
-    Ints places = __builtin_shufflevector(five, five, 0, 0, 0, 2, 2, 2, 4, 4, 4, 6, 6, 6, 8, 8, 8, 8) - taps[x].place;
-    Ints weights = __builtin_shufflevector(five, five, 1, 1, 1, 3, 3, 3, 5, 5, 5, 7, 7, 7, 9, 9, 9, 9);
+    Ints places =
+        __builtin_shufflevector(five, five, 0, 0, 0, 2, 2, 2, 4, 4, 4, 6, 6, 6, 8, 8, 8, 8) -
+        taps[x].place;
+    Ints weights =
+        __builtin_shufflevector(five, five, 1, 1, 1, 3, 3, 3, 5, 5, 5, 7, 7, 7, 9, 9, 9, 9);
     places += places + places + kChannels;
     const uint8_t* sources = row + ptrdiff_t{3} * taps[x].place;
-    __m512i pairs = _mm512_permutex2var_epi16(_mm512_cvtepu8_epi16(load<__m256i>(sources)), bits_as<__m512i>(places | (places + 3) << 16), _mm512_cvtepu8_epi16(load<__m256i>(sources + 32)));
+    __m512i pairs = _mm512_permutex2var_epi16(_mm512_cvtepu8_epi16(load<__m256i>(sources)),
+                                              bits_as<__m512i>(places | (places + 3) << 16),
+                                              _mm512_cvtepu8_epi16(load<__m256i>(sources + 32)));
     Ints sums = bits_as<Ints>(_mm512_madd_epi16(pairs, bits_as<__m512i>(weights)));
     store(out, __builtin_convertvector(sums >> 4, Vector<int16_t, kLanes>));
   }
 #endif
   for (; x < count && taps[x].place + 3 <= width; ++x, out += 3) {  // it loads 8 bytes
-    auto bytes = bits_as<Vector<uint8_t, 16>>(Vector<uint64_t, 2>{load<uint64_t>(row + ptrdiff_t{3} * taps[x].place)});
-    auto pairs = __builtin_shufflevector(bytes, bytes, 0, 8, 3, 8, 1, 8, 4, 8, 2, 8, 5, 8, 8, 8, 8, 8);
+    auto bytes = bits_as<Vector<uint8_t, 16>>(
+        Vector<uint64_t, 2>{load<uint64_t>(row + ptrdiff_t{3} * taps[x].place)});
+    auto pairs =
+        __builtin_shufflevector(bytes, bytes, 0, 8, 3, 8, 1, 8, 4, 8, 2, 8, 5, 8, 8, 8, 8, 8);
     auto weights = load<int32_t>(taps[x].weights) - Vector<int32_t, 4>{};
-    auto sums = multiply_pairs(bits_as<Vector<int16_t, 8>>(pairs), bits_as<Vector<int16_t, 8>>(weights));
+    auto sums =
+        multiply_pairs(bits_as<Vector<int16_t, 8>>(pairs), bits_as<Vector<int16_t, 8>>(weights));
     store(out, __builtin_convertvector(sums >> 4, Vector<int16_t, 4>));
   }
   for (; x < count; ++x) {
     const uint8_t* left = row + ptrdiff_t{3} * taps[x].place;
     const uint8_t* right = taps[x].place + 1 < width ? left + 3 : left;
     for (int n = 0; n < 3; ++n) {
-      *out++ = static_cast<int16_t>((left[n] * taps[x].weights[0] + right[n] * taps[x].weights[1]) >> 4);
+      *out++ =
+          static_cast<int16_t>((left[n] * taps[x].weights[0] + right[n] * taps[x].weights[1]) >> 4);
     }
   }
 }

@@ -15,7 +15,8 @@ struct Overlap {
     int start = window.start(place);
     first = most(start, 0);
     end = least(start + window.size, length);
-    counted = counts_padding ? least(start + window.size, length + window.after) - start : end - first;
+    counted =
+        counts_padding ? least(start + window.size, length + window.after) - start : end - first;
   }
 };
 
@@ -95,7 +96,8 @@ INLINE void copy(const Job& job) {
   });
 }
 
-void any_above(const float* row, ptrdiff_t pitch, int channels, int count, float limit, uint8_t* out) {
+void any_above(const float* row, ptrdiff_t pitch, int channels, int count, float limit,
+               uint8_t* out) {
   for (int x = 0; x < count; ++x, row += pitch) {
     int channel = 0, above = 0;
     Ints lanes = {};

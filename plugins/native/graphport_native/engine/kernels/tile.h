@@ -21,7 +21,8 @@ struct Tile {
   }
 
   // The pixels' inputs lie `pitch` bytes apart. Returns the weights that follow.
-  INLINE const Sum* add(const uint8_t* inputs, ptrdiff_t pitch, ptrdiff_t bytes, const Sum* weights) {
+  INLINE const Sum* add(const uint8_t* inputs, ptrdiff_t pitch, ptrdiff_t bytes,
+                        const Sum* weights) {
     const uint8_t* end = inputs + bytes;
     _Pragma("GCC unroll 1") do {
       UNROLLED for (int m = 0; m < kPixels; ++m) {
@@ -32,7 +33,8 @@ struct Tile {
       }
       weights += kVectors;
       inputs += kSplit ? 8 : 4;
-    } while (inputs < end);
+    }
+    while (inputs < end);
     return weights;
   }
 
@@ -40,7 +42,8 @@ struct Tile {
     UNROLLED for (int m = 0; m < kPixels; ++m) {
       UNROLLED for (int n = 0; n < kResults; ++n) {
         Sum sum = sums[m][n];
-        if constexpr (kSplit) sum = add_pairs(sums[m][2 * n], sums[m][least(2 * n + 1, kVectors - 1)]);
+        if constexpr (kSplit)
+          sum = add_pairs(sums[m][2 * n], sums[m][least(2 * n + 1, kVectors - 1)]);
         to[m * pitch + n] = __builtin_convertvector(sum, Floats);
       }
     }
@@ -48,7 +51,8 @@ struct Tile {
 
  private:
   INLINE static Sum broadcast(const uint8_t* input) {
-    if constexpr (kSplit) return bits_as<Sum>(load<uint64_t>(input) - Vector<uint64_t, kLanes / 2>{});
+    if constexpr (kSplit)
+      return bits_as<Sum>(load<uint64_t>(input) - Vector<uint64_t, kLanes / 2>{});
     return splat(load<decltype(+Sum{}[0])>(input));
   }
 };

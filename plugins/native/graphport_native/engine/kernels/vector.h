@@ -124,7 +124,8 @@ INLINE Vector<int32_t, 4> multiply_pairs(Vector<int16_t, 8> a, Vector<int16_t, 8
 #else
   using Wide = Vector<int32_t, 8>;
   Wide each = __builtin_convertvector(a, Wide) * __builtin_convertvector(b, Wide);
-  return __builtin_shufflevector(each, each, 0, 2, 4, 6) + __builtin_shufflevector(each, each, 1, 3, 5, 7);
+  return __builtin_shufflevector(each, each, 0, 2, 4, 6) +
+         __builtin_shufflevector(each, each, 1, 3, 5, 7);
 #endif
 }
 
@@ -136,7 +137,9 @@ struct Exponent {
   Floats whole, rest;
 
 #if defined(__AVX512F__)
-  INLINE static Exponent of(Floats x) { return {x, _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)}; }
+  INLINE static Exponent of(Floats x) {
+    return {x, _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+  }
   // Times 2 to the whole number.
   INLINE Floats scale(Floats x) const { return _mm512_scalef_ps(x, whole); }
 #else
@@ -146,7 +149,9 @@ struct Exponent {
     Floats whole = (x - 0.5f) + kRounder;
     return {whole, x - (whole - kRounder)};
   }
-  INLINE Floats scale(Floats x) const { return bits_as<Floats>(bits_as<Words>(x) + (bits_as<Words>(whole) << 23)); }
+  INLINE Floats scale(Floats x) const {
+    return bits_as<Floats>(bits_as<Words>(x) + (bits_as<Words>(whole) << 23));
+  }
 #endif
 };
 
@@ -156,7 +161,8 @@ template <bool kCoarse, int kCount>
 INLINE void exponentials(Floats (&x)[kCount]) {
   constexpr float kLog2E = 1.44269504f;
   // Polynomials for 2 to the power of a number from 0 to 1.
-  constexpr float kFine[] = {0.00187757667f, 0.00898934034f, 0.0558263176f, 0.240153617f, 0.693153073f, 0.999999925f};
+  constexpr float kFine[] = {0.00187757667f, 0.00898934034f, 0.0558263176f,
+                             0.240153617f,   0.693153073f,   0.999999925f};
   constexpr float kRough[] = {0.0780245222f, 0.226067171f, 0.695833527f, 0.999925221f};
   const float* terms = kCoarse ? kRough : kFine;
   Exponent parts[kCount];
