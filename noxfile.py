@@ -213,7 +213,7 @@ def devices(session: nox.Session) -> None:
 
 @nox.session(python=False)
 def arm(session: nox.Session) -> None:
-    """ncnn and the native engine on Arm, under qemu. It needs Debian 12, and changes nothing there."""
+    """ncnn and the native engine on Arm, under qemu. It needs Debian 12, and no root."""
     python, root = development_python(session), Path(".nox/arm").resolve()
     if not (root / "site").exists():
         if not shutil.which("apt-get"):
