@@ -22,6 +22,8 @@ enum Status : int32_t {
 // Per-channel arrays and FP32 pixels are padded to the widest vector.
 constexpr int kMostLanes = 16;
 constexpr size_t kCacheLine = 64;
+// Between what different threads write. A core prefetches far ahead, and would take the other's.
+constexpr size_t kApart = 16 << 10;
 
 template <typename T>
 INLINE T least(T a, T b) {

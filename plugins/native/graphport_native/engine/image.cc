@@ -152,7 +152,7 @@ Status Canvas::prepare(const Resizing& rule, const Image& image, int members) {
   bool enlarges = rows.resized > rows.original || columns.resized > columns.original;
   filter_ = rule.filter == Filter::kOpenCvArea && enlarges ? Filter::kOpenCvBilinear : rule.filter;
   if (filter_ == Filter::kOpenCvArea) {
-    if (!cells_.reserve(shown) || !sums_.reserve(3 * shown * members)) return kNoMemory;
+    if (!cells_.reserve(shown) || !sums_.reserve((3 * shown + kApart) * members)) return kNoMemory;
     for (int x = columns.first(); x < columns.end(); ++x)
       cells_[x - columns.first()] = cell_at(columns, x, shrinks_by_whole_factors());
   } else if (filter_ == Filter::kOpenCvBilinear) {
@@ -165,7 +165,7 @@ Status Canvas::prepare(const Resizing& rule, const Image& image, int members) {
     kept_rows = down_.most_weights;
   }
   scratch_size_ = kept_rows * round_up<size_t>(3 * shown + 1, kCacheLine);
-  bool has_room = scratch_.reserve(scratch_size_ * members) &&
+  bool has_room = scratch_.reserve((scratch_size_ + kApart) * members) &&
                   pixels_.reserve(size_t{3} * rule.height * rule.width);
   return has_room ? kOk : kNoMemory;
 }
@@ -205,7 +205,7 @@ void Canvas::blend(const Kernels& kernels, int top, int bottom, int member) cons
   int shown = columns.end() - columns.first(), held[2] = {-1, -1};
   auto blended = [&](int y) {
     y = clamp(y, 0, image_.height - 1);
-    int16_t* kept = &scratch_[member * scratch_size_ + y % 2 * scratch_size_ / 2];
+    int16_t* kept = &scratch_[member * (scratch_size_ + kApart) + y % 2 * scratch_size_ / 2];
     if (held[y % 2] != y)
       kernels.blend_columns(source(y), image_.width, taps_.begin(), shown, kept);
     held[y % 2] = y;
@@ -225,7 +225,7 @@ void Canvas::average(int top, int bottom, int member) const {
   int tall = rows.original / rows.resized, wide = columns.original / columns.resized;
   float share = whole ? 1 / (static_cast<float>(tall) * static_cast<float>(wide)) : 1;
   float nudge = whole && tall == 2 && wide == 2 ? 0.125f : 0;
-  float* sums = &sums_[3 * shown * member];
+  float* sums = &sums_[(3 * shown + kApart) * member];
   for (int y = top; y < bottom; ++y) {
     memset(sums, 0, 3 * shown * sizeof(float));
     Cell down = cell_at(rows, y, whole);
@@ -250,7 +250,8 @@ void Canvas::smooth(int top, int bottom, int member) const {
   ptrdiff_t shown = columns.end() - columns.first();
   size_t kept_rows = down_.most_weights;
   auto kept = [&](int y) {
-    return &scratch_[member * scratch_size_ + y % kept_rows * (scratch_size_ / kept_rows)];
+    return &scratch_[member * (scratch_size_ + kApart) +
+                     y % kept_rows * (scratch_size_ / kept_rows)];
   };
   auto smooth_across = [&](const uint8_t* pixels, int16_t* out) {
     for (ptrdiff_t x = 0; x < shown; ++x) {

@@ -1,5 +1,7 @@
 #include "layout.h"
 
+#include "team.h"
+
 namespace {
 
 // Smaller maps stay in the L2 cache anyway.
@@ -151,18 +153,25 @@ void Layout::choose_streams(const Table& table) {
 }
 
 // Maps take turns in slots. The slot that was freed last is the likeliest to be in the cache.
-bool Layout::assign_slots(const Table& table, size_t& size) {
-  Array<size_t> sizes;
+// They are lined up at the row where the team's second half starts, so that a place in memory stays
+// with one core. Between cores that share no cache, moving it would cost all that a thread gains.
+bool Layout::assign_slots(const Table& table, int members, size_t& size) {
+  auto first_half = [&](int own) -> size_t {
+    return Team::share(members / 2, members, planes_[own].height) * planes_[own].pitch;
+  };
+  Array<size_t> before, after;
   Array<int> free_slots, held;
   int count = maps_.size(), slots = 0, free_count = 0, held_count = 0;
-  if (!sizes.allocate(count + 1) || !free_slots.allocate(count) || !held.allocate(count))
+  if (!before.allocate(count) || !after.allocate(count) || !free_slots.allocate(count) ||
+      !held.allocate(count))
     return false;
   for (int index = 0; index < table.layers.size(); ++index) {
     if (streamed_[index]) continue;  // and what it reads stays until its stream ends
     for (int own = 2 * index; own < 2 * index + 2; ++own) {
       if (!bytes_of(own)) continue;
       int slot = maps_[own].slot = free_count ? free_slots[--free_count] : slots++;
-      sizes[slot + 1] = most(sizes[slot + 1], bytes_of(own) + kSlack);
+      before[slot] = most(before[slot], first_half(own));
+      after[slot] = most(after[slot], bytes_of(own) - first_half(own) + kSlack);
       held[held_count++] = own;
     }
     for (int n = held_count - 1; n >= 0; --n) {
@@ -171,15 +180,19 @@ bool Layout::assign_slots(const Table& table, size_t& size) {
       held[n] = held[--held_count];
     }
   }
-  for (int slot = 0; slot < slots; ++slot) sizes[slot + 1] += sizes[slot];
-  for (Map& map : maps_) map.offset = sizes[map.slot];
-  size = sizes[slots];
+  for (int slot = 0; slot < slots; ++slot) {
+    before[slot] += size;
+    size = before[slot] + after[slot];
+  }
+  for (int own = 0; own < count; ++own) {
+    if (!streamed_[own / 2]) maps_[own].offset = before[maps_[own].slot] - first_half(own);
+  }
   return true;
 }
 
 Status Layout::place(const Table& table, const Kernels& kernels, int members) {
-  size_t size = 0;
-  if (!assign_slots(table, size)) return kNoMemory;
+  size_t size = 0, rings = kApart;
+  if (!assign_slots(table, members, size)) return kNoMemory;
   scratch_size_ = 0;
   for (int own = 0; own < maps_.size(); ++own) {
     const Layer& layer = table.layers[own / 2];
@@ -187,8 +200,8 @@ Status Layout::place(const Table& table, const Kernels& kernels, int members) {
     maps_[own].padding_offset = size;
     size += each.pitch + kSlack;
     if (streamed_[own / 2]) {
-      maps_[own].offset = size;
-      size += members * (bytes_of(own) + kSlack);
+      maps_[own].offset = rings;
+      rings += bytes_of(own) + kSlack;
     }
     if (layer.is_pool()) {  // a row of vectors
       scratch_size_ = most(scratch_size_, size_t{kMostLanes} * plane(layer.sources[0]).width);
@@ -199,6 +212,9 @@ Status Layout::place(const Table& table, const Kernels& kernels, int members) {
           most(scratch_size_, attention_scratch(cells, layer.sources[0].channels, layer.channels));
     }
   }
+  size_t first_rings = size;  // each member has its own, one after another
+  size += members * rings;
+  scratch_size_ += kApart / sizeof(float);
   if (size + 4 * scratch_size_ * members > kMostMemory || !memory_.reserve(size) ||
       !scratch_.reserve(scratch_size_ * members)) {
     return kNoMemory;
@@ -218,10 +234,11 @@ Status Layout::place(const Table& table, const Kernels& kernels, int members) {
       memset(padding, 0, first.pitch);
     }
     first.padding = padding + map.margin * first.pixel;
-    first.data = &memory_[map.offset] + map.margin * first.pixel;
+    first.data =
+        &memory_[map.offset + (streamed_[own / 2] ? first_rings : 0)] + map.margin * first.pixel;
     for (int member = 1; member < members; ++member) {
       Plane& other = planes_[member * maps_.size() + own] = first;
-      if (streamed_[own / 2]) other.data += member * (bytes_of(own) + kSlack);
+      if (streamed_[own / 2]) other.data += member * rings;
     }
   }
   return kOk;

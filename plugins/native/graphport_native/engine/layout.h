@@ -31,7 +31,7 @@ class Layout {
   Status measure(const Table& table, int height, int width);
   void find_readers(const Table& table);
   void choose_streams(const Table& table);
-  bool assign_slots(const Table& table, size_t& size);
+  bool assign_slots(const Table& table, int members, size_t& size);
   Status place(const Table& table, const Kernels& kernels, int members);
   size_t bytes_of(int plane) const { return planes_[plane].kept_rows * planes_[plane].pitch; }
 

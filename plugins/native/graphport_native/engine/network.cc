@@ -4,7 +4,7 @@ Status Network::start(const Table& table, const Kernels& kernels, int threads) {
   table_ = &table;
   kernels_ = &kernels;
   if (!team_.start(threads) || !cells_.allocate(table.levels.size()) ||
-      !next_rows_.allocate(size_t{1} * threads * table.layers.size())) {
+      !next_rows_.allocate(threads * (table.layers.size() + kApart))) {
     return kNoMemory;
   }
   for (const Layer& layer : table.layers) {
@@ -28,7 +28,7 @@ Status Network::resize(int height, int width) {
 
 void Network::run(const Input& input, int member) {
   int count = table_->layers.size();
-  memset(&next_rows_[size_t{1} * member * count], 0, count * sizeof(int));
+  memset(next_rows(member), 0, count * sizeof(int));
   bool has_candidates = false;
   for (int layer = 0; layer < count; ++layer) {
     if (layout_.is_streamed(layer)) continue;
@@ -59,7 +59,7 @@ void Network::compute(int layer, Job job, int member) {
     if (pulls) {
       job.bottom = job.top + 1;
       const Window& rows = job.layer->rows;
-      int& next = next_rows_[member * table_->layers.size() + layer - 1];
+      int& next = next_rows(member)[layer - 1];
       Job source = job_for(layer - 1, *job.input, member);
       source.top = most(next, rows.start(job.top));
       source.bottom = next = clamp(rows.start(job.top) + rows.span(), 0, source.floats->height);

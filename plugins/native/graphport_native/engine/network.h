@@ -35,6 +35,9 @@ class Network {
   void compute(int layer, Job job, int member);
   void compute_near_candidates(int layer, Job job);
   void find_candidates(int member);
+  int* next_rows(int member) const {
+    return &next_rows_[member * (table_->layers.size() + kApart)];
+  }
 
   const Table* table_;
   const Kernels* kernels_;

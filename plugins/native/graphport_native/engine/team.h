@@ -24,8 +24,9 @@ class Team {
   void wait_for_all();
 
   // The first of a member's share of `count` things.
-  int share(int member, int count) const {
-    return static_cast<int>((int64_t{count} * member + helpers_) / size());
+  int share(int member, int count) const { return share(member, size(), count); }
+  static int share(int member, int members, int count) {
+    return static_cast<int>((int64_t{count} * member + members - 1) / members);
   }
 
  private:
