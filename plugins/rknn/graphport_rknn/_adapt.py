@@ -27,7 +27,8 @@ def adapted(model: Path) -> onnx.ModelProto:
 
 def _one_for_each_reader(graph: ir.Graph, node: ir.Node) -> None:
     """It fails on an INT8 layer that shares its DequantizeLinear with a float node."""
-    for number, (reader, place) in enumerate(list(node.outputs[0].uses())[1:]):
+    (value,) = node.outputs
+    for number, (reader, place) in enumerate(list(value.uses())[not value.is_graph_output() :]):
         twin = ir.node(node.op_type, node.inputs, node.attributes, name=f"{node.name}/{number}")
         twin.outputs[0].name = f"{node.outputs[0].name}/{number}"
         graph.insert_after(node, twin)
