@@ -41,6 +41,7 @@ nav:
       - how-to/vacc.md
       - how-to/quantize.md
       - how-to/faster.md
+      - how-to/compare.md
       - how-to/your-program.md
       - how-to/many-jobs.md
       - how-to/troubleshooting.md

@@ -111,7 +111,7 @@ def do_main_job(extra, scripts, folder, bundle):
     elif extra == "diagnostics":
         convert("new-plugin", "backend", "mine")
         assert (folder / "graphport-mine/pyproject.toml").exists()
-    elif extra in ("quantize", "rounding", "run", "tune"):
+    elif extra in ("compare", "quantize", "rounding", "run", "tune"):
         commands = {"quantize": "dataset", "rounding": "plugins"}
         cli(commands.get(extra, extra), "--help", program=scripts / "convert")
         return "its main job, which needs a loader and a backend"

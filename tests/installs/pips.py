@@ -9,7 +9,7 @@ import sys
 from support import ROOT
 
 #: The plugins that every documented way to install brings.
-ALWAYS = ("batch", "cache", "diagnostics", "quantize", "rounding", "run", "tune")
+ALWAYS = ("batch", "cache", "compare", "diagnostics", "quantize", "rounding", "run", "tune")
 
 
 def check_output(*command, **settings):

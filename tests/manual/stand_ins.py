@@ -89,6 +89,10 @@ def face_bundle(path):
     graphport.convert(checkpoint, path, size=96, max_detections=3, score_threshold=0.3)
 
 
+def trained_bundle(path):
+    graphport.convert(reference("weights/scrfd/det_500m.onnx"), path)
+
+
 def tensorrt_config(path):
     shapes = {"min_shape": [1, 3, 64, 64], "opt_shape": [1, 3, 64, 64], "max_shape": [2, 3, 96, 96]}
     backend = {"type": "tensorrt", "model_inputs": [{"input_shapes": {"input": shapes}}]}
@@ -157,6 +161,7 @@ OF_PAGES = {
         ("README", "native", "phones", "quantize", "runtimes", "tensorrt", "vacc"), _FACES
     ),
     **dict.fromkeys(("inputs", "mmdeploy", "openmmlab"), _DETECTOR),
+    "compare": _FACES | dict.fromkeys(("production", "candidate"), trained_bundle),
     "faster": _FACES | {"out": face_bundle},
     "tasks": {"Set5/LRbicx2": lambda path: write_images(path, 1)},
 }

@@ -201,6 +201,10 @@ class Adapter(ABC):
         """
         return ()
 
+    def picture(self, path: Path, result: Any) -> bytes | None:
+        """A JPEG of a user's input with its ``result``, for a page that the user asked for."""
+        return None
+
     def snippet(self) -> str | None:
         """For the report: Python that makes ``inputs``, the graph's in order, for one sample.
 

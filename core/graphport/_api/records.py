@@ -159,6 +159,10 @@ class Meter(Protocol):
     A truth is what one input should give, and a tally is how a result compares with it. Both are
     the meter's own, and are kept for every input, so they are small. Two inputs may be in work at
     once, in different threads.
+
+    `compare` uses three more methods, if a meter has them. ``class_scorers(truths, tallies)`` gives
+    each class's scorer, with the number of inputs that have the class. ``beyond_metric(old, new)``
+    is ``unscored`` for two results. ``own_scorer`` replaces a ``scorer`` that suits only rounding.
     """
 
     #: The metric's name. It is in points from 0 to 100, and more is better.

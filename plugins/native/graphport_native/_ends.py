@@ -43,6 +43,7 @@ def described(description: Mapping[str, Any]) -> Detector | Classifier | None:
 def check_plan(plan: Plan, request: Request) -> None:
     model = described(plan.description)
     found = {**_unsupported_resizing(model), **_unsupported_decoding(model)} if model else {}
+    found["images that are warped to its size"] = plan.description.get("warps")
     if lacking := [what for what, is_there in found.items() if is_there]:
         raise RequestError(
             f"The native engine cannot take {', or '.join(lacking)}.", "Choose another backend."

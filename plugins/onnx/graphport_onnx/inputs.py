@@ -161,7 +161,7 @@ class InputOptions(Options):
     """Owns ``--images`` and ``--annotations`` for conversions."""
 
     topic, everyday = "inputs", ("images",)
-    commands = ("convert", "dataset")
+    commands = ("convert", "dataset", "compare")
     names_inputs = True
 
     images: tuple[Path, ...] = option(
@@ -171,8 +171,8 @@ class InputOptions(Options):
     )
     annotations: Path | None = option(
         None,
-        "Their labels, to measure the loss of accuracy: COCO JSON, a table of file and "
-        "class, or a folder of label PNGs.",
+        "Their labels, to measure the loss of accuracy: COCO JSON, YOLO's data.yaml, a table, "
+        "or a folder of labels or classes.",
         metavar="PATH",
     )
 

@@ -21,8 +21,16 @@ from graphport.plugin import (
     track,
 )
 from graphport_quantize import _statistics
+from graphport_quantize._statistics import estimate_drop
 
-__all__ = ["BUDGET_CHECK", "MOST_IN_HOLDOUT", "AccuracyEvaluator", "as_check", "describe"]
+__all__ = [
+    "BUDGET_CHECK",
+    "MOST_IN_HOLDOUT",
+    "AccuracyEvaluator",
+    "as_check",
+    "describe",
+    "estimate_drop",
+]
 
 #: The name of the check in the manifest.
 BUDGET_CHECK = "budget"
@@ -178,9 +186,7 @@ class AccuracyEvaluator:
         estimate = self._before[0](self._once) - scorers[0](self._once)
 
         count = len(self._items)
-        drop = _statistics.estimate_drop(
-            self._before[-1], scorers[-1], count, candidates, meter.all_or_nothing
-        )
+        drop = estimate_drop(self._before[-1], scorers[-1], count, candidates, meter.all_or_nothing)
         low, high = (round(end, _DIGITS) for end in drop.interval)
         return Measurement(
             backend=backend,

@@ -19,6 +19,7 @@ from graphport.plugin import (
     stage,
     track,
 )
+from graphport_run._gate import read_limits, require_limits
 
 
 def run(
@@ -89,6 +90,7 @@ def verify(shell: Shell, registry: Registry, /, bundle: str, **options: Any) -> 
 def evaluate(shell: Shell, registry: Registry, /, bundle: str, **options: Any) -> None:
     with stage("eval", slow=True):
         opened = open_bundle(registry, bundle, "eval", options)
+        limits = read_limits(registry.request("eval", options))
         with Predictor(opened) as predictor:
             metrics = opened.adapter.evaluate(predictor)
     if shell.as_json:
@@ -97,3 +99,5 @@ def evaluate(shell: Shell, registry: Registry, /, bundle: str, **options: Any) -
         width = max(map(len, metrics))
         for name, value in metrics.items():
             shell.print(f"{name:<{width}}  {value if isinstance(value, int) else f'{value:.2f}'}")
+    with stage("eval"):
+        require_limits(limits, metrics)

@@ -4,10 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphport.plugin import Argument, Command, deferred, hookimpl
+from graphport.plugin import Argument, Command, Options, deferred, hookimpl, option
 
 GRAPHPORT_API = 1
 _BUNDLE = Argument("bundle", "A folder that a conversion wrote.")
+
+
+class GateOptions(Options):
+    everyday = ("at_least",)
+    commands = ("eval",)
+
+    at_least: tuple[str, ...] = option(
+        (), "Exit with 1 if a metric is below this, as in AP=30.", metavar="METRIC=POINTS"
+    )
+    at_most: tuple[str, ...] = option(
+        (), "The same for an error that is above this, as in AbsRel=10.", metavar="METRIC=POINTS"
+    )
 
 
 @hookimpl
@@ -30,6 +42,7 @@ def graphport_commands() -> Iterator[Command]:
     yield Command(
         name="eval",
         summary="Score a bundle on labelled data.",
+        options=(GateOptions,),
         inherits="bundle",
         arguments=(_BUNDLE,),
         main=deferred("graphport_run._commands:evaluate"),

@@ -60,11 +60,13 @@ from graphport_vision._plan import (
     usual_pixels,
 )
 from graphport_vision._preprocess import make_sample, normalise, own_size
+from graphport_vision._yolo_data import YoloData, is_yolo_data
 
 Described = TypeVar("Described", bound=ImageModel)
 
 _DEFAULT_MIN_SCORE = 0.3
 _PICTURED = (3, 20)
+_ON_A_PAGE = (800, 800)
 _ROUNDING, _STRAY_SHARE = 8, 0.01
 #: A fixed size of more pixels than this gets only a few of the photos.
 _HUGE_INPUT, _FEW = 2**20, 2
@@ -230,13 +232,16 @@ class ImageAdapter(Adapter, Generic[Described]):
 
     def evaluate(self, predict: Callable[[Any], Any]) -> Mapping[str, float | int]:
         given = self._request.read(LabelledOptions)
-        if given.images is None or given.annotations is None:
+        images, annotations = given.images, given.annotations
+        if annotations and not images and is_yolo_data(annotations):
+            images = YoloData.validation_images(annotations)
+        if images is None or annotations is None:
             raise RequestError(
                 "Scoring needs labelled images.", "Give both --images DIR and --annotations PATH."
             )
-        if not given.images.is_dir():
-            raise RequestError(f"There is no folder {given.images}.", "Check --images.")
-        return self.score(Predict(predict, self.read), given.images, given.annotations)
+        if not images.is_dir():
+            raise RequestError(f"There is no folder {images}.", "Check --images.")
+        return self.score(Predict(predict, self.read), images, annotations)
 
     def cases(self, plan: Plan, request: Request) -> Sequence[Callable[[], Case]]:
         photos = shipped_photos()
@@ -271,6 +276,12 @@ class ImageAdapter(Adapter, Generic[Described]):
             for name, _, source, model in cases
             if (photo := photos.get(name.partition(" at ")[0]))
         ]
+
+    def picture(self, path: Path, result: Any) -> bytes | None:
+        picture = read_picture(path, self.model.preprocess.exif_orientation)
+        self.draw(picture, self.shown(result))
+        picture.thumbnail(_ON_A_PAGE)
+        return as_jpeg(picture)
 
     def snippet(self) -> str | None:
         return snippets.resized(self.model) + snippets.as_input(self.model)

@@ -24,6 +24,7 @@ from graphport.plugin import (
     read_text,
 )
 from graphport_onnx.inputs import InputOptions, files_below
+from graphport_vision._yolo_data import YoloData, is_yolo_data
 
 _SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
@@ -143,6 +144,8 @@ def labelled_data(request: Request) -> tuple[Path, Path] | None:
     given = request.read(InputOptions)
     if given.annotations is None:
         return None
+    if not given.images and is_yolo_data(given.annotations):
+        return YoloData.validation_images(given.annotations), given.annotations
     if len(given.images) != 1 or given.images[0].is_file():
         raise RequestError(
             "--annotations needs the one folder that its images are in.", "Give --images DIR once."
@@ -280,10 +283,10 @@ def locate(names: Sequence[str], folder: Path, annotations: Path) -> dict[str, P
 
 def read_annotation_json(path: Path, kind: str, *, masks: bool = False) -> Any:
     """Segmentations are most of a COCO file. They are left out but for ``masks``."""
-    if path.is_dir():
+    if path.is_dir() or is_yolo_data(path):
         raise RequestError(
-            f"{path} is a folder, and the labels must be {kind}.",
-            "Convert a file for each image, as labelme, VOC and YOLO have, into one JSON file.",
+            f"{path} is {'a folder' if path.is_dir() else 'YAML'}, and the labels must be {kind}.",
+            "Give one JSON file. Only detectors also take a file for each image.",
         )
     return read_json(path, object_hook=_pack_polygons if masks else _drop_segmentation)
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from graphport_vision._adapter import ImageAdapter
 
 AdapterT = TypeVar("AdapterT", bound="ImageAdapter[Any]")
+#: For each class that occurs: its scorer, and the number of inputs that have it.
+ClassScorers = dict[int, tuple[Callable[[Array], float], int]]
 
 
 class ImageMeter(Generic[AdapterT]):

@@ -66,6 +66,6 @@ class LabelledOptions(Options):
     images: Path | None = option(None, "Folder of the images.", metavar="DIR")
     annotations: Path | None = option(
         None,
-        "Their labels: COCO JSON, a table of file and class, or a folder of label PNGs.",
+        "Their labels: COCO JSON, YOLO's data.yaml, a table, or a folder of labels or classes.",
         metavar="PATH",
     )

@@ -4,6 +4,7 @@ namespace {
 
 // expf would need libm.
 float exponential(float power) {
+  if (__builtin_isnan(power)) return power;
   constexpr double kLn2 = 0.6931471805599453;
   double x = clamp<double>(power, -104, 89);
   auto doublings = static_cast<int64_t>(x / kLn2);

@@ -12,10 +12,11 @@ import numpy as np
 
 from graphport.plugin import Request, RequestError, Tensors, read_text
 from graphport_vision._adapter import Predict
+from graphport_vision._annotations import label_named
 from graphport_vision._classification.description import Classes
 from graphport_vision._description import Array
-from graphport_vision._files import locate
-from graphport_vision._metrics import ImageMeter
+from graphport_vision._files import find_images, locate
+from graphport_vision._metrics import ClassScorers, ImageMeter
 from graphport_vision._names import LOGITS
 
 if TYPE_CHECKING:
@@ -46,8 +47,20 @@ def score_classifier(
 
 
 def labelled_images(labels: Sequence[str], folder: Path, annotations: Path) -> dict[Path, int]:
-    table = read_table(annotations, labels)
+    table = (_read_folders if annotations.is_dir() else read_table)(annotations, labels)
     return {path: table[name] for name, path in locate(list(table), folder, annotations).items()}
+
+
+def _read_folders(root: Path, labels: Sequence[str]) -> dict[str, int]:
+    """Each image lies in or below a folder that is named after its class."""
+    names = find_images([root]).values()
+    fix = "Put each image into a folder that is named as its class is in the bundle's labels.txt."
+    if loose := [name for name in names if len(name.parts) == 1]:
+        raise RequestError(f"{root / loose[0]} is in no class's folder.", fix)
+    folders = sorted({name.parts[0] for name in names})
+    classes = {name: label_named(name, labels, str(root), folders) for name in folders}
+    known = {n: _label(n, labels, str(root), fix) if c is None else c for n, c in classes.items()}
+    return {name.as_posix(): known[name.parts[0]] for name in names}
 
 
 def read_table(path: Path, labels: Sequence[str]) -> dict[str, int]:
@@ -101,7 +114,7 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
     return rows
 
 
-def _label(text: str, labels: Sequence[str], place: str) -> int:
+def _label(text: str, labels: Sequence[str], place: str, fix: str = _FORMAT) -> int:
     named = [label for label, name in enumerate(labels) if name == text]
     named = named or [n for n, name in enumerate(labels) if name.casefold() == text.casefold()]
     if len(named) == 1:
@@ -110,9 +123,7 @@ def _label(text: str, labels: Sequence[str], place: str) -> int:
         if text.isascii() and (number := float(text)).is_integer() and 0 <= number < len(labels):
             return int(number)
     problem = "names several" if named else "is not one"
-    raise RequestError(
-        f"{place}: {text!r} {problem} of the model's {len(labels)} classes.", _FORMAT
-    )
+    raise RequestError(f"{place}: {text!r} {problem} of the model's {len(labels)} classes.", fix)
 
 
 class ClassificationMeter(ImageMeter["ClassificationAdapter"]):
@@ -167,6 +178,24 @@ class ClassificationMeter(ImageMeter["ClassificationAdapter"]):
         chosen = (scores[:, None] + errors).argmax(2)
         right = np.take_along_axis(probabilities, chosen, 1) * np.isfinite(errors).all(1)
         return lambda times: 100 * float(times @ right @ times / times.sum() ** 2)
+
+    def own_scorer(self, tallies: Sequence[Any]) -> Callable[[Array], float]:
+        """Each image with its own error alone. Those of another network are no noise."""
+        if np.ndim(tallies[0]):
+            tallies = [
+                odds[(logs + errors).argmax()] * np.isfinite(errors).all()
+                for odds, logs, errors in tallies
+            ]
+        return super().scorer(tallies)
+
+    def class_scorers(self, truths: Sequence[Any], tallies: Sequence[Any]) -> ClassScorers:
+        labels = np.array([t.labels[0] if isinstance(t, Classes) else t for t in truths])
+
+        def among(rows: Array) -> tuple[Callable[[Array], float], int]:
+            score = self.own_scorer([tallies[row] for row in rows])
+            return lambda times: score(times[rows]) if times[rows].any() else np.nan, len(rows)
+
+        return {label: among(np.flatnonzero(labels == label)) for label in set(labels.tolist())}
 
     def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
         """The squared change of the best logits, apart from a shift of them all."""

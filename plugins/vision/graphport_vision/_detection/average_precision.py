@@ -59,8 +59,17 @@ def tally(objects: Objects, found: Detections, limits: Array, most: int) -> Tall
             hits[rows], counted[rows] = match(ious, crowds[among], limits)
         else:
             hits[rows] = _match_softly(boxes, truths, objects.probabilities[among], limits)
+    if objects.probabilities is None and not is_rotated(found.boxes):
+        sides = found.boxes[:, 2:] - found.boxes[:, :2]
+        counted[sides.prod(1) < 0] = False  # as COCO leaves out a negative area
     weights = ~crowds if objects.probabilities is None else objects.probabilities
     return Tally(found.scores, found.labels, hits, counted, objects.labels, weights)
+
+
+def of_class(whole: Tally, label: int) -> Tally:
+    rows, among = whole.labels == label, whole.object_labels == label
+    found = whole.scores[rows], whole.labels[rows], whole.hits[rows], whole.counted[rows]
+    return Tally(*found, whole.object_labels[among], whole.object_weights[among])
 
 
 def match(ious: Array, crowds: Array, limits: Array) -> tuple[Array, Array]:

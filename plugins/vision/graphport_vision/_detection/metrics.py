@@ -31,9 +31,10 @@ from graphport_vision._detection.average_precision import Objects, Tally
 from graphport_vision._detection.boxes import box_iou, iou_matrix
 from graphport_vision._detection.decode import decode
 from graphport_vision._detection.description import Detections, Detector
+from graphport_vision._detection.label_files import LabelFiles, has_a_file_each
 from graphport_vision._detection.nms import builtin_nms_detections, select
 from graphport_vision._host_ops import HostOps
-from graphport_vision._metrics import ImageMeter, relative_change
+from graphport_vision._metrics import ClassScorers, ImageMeter, relative_change
 from graphport_vision._names import INPUT, MASKS, ROW_SCORES
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ _VOTER_IOU, _MAX_VOTERS = 0.75, 2000
 #: YOLOv5's scores are chances as they stand, and its priors of many shapes all find each object.
 _YOLOV5_SHARPNESS, _YOLOV5_VOTER_IOU = 1, 0.5
 
-_MATCH_IOU = 0.7
+_MATCH_IOU, _COMPARED = 0.7, 10
 #: A keypoint's mean shift as a share of its box's longer side, and a mask's 1 - IoU.
 _LIMITS = {"keypoints": 0.05, MASKS: 0.25}
 
@@ -123,6 +124,14 @@ class CocoLabels:
         return self._objects[image.id]
 
 
+def read_boxes(
+    labels: Sequence[str], folder: Path, annotations: Path, *, masks: bool = False
+) -> CocoLabels | LabelFiles:
+    if has_a_file_each(annotations):
+        return LabelFiles(labels, folder, annotations)
+    return CocoLabels(labels, folder, annotations, masks=masks)
+
+
 def detection_limit(model: Detector) -> int:
     """Crowds of faces run to several hundred, so COCO's limit would cap their recall."""
     return (
@@ -138,7 +147,7 @@ def score_detector(
     annotations: Path,
 ) -> dict[str, float | int]:
     """AP in points, from 0 to 100."""
-    annotated = CocoLabels(labels, folder, annotations, masks=bool(model.decoding.masks))
+    annotated = read_boxes(labels, folder, annotations, masks=bool(model.decoding.masks))
     if model.selection.score_threshold > _USUAL_THRESHOLD:
         note(
             f"This bundle drops scores below {model.selection.score_threshold}, "
@@ -197,7 +206,7 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
             note("The accuracy budget is measured with the default texts, and with no others.")
 
     def read_labels(self, folder: Path, annotations: Path) -> Any:
-        return CocoLabels(self._adapter.labels, folder, annotations)
+        return read_boxes(self._adapter.labels, folder, annotations)
 
     def label(self, item: Any, sample: Tensors) -> Any:
         truths = self._truths.objects(item, sample["original_size"].tolist())
@@ -240,6 +249,15 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
     def scorer(self, tallies: Sequence[tuple[Tally, bool]]) -> Callable[[Array], float]:
         return average_precision.scorer([tally for tally, _ in tallies], soft=tallies[0][1])
 
+    def class_scorers(self, truths: Sequence[Any], tallies: Sequence[Any]) -> ClassScorers:
+        found = {}
+        for label in {label for each, _ in tallies for label in each.object_labels.tolist()}:
+            own = [average_precision.of_class(each, label) for each, _ in tallies]
+            # A class that only weak pseudo-labels have is probably not there.
+            if telling := sum(each.object_weights.sum() > 0.5 for each in own):
+                found[label] = average_precision.scorer(own, soft=tallies[0][1]), int(telling)
+        return found
+
     def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
         """The squared change of each score, and of each box's sides as far as it is an object."""
         rows = self._model.decoding.rows
@@ -264,6 +282,20 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
 
     def unscored(self, expected: Tensors, actual: Tensors) -> dict[str, tuple[float, float, float]]:
         return compare_extras(expected, actual)
+
+    def beyond_metric(self, old: Any, new: Any) -> dict[str, tuple[float, float, float]]:
+        def best(found: Detections) -> dict[str, Any]:
+            parts = {"boxes": found.boxes, "labels": found.labels, "scores": found.scores}
+            if len(found) and found.keypoints is not None:
+                parts["keypoints"] = found.keypoints[:_COMPARED]
+            if len(found) and found.masks is not None:
+                parts[MASKS] = np.array([found.masks[n] for n in range(len(found))[:_COMPARED]])
+            return parts
+
+        if not isinstance(old, Detections):
+            return {}
+        ours, theirs = best(old), best(new)
+        return compare_extras({k: v for k, v in ours.items() if k in theirs}, theirs)
 
     def _decode(self, outputs: Tensors, feeds: Tensors) -> Tensors:
         corner = np.array(feeds[INPUT].shape[:1:-1] * 2, np.float32)

@@ -20,6 +20,7 @@ from graphport_vision._detection import masks
 from graphport_vision._detection.compare import Candidates, compare_detections
 from graphport_vision._detection.decode import decode, decoded_shapes
 from graphport_vision._detection.description import Detections, Detector, DetectorTrace, Masks
+from graphport_vision._detection.label_files import LabelFiles, has_a_file_each
 from graphport_vision._detection.metrics import score_detector
 from graphport_vision._detection.nms import admitted, cut_score, detections, strict_threshold, voted
 from graphport_vision._drawing import Pen, colour_of
@@ -210,6 +211,11 @@ class DetectionAdapter(ImageAdapter[Detector]):
                 pen.draw.ellipse((x - radius, y - radius, x + radius, y + radius), fill="red")
             name = f"{names[index]} " if len(self.labels) > 1 else ""
             pen.caption(x1, y1 - pen.line_height, f"{name}{result.scores[index]:.2f}", colour)
+
+    def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
+        if has_a_file_each(annotations):
+            return list(LabelFiles(self.labels, folder, annotations).images)
+        return super().annotated(folder, annotations)
 
     def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:
         return score_detector(predict, self.model, self.labels, images, annotations)

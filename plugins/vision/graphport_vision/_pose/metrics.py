@@ -20,7 +20,7 @@ from graphport_vision._coco import CocoScore, keypoint_similarities
 from graphport_vision._description import Array
 from graphport_vision._detection.average_precision import Tally, greedy_pairs, match
 from graphport_vision._detection.metrics import DetectionMeter
-from graphport_vision._metrics import ImageMeter, relative_change
+from graphport_vision._metrics import ClassScorers, ImageMeter, relative_change
 from graphport_vision._names import INPUT
 from graphport_vision._pose.description import KEYPOINT_SCORES, KEYPOINTS, Poses, Skeleton
 from graphport_vision._pose.people import PersonFile
@@ -283,6 +283,9 @@ class OneStageMeter(DetectionMeter):
 
     def read_labels(self, folder: Path, annotations: Path) -> Any:
         return KeypointLabels(len(self._adapter.labels), folder, annotations)
+
+    def class_scorers(self, truths: Sequence[Any], tallies: Sequence[Any]) -> ClassScorers:
+        return {}  # its labels name keypoints
 
     def label(self, item: Any, sample: Tensors) -> _People:
         people = self._truths.of(item, sample["original_size"].tolist())

@@ -283,6 +283,9 @@ class OneStageAdapter(DetectionAdapter):
     def draw(self, picture: Image.Image, result: Poses) -> None:
         draw_poses(picture, result, self.model.skeleton)
 
+    def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
+        return ImageAdapter.annotated(self, folder, annotations)  # from COCO's file alone
+
     def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:
         skeleton, count = self.model.skeleton, len(self.labels)
         return score_poses(

@@ -17,7 +17,7 @@ from graphport_vision._description import Array
 from graphport_vision._files import paired_images
 from graphport_vision._host_ops import HostOps
 from graphport_vision._images import open_picture
-from graphport_vision._metrics import ImageMeter, on_grid
+from graphport_vision._metrics import ClassScorers, ImageMeter, on_grid
 from graphport_vision._names import INPUT, LOGITS, MASK
 from graphport_vision._preprocess import whole_input
 from graphport_vision._segmentation import masks
@@ -163,6 +163,13 @@ class SegmentationMeter(ImageMeter["SegmentationAdapter"]):
             return 100 * float(shares.mean()) if shares.size else np.nan
 
         return score
+
+    def class_scorers(self, truths: Sequence[Any], tallies: Sequence[Array]) -> ClassScorers:
+        telling = (np.stack(tallies)[:, 1] > 0).sum(0)
+        return {
+            label: (self.scorer([each[:, [label]] for each in tallies]), int(telling[label]))
+            for label in np.flatnonzero(telling).tolist()
+        }
 
     def sensor(self, outputs: Tensors, feeds: Tensors) -> Callable[[Tensors], float]:
         def probabilities(given: Tensors) -> Array:
