@@ -70,6 +70,16 @@ def test_qnns_snippet(out):
 
 
 @needs("rknn")
+@pytest.mark.long
+def test_rknn_takes_equalized_channels(out, tmp_path):
+    """Its compiler crashes on them as they are."""
+    options = {"precision": "int8", "calibration_method": "equalized", "verify": False}
+    images = reduced.crops(tmp_path / "photos", 8)
+    graphport.convert("timm/resnet18.a1_in1k", out, backend="rknn", images=images, **options)
+    assert (out / "rknn/model.rknn").stat().st_size < 15e6
+
+
+@needs("rknn")
 def test_rknns_verdict_says_that_the_file_was_not_run(out, tmp_path):
     bundle = graphport.convert(classifier(), out, backend="rknn", rknn_chip="rk3566", **CLASSIFIER)
     assert bundle.verdict == "Not verified: these checks were not run: fp16 saved file on rknn"

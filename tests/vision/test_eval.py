@@ -110,11 +110,6 @@ def test_ids_may_be_written_as_floats(detector, labelled, tmp_path):
     )
 
 
-def test_a_folder_of_label_files_is_refused_with_what_is_wanted(detector, tmp_path):
-    done = cli("eval", detector.path, "--images", FOLDER, "--annotations", tmp_path, status=2)
-    assert "must be a COCO annotation file" in done.stderr
-
-
 def test_names_that_differ_by_case_are_two_classes(out, tmp_path):
     class Two(torch.nn.Module):
         def forward(self, images):

@@ -20,6 +20,8 @@ LAZY_IMPORTS = {
         "seaborn",
         "shapely.geometry",
         "skimage",
+        "sklearn.gaussian_process:GaussianProcessRegressor",
+        "sklearn.gaussian_process.kernels:RBF",
         "sklearn.mixture",
     ),
     "mmocr": (*_MATCHING, "scipy.io:loadmat", "scipy.special:comb"),

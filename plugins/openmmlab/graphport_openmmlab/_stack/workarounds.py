@@ -59,7 +59,8 @@ def without_side_effects() -> Iterator[None]:
         # They are about the libraries' own use of torch, which no user can act on.
         warnings.simplefilter("ignore")
         # They take seconds to import it where they find it, for an optimizer and language models.
-        undo.enter_context(patched(sys.modules, dict.fromkeys({"transformers"} - {*sys.modules})))
+        # Those models would also import torchao, which changes what torch.load accepts.
+        undo.enter_context(patched(sys.modules, {"transformers": None}))
         if sys.platform != "win32":
             import resource
 
