@@ -85,14 +85,15 @@ def do_main_job(extra, scripts, folder, bundle):
     elif extra in ("ncnn", "mnn", "litert", "executorch", "native"):
         verified(bundle, "--backend", extra, "--batch", 1)
         assert convert("verify", "out")["verified"]
-    elif extra == "qnn":
-        verified(bundle, "--backend", extra, "--batch", 1, "--max-drop", 50)
-        assert convert("verify", "out")["verified"]
-    elif extra == "rknn":
-        if not os.environ.get("GRAPHPORT_RKNN_PYTHON"):
+    elif extra in ("qnn", "rknn"):  # their FP16 needs a model that has something to lose
+        if extra == "rknn" and not os.environ.get("GRAPHPORT_RKNN_PYTHON"):
             return "converting, as GRAPHPORT_RKNN_PYTHON names no toolkit"
-        convert(bundle, "-o", "out", "--backend", extra, "--batch", 1, "--max-drop", 50)
+        file = graphs.write(folder / "model.onnx", DESCRIBED["layouts"][1])
+        flags = "--task", "classification", "--preprocess", "mean=0", "std=25"
+        made = convert(file, "-o", "out", "--backend", extra, *flags)
         assert "error" not in convert("run", "out", PHOTOS[0])[0]
+        assert made["verified"] == (extra == "qnn")  # Rockchip's simulator loads no saved file
+        assert extra == "rknn" or convert("verify", "out")["verified"]
     elif extra == "coreml":
         convert(bundle, "-o", "out", "--backend", extra, "--batch", 1)
         assert (folder / "out/coreml/model.mlpackage/Manifest.json").exists()

@@ -17,6 +17,8 @@ import torchvision
 from mmdet.models.task_modules.assigners import hungarian_assigner
 from mmdet.structures.mask import PolygonMasks
 from mmengine.model import MMFullyShardedDataParallel
+from mmpretrain.utils import dependency
+dependency.WITH_MULTIMODAL = False  # those models do not import with transformers 5
 from mmpretrain.models import ResNet
 
 class Wrapper(MMFullyShardedDataParallel):

@@ -83,9 +83,6 @@ def import_codebase(name: str) -> ModuleType:
             import_codebase("mmdet")
         package = _import_package(name, name)
         if wanted:
-            if find_spec("mmpretrain") and find_spec("transformers"):  # mmdet imports it too
-                _import_package("mmpretrain", name)
-                _import("mmpretrain.utils.dependency", name)
             with importable(name):
                 for module in wanted:
                     _import(module, name)
