@@ -139,7 +139,7 @@ def main():
         (work := given.work / name).mkdir(parents=True, exist_ok=True)
         text = table(*kinds[name], work).replace("\\", "\\\\")
         between = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-        PAGE.write_text(re.sub(between, text, PAGE.read_text("utf-8")), "utf-8")
+        PAGE.write_text(re.sub(between, text, PAGE.read_text("utf-8"), count=1), "utf-8")
 
 
 if __name__ == "__main__":
