@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,14 +20,18 @@ from graphport._bundle.manifest import Interface, Tensors
 from graphport._discovery import load_plugins
 from graphport._options import Request, RuntimeOptions
 from graphport._support.messages import RequestError, UnavailableError, note, stage
+from graphport._support.threads import read_ahead
 
 # Larger batches gain little, and their memory grows with them.
 _LARGEST_BATCH = 8
+#: A sample, and the graph's inputs for it.
+_Prepared = tuple[Tensors, Tensors]
 
 
 class Predictor:
     """Call it with one input for one result, or with a list for a list. Made by ``load``.
 
+    An input that holds several, such as a video or an array with a batch axis, gives a list too.
     Keywords change the task's options for that call, as ``texts`` does for a model with prompts.
     Threads can share one.
     """
@@ -44,17 +48,50 @@ class Predictor:
 
     def __call__(self, inputs: Any, **options: Any) -> Any:
         if not isinstance(inputs, list | tuple):
+            if self._adapter.frames(inputs) is not None:
+                return list(self.stream(inputs, **options))
             return self([inputs], **options)[0]
-        adapter = self._adapter
-        if options and (request := self._registry.request("load", options)).given:
-            adapter = adapter.with_options(request)
+        adapter, step = self._adapter_for(options), self._session.batch_size
         results: list[Any] = []
-        step = self._session.batch_size
         for start in range(0, len(inputs), step):
-            samples = [adapter.prepare(item) for item in inputs[start : start + step]]
-            outputs = self._session.run(list(map(adapter.feed, samples)))
-            results.extend(map(adapter.filtered, map(adapter.interpret, outputs, samples)))
+            items = inputs[start : start + step]
+            results += self._results(adapter, [_prepared(adapter, item) for item in items])
         return results
+
+    def stream(self, frames: Any, **options: Any) -> Iterator[Any]:
+        """A result for each frame, in order and in fixed memory.
+
+        Another thread reads and resizes the next frames while the model runs. If that fails, the
+        error comes after the results of all earlier frames.
+
+        Args:
+            frames: A video's path, an array with a batch axis, or any iterable of inputs.
+            options: As for a call.
+        """
+        adapter = self._adapter_for(options)
+        if (items := adapter.frames(frames)) is None:
+            is_one = isinstance(frames, str | bytes | Mapping) or hasattr(frames, "shape")
+            if is_one or not isinstance(frames, Iterable):
+                raise RequestError(
+                    f"This {type(frames).__name__} is not a video, or a series of inputs.",
+                    f"For one {adapter.item_name}, call the predictor itself.",
+                )
+            items = frames
+        return self._streamed(adapter, (_prepared(adapter, item) for item in items))
+
+    def _streamed(self, adapter: Adapter, prepared: Iterable[_Prepared]) -> Iterator[Any]:
+        with closing(read_ahead(prepared, self._session.batch_size)) as batches:
+            for batch in batches:
+                yield from self._results(adapter, batch)
+
+    def _adapter_for(self, options: Mapping[str, Any]) -> Adapter:
+        if options and (request := self._registry.request("load", options)).given:
+            return self._adapter.with_options(request)
+        return self._adapter
+
+    def _results(self, adapter: Adapter, batch: Sequence[_Prepared]) -> Iterator[Any]:
+        samples, feeds = zip(*batch, strict=True)
+        return map(adapter.filtered, map(adapter.interpret, self._session.run(feeds), samples))
 
     def close(self) -> None:
         """Free the runtime's memory now."""
@@ -65,6 +102,11 @@ class Predictor:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def _prepared(adapter: Adapter, item: Any) -> _Prepared:
+    sample = adapter.prepare(item)
+    return sample, adapter.feed(sample)
 
 
 def load(

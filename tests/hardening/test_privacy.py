@@ -40,7 +40,7 @@ def home(tmp_path_factory):
         cv2.imwrite(str(path.with_stem(f"{PHOTO}{path.stem}")), image)
         path.unlink()
     (folder / f"scans/{PHOTO}-broken.png").write_bytes(b"no image")
-    (folder / f"scans/{PHOTO}.heic").touch()
+    (folder / f"scans/{PHOTO}.jxl").touch()
     for name, save in (("faces", scrfd.save), ("world", yolo_world.save)):
         text = read_checkpoint(save(folder / f"{name}.pth")).config_text
         (folder / f"{name}.py").write_text(text, encoding="utf-8")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -80,6 +80,13 @@ class Adapter(ABC):
         """A file's content, as ``prepare`` takes it. Timing starts after this."""
         return path
 
+    def frames(self, item: Any) -> Iterable[Any] | None:
+        """The inputs in an ``item`` that holds several, such as a video's path. Otherwise None.
+
+        It should read them one by one. For progress, it may have ``__length_hint__``.
+        """
+        return None
+
     def examples(self) -> Sequence[Any]:
         """Typical inputs, in memory, for ``bench`` to time where the user names none."""
         return ()
@@ -133,6 +140,12 @@ class Adapter(ABC):
         """Apply ``run``'s options to a result. ``complete`` asks for all of it, as JSON does."""
         presented: Result = result
         return presented
+
+    def present_frames(
+        self, path: Path, results: Iterable[Any], *, complete: bool
+    ) -> Iterator[Result]:
+        """The same for the ``results`` of a file's ``frames``, as they come."""
+        return (self.present(path, result, complete=complete) for result in results)
 
     def evaluate(self, predict: Callable[[Any], Any]) -> Mapping[str, float | int]:
         """Score the model on the labelled data that ``eval``'s options name."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from operator import length_hint
 from pathlib import Path
 from typing import Any
 
@@ -32,35 +34,48 @@ def run(
         predictor = Predictor(opened)
     unreadable: list[RequestError] = []
 
-    def results() -> Iterator[tuple[Path, Result | RequestError]]:
+    def results_of(path: Path) -> Iterator[tuple[int | None, Result]]:
+        if (frames := adapter.frames(path)) is None:
+            yield None, adapter.present(path, predictor(path), complete=shell.as_json)
+            return
+        # A video's header may be wrong about its length.
+        progress = track(range(length_hint(frames)), "frames")
+        results = adapter.present_frames(path, predictor.stream(frames), complete=shell.as_json)
+        for entry in enumerate(results):
+            next(progress, None)
+            yield entry
+
+    def entries() -> Generator[tuple[Path, int | None, Result | RequestError], None, None]:
         for path in track(paths, f"{adapter.item_name}s"):
             try:
-                result = predictor(path)
+                yield from ((path, frame, result) for frame, result in results_of(path))
             except RequestError as error:  # one bad file must not cost the others
-                unreadable.append(RequestError(error.cause, error.fix))  # without its frames
-                yield path, error
-            else:
-                yield path, adapter.present(path, result, complete=shell.as_json)
+                unreadable.append(RequestError(error.cause, error.fix))  # without its traceback
+                yield path, None, error
 
-    with stage("run", slow=True), predictor:
+    with stage("run", slow=True), predictor, closing(entries()) as found:
         if shell.as_json:
-            shell.json(
-                {adapter.item_name: str(path)}
-                | (
-                    {"error": result.cause}
-                    if isinstance(result, RequestError)
-                    else result.to_json()
-                )
-                for path, result in results()
-            )
+            shell.json(_as_json(adapter.item_name, *entry) for entry in found)
         else:
-            for path, result in results():
-                lines = ["not read"] if isinstance(result, RequestError) else result.lines()
-                shell.print("\n  ".join([str(path), *lines]))
+            for entry in found:
+                shell.print(_as_text(*entry))
         if unreadable:
             for error in unreadable[:-1]:
                 note(error.cause)
             raise unreadable[-1]
+
+
+def _as_json(
+    key: str, path: Path, frame: int | None, result: Result | RequestError
+) -> dict[str, Any]:
+    if isinstance(result, RequestError):
+        return {key: str(path), "error": result.cause}
+    return {key: str(path), **({} if frame is None else {"frame": frame}), **result.to_json()}
+
+
+def _as_text(path: Path, frame: int | None, result: Result | RequestError) -> str:
+    lines = ["not read"] if isinstance(result, RequestError) else result.lines()
+    return "\n  ".join([str(path) if frame is None else f"{path}, frame {frame}", *lines])
 
 
 def verify(shell: Shell, registry: Registry, /, bundle: str, **options: Any) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -34,7 +35,7 @@ from graphport_vision._description import LEEWAY, Array, Canvas, ImageModel, Map
 from graphport_vision._drawing import PictureFolder, as_jpeg
 from graphport_vision._files import (
     coco_names,
-    find_images,
+    find_images_and_videos,
     labelled_data,
     locate,
     named_images,
@@ -60,6 +61,7 @@ from graphport_vision._plan import (
     usual_pixels,
 )
 from graphport_vision._preprocess import make_sample, normalise, own_size
+from graphport_vision._video import Video, is_video
 from graphport_vision._yolo_data import YoloData, is_yolo_data
 
 Described = TypeVar("Described", bound=ImageModel)
@@ -147,6 +149,11 @@ class ImageAdapter(Adapter, Generic[Described]):
     def read(self, path: Any) -> Array:
         return read_image(path, self.model.preprocess.exif_orientation)
 
+    def frames(self, item: Any) -> Iterable[Array] | None:
+        if isinstance(item, np.ndarray) and item.ndim == 4:
+            return item
+        return Video(Path(item)) if is_video(item) else None
+
     def examples(self) -> Sequence[Array]:
         return list(map(read_image, shipped_photos()))
 
@@ -200,7 +207,7 @@ class ImageAdapter(Adapter, Generic[Described]):
         return list(locate(coco_names(annotations), folder, annotations).values())
 
     def find(self, paths: Sequence[Path]) -> Sequence[Path]:
-        images = find_images(paths)
+        images = find_images_and_videos(paths)
         if folder := self._request.read(DrawOptions).draw:
             self._pictures = PictureFolder(folder, images)
         return list(images)
@@ -219,16 +226,31 @@ class ImageAdapter(Adapter, Generic[Described]):
         return result if self._show.min_score is None else self.shown(result)
 
     def present(self, path: Path, result: Any, *, complete: bool) -> Result:
-        shown = self.shown(result)
-        self._save_picture(path, shown)
-        presented: Result = result if complete and self._show.min_score is None else shown
-        return presented
-
-    def _save_picture(self, path: Path, result: Result) -> None:
         if self._pictures:
             picture = read_picture(path, self.model.preprocess.exif_orientation)
-            self.draw(picture, result)
-            self._pictures.save(path, picture)
+            self._pictures.save(path, self._drawn(picture, result))
+        return self._listed(result, complete)
+
+    def present_frames(
+        self, path: Path, results: Iterable[Any], *, complete: bool
+    ) -> Iterator[Result]:
+        if not self._pictures:
+            yield from (self._listed(result, complete) for result in results)
+            return
+        # Decoded again, which costs little beside encoding, and keeps no frame waiting.
+        with self._pictures.video(path) as video, closing(Video(path).pictures()) as pictures:
+            for result, (picture, timing) in zip(results, pictures, strict=False):
+                video.add(self._drawn(picture, result), timing)
+                yield self._listed(result, complete)
+
+    def _listed(self, result: Any, complete: bool) -> Result:
+        whole = complete and self._show.min_score is None
+        listed: Result = result if whole else self.shown(result)
+        return listed
+
+    def _drawn(self, picture: Image.Image, result: Any) -> Image.Image:
+        self.draw(picture, self.shown(result))
+        return picture
 
     def evaluate(self, predict: Callable[[Any], Any]) -> Mapping[str, float | int]:
         given = self._request.read(LabelledOptions)

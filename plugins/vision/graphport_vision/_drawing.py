@@ -13,6 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 from graphport.plugin import RequestError
 from graphport_vision._description import Array
 from graphport_vision._images import open_picture
+from graphport_vision._video import WRITTEN, VideoWriter, comment_of, is_video
 
 # Only a picture with this comment may be replaced.
 _MARK = "drawn by graphport"
@@ -56,29 +57,36 @@ class Pen:
 
 
 class PictureFolder:
-    """Gives each input image a place of its own, which is never that of an input."""
+    """Gives each input image or video a place of its own, which is never that of an input."""
 
     def __init__(self, folder: Path, images: Mapping[Path, Path]) -> None:
-        if folder.exists() and not folder.is_dir():
+        inputs, asked = {path.resolve() for path in images}, folder
+        if is_video(folder):
+            if folder.suffix.lower() not in WRITTEN or [*map(is_video, images)] != [True]:
+                kinds = ", ".join(WRITTEN)
+                fix = f"Name a folder. The results of one video can also go to a file: {kinds}."
+                raise RequestError(f"--draw cannot write these inputs to {folder}.", fix)
+            folder, images = folder.parent, dict.fromkeys(images, Path(folder.name))
+        elif folder.exists() and not folder.is_dir():
             raise RequestError(f"--draw {folder} is a file.", "Name a folder.")
-        inputs = {path.resolve() for path in images}
         self._places: dict[Path, Path] = {}
         taken: set[str] = set()
         for path, name in images.items():
-            if name.suffix.lower() not in (".jpg", ".jpeg", ".png"):
-                name = name.with_name(f"{name.name}.png")
+            suffixes = tuple(WRITTEN) if is_video(path) else (".png", ".jpg", ".jpeg")
+            if name.suffix.lower() not in suffixes:
+                name = name.with_name(name.name + suffixes[0])
             place, count = folder / name, 1
             while str(place).casefold() in taken:
                 count += 1
                 place = folder / name.with_stem(f"{name.stem}-{count}")
             if place.resolve() in inputs:
                 raise RequestError(
-                    f"--draw {folder} would write over the input {place}.",
+                    f"--draw {asked} would write over the input {place}.",
                     "Name a folder outside the inputs.",
                 )
             if place.exists() and place.stat().st_size and not _was_drawn(place):
                 raise RequestError(
-                    f"--draw {folder} would write over {place}.", "Name a new folder."
+                    f"--draw {asked} would write over {place}.", "Name a new folder."
                 )
             taken.add(str(place).casefold())
             self._places[path] = place
@@ -89,9 +97,14 @@ class PictureFolder:
         text.add_text("comment", _MARK)
         picture.save(self._places[path], quality=92, comment=_MARK, pnginfo=text)
 
+    def video(self, path: Path) -> VideoWriter:
+        return VideoWriter(self._places[path], _MARK)
+
 
 def _was_drawn(path: Path) -> bool:
     try:
+        if is_video(path):
+            return comment_of(path) == _MARK
         return open_picture(path)[0].info.get("comment") in (_MARK, _MARK.encode())
     except RequestError:
         return False

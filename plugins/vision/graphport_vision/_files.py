@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -20,18 +21,21 @@ from graphport.plugin import (
     ValidationSet,
     depends_on,
     note,
+    pip_line,
     read_json,
     read_text,
 )
 from graphport_onnx.inputs import InputOptions, files_below
+from graphport_vision._video import is_video
 from graphport_vision._yolo_data import YoloData, is_yolo_data
 
+_HEIC = frozenset({".heic", ".heif", ".hif"})
 _SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
-    | {".pnm", ".avif"}
+    | {".pnm", ".avif", *(_HEIC if find_spec("pillow_heif") else ())}
 )
 # Pictures that are not read from folders; leaving them out deserves a word.
-_OTHER_PICTURES = frozenset({".heic", ".heif", ".gif", ".jxl", ".jp2", ".dng"})
+_OTHER_PICTURES = frozenset({*_HEIC, ".gif", ".jxl", ".jp2", ".dng"}) - _SUFFIXES
 # Data sets have one of these for each image, and opening them all would be slow.
 _LABELS = frozenset({".txt", ".json", ".xml", ".csv", ".npy", ".npz"})
 _JPEG_PNG_OR_WEBP = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP", re.DOTALL)
@@ -41,7 +45,7 @@ T = TypeVar("T")
 _TABLES = frozenset({".csv", ".tsv"})
 _LISTS = frozenset({".txt", ".lst", ".list", *_TABLES})
 # A file's name ends with its suffix. What follows, such as a class, is another column.
-_SUFFIX = r"\.(?:jpe?g?|jfif|png|bmp|webp|tiff?|p[pg]m)"
+_SUFFIX = r"\.(?:jpe?g?|jfif|png|bmp|webp|tiff?|p[pg]m|avif|hei[cf])"
 _FIRST_NAME = re.compile(rf"""^\s*["']?(.+?{_SUFFIX})["']?(?:$|[\s,;|])""", re.IGNORECASE)
 _NAME_IN_ANY_COLUMN = re.compile(
     rf"""(?:^|[\t,;|]) *(?:"([^"]+{_SUFFIX})"|([^\t,;|"]+{_SUFFIX})) *(?:$|[\t,;|])""",
@@ -83,11 +87,28 @@ def find_images(paths: Sequence[Path]) -> dict[Path, Path]:
         if others := [file for file in files if file.suffix.lower() in _OTHER_PICTURES]:
             example = others[0].relative_to(path)
             note(f"Left out {len(others)} pictures of other formats in {path}, such as {example}.")
+            if any(file.suffix.lower() in _HEIC for file in others):
+                note(f"To read HEIC photos: {pip_line('install', 'pillow-heif')}", keep=False)
         images = list(filter(is_image, files))
         if not images:
             kinds = ", ".join(sorted(suffix[1:] for suffix in _SUFFIXES))
             raise RequestError(f"There are no images in {path}.", f"These kinds are read: {kinds}.")
         found.update({file: file.relative_to(path) for file in images})
+    return found
+
+
+def find_images_and_videos(paths: Sequence[Path]) -> dict[Path, Path]:
+    """As ``find_images``. A folder's videos count if it has no images, since each takes long."""
+    found: dict[Path, Path] = {}
+    for path in paths:
+        files = files_below(path) if path.is_dir() else []
+        videos = {file: file.relative_to(path) for file in files if is_video(file)}
+        if videos and not any(map(is_image, files)):
+            found |= videos
+            continue
+        found |= find_images([path])
+        if videos:
+            note(f"Left out {len(videos)} videos among the images in {path}. Name them to run them.")
     return found
 
 

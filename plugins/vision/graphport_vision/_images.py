@@ -12,13 +12,21 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
-from graphport.plugin import RequestError, depends_on, limit_tensors, refuse_failed_download
+from graphport.plugin import (
+    RequestError,
+    depends_on,
+    limit_tensors,
+    pip_line,
+    refuse_failed_download,
+)
 from graphport_vision._description import Array
+from graphport_vision._video import is_video
 
 MAX_PIXELS = 500_000_000
 # Pillow knows more, and hands one of those, EPS, to Ghostscript to run.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF", "JPEG2000", "AVIF")
 _JPEG_END = b"\xff\xd9"
+_HEIC = re.compile(rb"....ftyp(?:he[iv][cxms]|m[is]f1)", re.DOTALL)
 
 _WHITE, _WHITE_OF_12_BITS = 2**16 - 1, 2**12 - 1
 _PNG_DEPTH = 24
@@ -27,13 +35,15 @@ _MAX_SAMPLE_VALUE = 281
 
 
 def read_image(item: object, upright: bool = True) -> Array:
-    """Pixels from a path, a PIL image or a BGR array. ``upright`` applies EXIF rotation."""
+    """Pixels from a path, a file's bytes, a PIL image or a BGR array. ``upright`` applies EXIF."""
     if isinstance(item, str | os.PathLike):
-        return _read_file(Path(item), upright)
+        return _decode(*open_picture(Path(item)), Path(item), upright)
+    if isinstance(item, bytes | bytearray | memoryview):
+        return _decode(_opened(bytes(item), None), bytes(item), None, upright)
     if isinstance(item, Image.Image):
         turned = ImageOps.exif_transpose(item) if upright else None
         item = _from_pillow(turned or item, "The image")
-    fix = "Give a path, a PIL image, or a uint8 array [height, width, 3] in BGR order."
+    fix = "Give a path, a file's bytes, a PIL image, or a uint8 array [height, width, 3] in BGR order."
     if not isinstance(item, np.ndarray):
         raise RequestError(f"A {type(item).__name__} is not an image.", fix)
     if (
@@ -63,27 +73,54 @@ def limit_pixels(height: int, width: int, what: str) -> None:
 def open_picture(path: Path) -> tuple[Image.Image, bytes]:
     """The picture, of which only the header has been decoded, and the file's bytes."""
     depends_on(path)
+    if is_video(path) and path.exists():
+        raise RequestError(f"{path} is a video.", "Only `run` reads those. Give images here.")
     try:
         limit_tensors(path.stat().st_size, str(path))
         # From memory, since OpenCV fails on some non-ASCII paths. A device would never end.
         data = b"" if path.is_char_device() else path.read_bytes()
     except OSError as error:
         raise RequestError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    return _opened(data, path), data
+
+
+def _opened(data: bytes, path: Path | None) -> Image.Image:
     Image.init()
     # Not Image.open, whose own limit is below the photos of some phones.
     for opener, accepts in filter(None, map(Image.OPEN.get, _FORMATS)):
         with suppress(Exception):  # damaged headers raise many types
             if accepts and accepts(data[:16]) is True:
-                picture = opener(io.BytesIO(data), "")
+                picture: Image.Image = opener(io.BytesIO(data), "")
                 break
     else:
-        raise _damaged(path)
-    limit_pixels(picture.height, picture.width, str(path))
-    return picture, data
+        if not _HEIC.match(data):
+            raise _damaged(path)
+        picture = _opened_heic(data, path)
+    limit_pixels(picture.height, picture.width, _name(path))
+    return picture
 
 
-def _read_file(path: Path, upright: bool) -> Array:
-    picture, data = open_picture(path)
+def _opened_heic(data: bytes, path: Path | None) -> Image.Image:
+    """The library turns it upright, as the format demands, and takes its orientation away."""
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError as error:
+        raise RequestError(
+            f"{_name(path)} is a HEIC photo, and the library for those is not installed.",
+            f"Install it: {pip_line('install', 'pillow-heif')}",
+        ) from error
+    try:
+        picture: Image.Image = HeifImageFile(io.BytesIO(data))
+    except Exception as error:
+        raise _damaged(path) from error
+    return picture
+
+
+def _name(path: Path | None) -> str:
+    return str(path or "The encoded image")
+
+
+def _decode(picture: Image.Image, data: bytes, path: Path | None, upright: bool) -> Array:
     try:
         # OpenCV is the quicker, and what most models were trained with. Its CMYK differs from
         # Pillow's, and what it does with the other formats' orientation depends on its version.
@@ -91,17 +128,17 @@ def _read_file(path: Path, upright: bool) -> Array:
             data += _JPEG_END
             picture = Image.open(io.BytesIO(data))
         if _is_deep(picture, data):
-            pixels: Array | None = _read_deep(picture, data, str(path))
+            pixels: Array | None = _read_deep(picture, data, _name(path))
         elif picture.format in ("JPEG", "PNG", "BMP", "PPM") and picture.mode != "CMYK":
             flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
             pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
         else:
             picture.load()  # which turns a TIFF, and takes its orientation away
-            pixels = _from_pillow(picture, str(path))
+            pixels = _from_pillow(picture, _name(path))
     except (RequestError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
-        raise RequestError(f"{path} is too large a TIFF file.", "Save it as PNG.") from error
+        raise RequestError(f"{_name(path)} is too large a TIFF file.", "Save it as PNG.") from error
     except Exception as error:
         raise _damaged(path) from error
     if pixels is None:
@@ -143,7 +180,10 @@ def _from_pillow(picture: Image.Image, name: str) -> Array:
     return np.asarray(picture.convert("RGB"))[..., ::-1]
 
 
-def _damaged(path: Path) -> RequestError:
+def _damaged(path: Path | None) -> RequestError:
+    if path is None:
+        fix = "Give all bytes of a file such as a JPEG or PNG. Give bare pixels as an array."
+        return RequestError("These bytes are not an image, or are damaged.", fix)
     refuse_failed_download(path)
     return RequestError(f"{path} is not an image, or is damaged.", "Replace or remove the file.")
 

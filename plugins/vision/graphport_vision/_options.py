@@ -55,7 +55,10 @@ class DrawOptions(Options):
     commands = ("run",)
 
     draw: Path | None = option(
-        None, "Folder to write the images into, with the results drawn.", metavar="DIR"
+        None,
+        "Folder to write the images and videos into, with the results drawn. For one video, it "
+        "may be a file such as drawn.mp4.",
+        metavar="DIR",
     )
 
 

@@ -84,3 +84,10 @@ def graphport_libraries() -> Iterator[Library]:
         distributions=tuple(f"opencv-{build}" for build in builds),
     )
     yield Library(name="PIL", summary="it resizes and draws on images", distributions=("pillow",))
+    yield Library(
+        name="av",
+        summary="it reads and writes videos",
+        distributions=("av",),
+        load=deferred("graphport_vision._video:import_av"),
+        extra="vision",
+    )

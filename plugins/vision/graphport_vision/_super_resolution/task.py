@@ -129,9 +129,8 @@ class UpscalingAdapter(ImageAdapter[Upscaler]):
             )
         return gaps.size, None
 
-    def _save_picture(self, path: Path, result: Any) -> None:
-        if self._pictures:
-            self._pictures.save(path, Image.fromarray(result.image[..., ::-1]))
+    def _drawn(self, picture: Image.Image, result: Any) -> Image.Image:
+        return Image.fromarray(result.image[..., ::-1])
 
     def recorded_result(self, record: Tensors) -> Upscaled:
         return Upscaled(record["middle"], self.model.scale)
