@@ -1,9 +1,12 @@
 """`nox` runs lint, site, types and tests. The other sessions are sweeps, run by name."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
+import urllib.parse
+import urllib.request
 from pathlib import Path
 
 import nox
@@ -40,6 +43,9 @@ ARM_PYTHON = (
     "python3.11-minimal libpython3.11-minimal libpython3.11-stdlib libc6 libstdc++6 libgcc-s1 "
     "zlib1g libexpat1 libffi8 libgomp1 libssl3 libbz2-1.0 liblzma5"
 )
+NODE_PACKAGES = ("onnxruntime-web", "eslint@9", "@eslint/js@9", "globals")
+CONDA_CPP = "python libopencv=*=headless* onnxruntime-cpp=*=*cpu*"
+NCNN_LEFT_OUT = "OPENMP BUILD_BENCHMARK BUILD_TOOLS BUILD_EXAMPLES"
 RELEASE = "60eaebb"
 CONDA_2023 = "python=3.11 mmcv=2.0.1=cpu* pytorch=2.0.*=cpu* torchvision=*=cpu* pip"
 PIP_2023 = (
@@ -94,10 +100,41 @@ def client_pythons(session: nox.Session) -> dict[str, str]:
         pythons["GRAPHPORT_RKNN_PYTHON"] = rknn_python(session)
     if shutil.which("npm"):
         folder = Path(".nox/web").resolve()
-        install = ("install", "--prefix", str(folder), "--no-audit", "--no-fund", "onnxruntime-web")
+        install = ("install", "--prefix", str(folder), "--no-audit", "--no-fund", *NODE_PACKAGES)
         session.run_install("npm", *install, "--ignore-scripts", silent=True)
         pythons["GRAPHPORT_NODE_MODULES"] = str(folder / "node_modules")
+    if shutil.which("micromamba") and shutil.which("cmake"):
+        pythons["GRAPHPORT_CPP_PREFIX"] = cpp_libraries(session)
     return pythons
+
+
+def cpp_libraries(session: nox.Session) -> str:
+    """A folder with OpenCV, ONNX Runtime and ncnn, for the C++ clients."""
+    folder = Path(conda_python(session, "cpp", CONDA_CPP)).parents[1]
+    if not (folder / "lib/libncnn.a").exists():  # nobody packages it, but its sdist has it all
+        with tempfile.TemporaryDirectory() as scratch:
+            build_ncnn(session, Path(scratch), folder)
+    return str(folder)
+
+
+def build_ncnn(session: nox.Session, scratch: Path, prefix: Path) -> None:
+    python = development_python(session)
+    code = "import importlib.metadata as m; print(m.version('ncnn'))"
+    version = session.run(python, "-c", code, silent=True).strip()
+    index = "https://pypi.org/simple/ncnn/"
+    with urllib.request.urlopen(index) as page:
+        link = re.search(rf'href="([^"]*/ncnn-{re.escape(version)}\.tar\.gz)', page.read().decode())
+    archive, _ = urllib.request.urlretrieve(urllib.parse.urljoin(index, link[1]), scratch / "a.tgz")
+    shutil.unpack_archive(archive, scratch)
+    settings = [f"-DNCNN_{part}=OFF" for part in NCNN_LEFT_OUT.split()]
+    # For a CPU for which it has no kernels, it builds in half a minute and not in ten.
+    settings += ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=s390x"]
+    settings += ["-DCMAKE_BUILD_TYPE=None", "-DCMAKE_CXX_FLAGS=-O1"]
+    settings += [f"-DCMAKE_INSTALL_PREFIX={prefix}", "-DCMAKE_INSTALL_LIBDIR=lib"]
+    source, build = scratch / f"ncnn-{version}", scratch / "build"
+    session.run_install("cmake", "-S", source, "-B", build, *settings, silent=True)
+    jobs = f"-j{os.cpu_count()}"
+    session.run_install("cmake", "--build", build, jobs, "--target", "install", silent=True)
 
 
 def rknn_python(session: nox.Session) -> str:
@@ -122,6 +159,7 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports", env={"PYTHONPATH": os.pathsep.join(["core", *PLUGINS])})
     engine = Path("plugins/native/graphport_native/engine")
     sources = [*engine.parent.rglob("*.[ch]"), *engine.rglob("*.cc"), Path("tests/native/driver.c")]
+    sources += [*Path("plugins/client").rglob("*.h"), *Path("tests/client").rglob("*.h")]
     session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
     flags = ("-std=c++17", "-nostdinc++", "-DKERNELS=portable")
     session.run("clang-tidy", "--quiet", *engine.rglob("*.cc"), "--", *flags, log=False)

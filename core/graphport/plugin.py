@@ -112,6 +112,7 @@ from graphport._support.atomic import (
     move_into_place as move_into_place,
     scratch_folder as scratch_folder,
     workspace as workspace,
+    write_files as write_files,
 )
 from graphport._support.files import (
     depends_on as depends_on,

@@ -1,4 +1,4 @@
-"""report.html in a real browser, its snippet, the manifest's schema and the raw sample."""
+"""report.html in a real browser, the manifest's schema and the raw sample."""
 
 import base64
 import html
@@ -17,7 +17,6 @@ from PIL import Image
 
 import graphport
 from support import PHOTOS, ROOT
-from support.report import run_snippet
 from support.running import cli_json, run_onnx
 
 HOSTILE = "</li><script>document.title='ran'</script><img src=//example.org/a> \"'&{{ 7*7 }}"
@@ -76,34 +75,6 @@ def test_each_picture_is_of_its_own_side(lab, checkpoint, tmp_path, detector):
     with pytest.raises(graphport.VerificationError):
         graphport.convert(detector, tmp_path / "bad", fault="swapped_colours", keep_failed=True)
     assert differences(detector) < 0.05 < differences(graphport.Bundle(tmp_path / "bad-failed"))
-
-
-@pytest.mark.parametrize(
-    ("preprocess", "options"),
-    [
-        ({}, {"backend": "openvino", "batch": 2}),
-        ({"resize": "fit", "placement": "center", "pad_value": (1.5, 2, 3)}, {}),
-        ({"resize": "fit-half-up", "placement": "center-up"}, {"embed_preprocess": True}),
-        ({"resize": "fit-down", "shrinking_interpolation": "area"}, {"pixel_format": "planar-rgb"}),
-        ({"resize": "fit-truncated", "color_order": "BGR"}, {"pixel_format": "planar-bgr"}),
-        ({"resize": "cover", "placement": "center", "color_order": "grey"}, {}),
-        ({"resize": "cover", "size": 32, "crop_fraction": 0.9, "library": "pillow"}, {}),
-        ({"resize": "crop-first", "crop_fraction": 0.8, "interpolation": "bicubic"}, {}),
-    ],
-)
-def test_the_snippet_gives_what_a_predictor_gives(preprocess, options, out):
-    bundle = small(out, preprocess, **options)
-    for photo in PHOTOS[1:3]:
-        wanted = graphport.load(bundle)(photo)
-        scores = run_snippet(bundle, photo)["outputs"]["scores"][0]
-        np.testing.assert_allclose(scores[wanted.labels], wanted.scores, atol=1e-5)
-
-
-def test_the_snippet_of_a_plain_graph_keeps_names_as_text(tmp_path, out):
-    name = "x'); raise SystemExit('ran"
-    example = torch.rand(2, 3)
-    bundle = graphport.convert(torch.nn.Sigmoid(), out, example_inputs=example, input_names=name)
-    assert run_snippet(bundle, PHOTOS[0])["outputs"]["output"].tolist() == [[0.5] * 3] * 2
 
 
 def test_a_measured_loss_is_on_the_page(out):

@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 import graphport
-from support import PHOTOS, graphs, recipe, reduced
+from support import PHOTOS, graphs, reduced
 from support.devices import cases
-from support.report import run_snippet
 from support.running import PROGRAM, cli, cli_json, contents, forge, run_onnx, statuses
 from support.seeded import assert_same_detections
 
@@ -57,14 +56,6 @@ def test_a_detector_gives_what_it_gives_in_onnx_runtime(backend, converted):
     assert bundle.manifest.description["outputs"] == ("final" if backend == "mnn" else "decoded")
     wanted, found = (graphport.load(b)(PHOTOS[0]) for b in (converted("onnxruntime"), bundle))
     assert_same_detections(wanted.boxes, wanted.scores, wanted.labels, found)
-
-
-@pytest.mark.parametrize("backend", EXACT)
-def test_the_snippet_needs_no_settings(backend, converted):
-    bundle = converted(backend)
-    other = converted("onnxruntime", outputs=bundle.manifest.description["outputs"])
-    found, wanted = (run_snippet(each, PHOTOS[0])["outputs"] for each in (bundle, other))
-    assert all(recipe.error(found[n], wanted[n]) < 1e-3 for n in ("boxes", "scores", "keypoints"))
 
 
 @pytest.mark.parametrize("backend", EXACT)

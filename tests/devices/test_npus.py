@@ -13,6 +13,7 @@ import graphport
 from graphport.plugin import Artifact, Axis, Extent, RequestError
 from graphport_onnx_to_torch.program import export_batched
 from support import PHOTOS, graphs, recipe, reduced
+from support.clients import assert_same_results, run_python
 from support.devices import needs
 from support.running import cli, cli_json, run_onnx
 
@@ -55,18 +56,10 @@ def test_qnn_runs_its_compiled_file_and_is_not_timed(out):
 
 
 @needs("qnn")
-def test_qnns_snippet(out):
-    bundle = graphport.convert(classifier(), out, backend="qnn", **CLASSIFIER)
-    program = "import sys, graphport; from support.report import run_snippet\n"
-    program += (
-        "print(run_snippet(graphport.Bundle(sys.argv[1]), sys.argv[2])['outputs']['scores'].max())"
-    )
-    shown = cli(
-        "-c", program, out, PHOTOS[0], program=sys.executable, cwd=PHOTOS[0].parents[4] / "tests"
-    )
-    assert float(shown.stdout.split()[-1]) == pytest.approx(
-        graphport.load(bundle)(PHOTOS[0]).scores[0]
-    )
+def test_qnns_client(out, tmp_path):
+    graphport.convert(classifier(), out, backend="qnn", **CLASSIFIER)
+    cli("client", out, "-o", tmp_path / "client")
+    assert_same_results(run_python(tmp_path / "client", PHOTOS[:1]), out)
 
 
 @needs("rknn")
@@ -165,3 +158,32 @@ def test_a_constant_that_follows_the_batch_is_refused(tmp_path):
     text = "{ s = Shape (x) ones = ConstantOfShape <value = float[1] {1}> (s) y = Add (x, ones) }"
     with pytest.raises(RequestError, match="Add with a batch that varies"):
         batched(tmp_path / "net.onnx", text)
+
+
+BOARD = """
+import onnxruntime
+
+class RKNNLite:
+    def load_rknn(self, path):
+        open(path).close()
+
+    def init_runtime(self):
+        self.session = onnxruntime.InferenceSession({model!r})
+
+    def inference(self, inputs, data_format):
+        assert data_format == ["nhwc"]
+        pixels = ((inputs[0] - {mean}) / {std}).astype("float32")
+        return self.session.run(None, {{"images": pixels.transpose(0, 3, 1, 2)}})
+"""
+
+
+@needs("rknn")
+def test_rknns_client_on_a_stand_in_for_the_board(site, tmp_path, out):
+    bundle = graphport.convert(classifier(), out, backend="rknn", rknn_pixels=True, **CLASSIFIER)
+    plain = graphport.convert(classifier(), tmp_path / "plain", **CLASSIFIER)
+    cli("client", out, "-o", tmp_path / "client")
+    rule = bundle.manifest.description["preprocess"]
+    (site / "rknnlite").mkdir()
+    board = BOARD.format(model=str(plain.model), mean=rule["mean"], std=rule["std"])
+    (site / "rknnlite/api.py").write_text(board)
+    assert_same_results(run_python(tmp_path / "client", PHOTOS[:1]), plain)

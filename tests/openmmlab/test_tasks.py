@@ -17,8 +17,8 @@ from graphport.plugin import Contract, load_plugins, open_bundle
 from graphport_openmmlab import _loader
 from openmmlab.tiny import MODELS
 from support import PHOTOS, ROOT
+from support.clients import assert_same_results, fed_by_client, run_python
 from support.reduced import crops
-from support.report import run_snippet
 from support.running import cli, cli_json, declared, operators, run_onnx, statuses
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -99,10 +99,20 @@ def test_the_report_and_the_schema_know_the_task(name, tiny_bundle):
     assert bundle.file("report.html").read_text().count("<img") == 2 * len(PHOTOS)
     schema = json.loads((ROOT / "docs/reference/manifest.schema.json").read_text())
     jsonschema.validate(json.loads(bundle.file("manifest.json").read_text()), schema)
-    size = {"size": bundle.manifest.description["preprocess"]["size"]}
-    adapter = open_bundle(load_plugins(), bundle, "load", size).adapter
-    fed = adapter.feed(adapter.prepare(PHOTOS[1]))
-    made = run_snippet(bundle, PHOTOS[1])["feeds"]
+
+
+@models()
+def test_the_python_client(name, tiny_bundle, out):
+    bundle = tiny_bundle(name)
+    cli("client", bundle.path, "-o", out)
+    if bundle.manifest.task == "detection":
+        assert_same_results(run_python(out, PHOTOS[1:2]), bundle)
+        return
+    adapter = open_bundle(load_plugins(), bundle, "load", {}).adapter
+    if adapter.snippet():  # those give the usual size
+        size = {"size": bundle.manifest.description["preprocess"]["size"]}
+        adapter = open_bundle(load_plugins(), bundle, "load", size).adapter
+    fed, made = adapter.feed(adapter.prepare(PHOTOS[1])), fed_by_client(out, PHOTOS[1])
     assert made.keys() == fed.keys()
     for key in fed:  # a warp's matrix may round otherwise, which tips a few pixels
         assert np.mean(np.abs(made[key] - fed[key]) > 1e-5) < 0.01

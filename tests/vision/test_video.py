@@ -35,7 +35,9 @@ def assert_equal_results(found, wanted):
 def test_each_frame_has_an_entry_with_its_own_results(detector, predictor, tmp_path):
     clip = videos.write(tmp_path / "a: clïp.mkv", 5, "ffv1")
     *entries, photo = cli_json("run", detector.path, clip.name, PHOTOS[0], cwd=tmp_path)
-    assert [(each["image"], each["frame"]) for each in entries] == [(clip.name, n) for n in range(5)]
+    assert [(each["image"], each["frame"]) for each in entries] == [
+        (clip.name, n) for n in range(5)
+    ]
     assert "frame" not in photo
     for entry, frame in zip(entries, videos.frames(5), strict=True):
         boxes = [each["box"] for each in entry["detections"]]

@@ -219,9 +219,10 @@ class Adapter(ABC):
         return None
 
     def snippet(self) -> str | None:
-        """For the report: Python that makes ``inputs``, the graph's in order, for one sample.
+        """For ``client``: Python that makes ``inputs``, the graph's in order, of the file ``path``.
 
-        It runs in the bundle's folder, has numpy as ``np``, and uses nothing of graphport.
+        It runs in the bundle's folder, has numpy as ``np``, and uses nothing of graphport. A
+        task on images needs it only if its description's ``preprocess`` does not say all.
         """
         return None
 

@@ -95,9 +95,14 @@ class Backend(Record):
     read_config: Callable[[Mapping[str, Any], str | None], Mapping[str, Any]] | None = None
     #: Whether ``batch`` must give this conversion a machine with a GPU.
     needs_gpu: Callable[[Request], bool] | None = None
-    #: For the report: Python that runs the bundle's files with the bare runtime, from the bundle's
-    #: folder. It finds the dict ``feeds`` and the list ``names``, and sets the dict ``outputs``.
+    #: For ``client``: Python that runs its files, which lie below ``folder``, with the bare
+    #: runtime. It finds the dict ``feeds``, the lists ``input_names`` and ``names``, and the
+    #: modules ``np``, ``json``, ``os`` and ``sys``. It sets the dict ``outputs``. What precedes a
+    #: line "# For each input:" is run once. Without that line, all of it is run for each input,
+    #: with ``folder`` as the working directory.
     snippet: str | None = None
+    #: For ``client``: Jinja templates, in a folder for each further language.
+    client_templates: Path | None = None
     #: Raises ``RequestError`` for a plan that it could not compile, before the wait for the export.
     check_plan: Callable[[Plan, Request], None] | None = None
     #: As in ``Model.framework``, if it compiles the source's network and not the ONNX file. It then

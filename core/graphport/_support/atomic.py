@@ -227,3 +227,24 @@ def _is_abandoned(folder: Path, alone: bool) -> bool:
         return alone
     except OSError:
         return False
+
+
+def write_files(folder: Path, files: Mapping[str, Path | bytes]) -> None:
+    """Put ``files`` into ``folder`` by name, in order: copies of paths, or contents.
+
+    Its other files stay, and nobody sees half a file.
+    """
+    with scratch_folder(folder) as scratch:
+        staged = scratch / "new"
+        for name, content in files.items():
+            (staged / name).parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, Path):
+                shutil.copyfile(content, staged / name)
+            else:
+                (staged / name).write_bytes(content)
+        if not folder.exists():
+            staged.rename(folder)
+            return
+        for name in files:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (staged / name).replace(folder / name)

@@ -21,15 +21,14 @@ GRAPHPORT_API = 1
 _LACKING = ("If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign", "TopK")
 
 _SNIPPET = """\
-import json
-
 import coremltools
 
-with open("manifest.json", encoding="utf-8") as file:
-    tensors = next(b["tensors"] for b in json.load(file)["backends"] if b["name"] == "coreml")
+manifest = json.loads((folder / "manifest.json").read_text("utf-8"))
+tensors = next(each["tensors"] for each in manifest["backends"] if each["name"] == "coreml")
 own = {each["name"]: each["backend_name"] for each in tensors}
-model = coremltools.models.MLModel("coreml/model.mlpackage")
-results = model.predict({own[name]: array.astype("float32") for name, array in feeds.items()})
+model = coremltools.models.MLModel(str(folder / "coreml/model.mlpackage"))
+# For each input:
+results = model.predict({own[name]: each.astype("float32") for name, each in feeds.items()})
 outputs = {name: results[own[name]] for name in names}
 """
 

@@ -13,9 +13,11 @@ _SNIPPET = """\
 import torch
 from executorch.runtime import Runtime
 
-forward = Runtime.get().load_program("executorch/model.pte").load_method("forward")
-results = forward.execute([torch.from_numpy(array.copy()) for array in feeds.values()])
-outputs = {name: result.numpy() for name, result in zip(names, results)}
+program = Runtime.get().load_program(folder / "executorch/model.pte")
+# For each input:
+tensors = [torch.from_numpy(feeds[name].copy()) for name in input_names]
+results = program.load_method("forward").execute(tensors)
+outputs = {name: result.numpy().copy() for name, result in zip(names, results)}
 """
 
 

@@ -12,10 +12,12 @@ _LACKING = ("If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign", "TopK")
 _SNIPPET = """\
 from ai_edge_litert.interpreter import Interpreter
 
-run = Interpreter("litert/model.tflite").get_signature_runner()
+runner = Interpreter(str(folder / "litert/model.tflite")).get_signature_runner()
+# For each input:
 # Inputs and outputs with four axes have their channels last. Bytes have that already.
-maps = {n: a.transpose(0, 2, 3, 1) for n, a in feeds.items() if a.ndim == 4 and a.dtype == "f4"}
-outputs = {n: a.transpose(0, 3, 1, 2) if a.ndim == 4 else a for n, a in run(**feeds | maps).items()}
+maps = {name: a for name, a in feeds.items() if a.ndim == 4 and a.dtype == "float32"}
+results = runner(**feeds | {name: a.transpose(0, 2, 3, 1) for name, a in maps.items()})
+outputs = {n: a.transpose(0, 3, 1, 2) if a.ndim == 4 else a for n, a in results.items()}
 """
 
 

@@ -9,13 +9,15 @@ GRAPHPORT_API = 1
 _SNIPPET = """\
 import MNN
 
-net = MNN.nn.load_module_from_file("mnn/model.mnn", list(feeds), names)
-kinds = {"f": (MNN.expr.float, "f4"), "i": (MNN.expr.int, "i4"), "u": (MNN.expr.uint8, "u1")}
+net = MNN.nn.load_module_from_file(str(folder / "mnn/model.mnn"), input_names, names)
+expr = MNN.expr
+kinds = {"f": (expr.float, "f4"), "i": (expr.int, "i4"), "u": (expr.uint8, "u1")}
+# For each input:
 variables = []
-for array in feeds.values():
+for array in map(feeds.get, input_names):
     kind, dtype = kinds[array.dtype.kind]
-    variables.append(MNN.expr.const(array.astype(dtype, "C"), array.shape, MNN.expr.NCHW, kind))
-results = [MNN.expr.convert(each, MNN.expr.NCHW) for each in net.forward(variables)]
+    variables.append(expr.const(array.astype(dtype, "C"), array.shape, expr.NCHW, kind))
+results = [expr.convert(each, expr.NCHW) for each in net.forward(variables)]
 outputs = {name: each.read().copy() for name, each in zip(names, results)}
 """
 

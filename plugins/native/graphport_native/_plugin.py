@@ -1,6 +1,7 @@
 """Declares the native backend."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
 from graphport_native._options import KernelOptions, NativeOptions
@@ -30,6 +31,7 @@ def graphport_backends() -> Iterator[Backend]:
         compile=deferred("graphport_native._compile:compile_graph"),
         check_files=deferred("graphport_native._delivered:check_library"),
         open=deferred("graphport_native._runner:EngineRunner"),
+        client_templates=Path(__file__).with_name("client"),
     )
 
 

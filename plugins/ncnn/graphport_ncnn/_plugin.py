@@ -1,6 +1,7 @@
 """Declares the ncnn backend."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
 from graphport_ncnn._options import NcnnOptions
@@ -11,22 +12,22 @@ GRAPHPORT_API = 1
 _LACKING = ("ArgMax", "If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign", "TopK")
 
 _SNIPPET = """\
-import json
-
 import ncnn
 
-with open("manifest.json", encoding="utf-8") as file:
-    built = next(b["built"] for b in json.load(file)["backends"] if b["name"] == "ncnn")
-net = ncnn.Net()
-assert net.load_param("ncnn/model.param") == net.load_model("ncnn/model.bin") == 0
+manifest = json.loads((folder / "manifest.json").read_text("utf-8"))
+built = next(each["built"] for each in manifest["backends"] if each["name"] == "ncnn")
+net, stem = ncnn.Net(), folder / "ncnn/model"
+if net.load_param(f"{stem}.param") or net.load_model(f"{stem}.bin"):
+    raise RuntimeError("ncnn cannot load the model.")
+# For each input:
 outputs = {}
 with net.create_extractor() as extractor:
-    for blob, array in zip(built["inputs"], feeds.values()):
-        array = array.astype("float32", order="C")
-        extractor.input(blob["name"], ncnn.Mat(array, batch_index=blob["batch_index"]).clone())
+    for name, blob in zip(input_names, built["inputs"]):
+        array = feeds[name].astype("float32", order="C")
+        extractor.input(blob["name"], ncnn.Mat(array, blob["batch_index"]).clone())
     for name, blob in zip(names, built["outputs"]):
-        mat = extractor.extract(blob["name"])[1]
-        outputs[name] = mat.numpy(batch_index=blob["batch_index"]).reshape(blob["shape"]).copy()
+        array = extractor.extract(blob["name"])[1].numpy(batch_index=blob["batch_index"])
+        outputs[name] = array.reshape(blob["shape"]).astype(blob["dtype"])
 """
 
 
@@ -51,6 +52,7 @@ def graphport_backends() -> Iterator[Backend]:
         open=deferred("graphport_ncnn._runner:NetRunner"),
         read_config=deferred("graphport_ncnn._deploy_config:read_config"),
         snippet=_SNIPPET,
+        client_templates=Path(__file__).with_name("client"),
     )
 
 

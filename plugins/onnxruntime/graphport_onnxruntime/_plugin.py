@@ -1,6 +1,7 @@
 """Declares the ONNX Runtime backend."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from graphport.plugin import Backend, Capabilities, Library, Request, deferred, hookimpl
 from graphport_onnxruntime._options import ProviderOptions
@@ -9,9 +10,15 @@ GRAPHPORT_API = 1
 
 _GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml")
 _SNIPPET = """\
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
-session = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
+onnxruntime.disable_telemetry_events()
+options = onnxruntime.SessionOptions()
+# Without this, INT8 sums overflow on x86 CPUs that have no VNNI.
+options.add_session_config_entry("session.x64quantprecision", "1")
+session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+# For each input:
 outputs = dict(zip(names, session.run(names, feeds)))
 """
 
@@ -35,6 +42,7 @@ def graphport_backends() -> Iterator[Backend]:
         external_data=True,
         needs_gpu=_needs_gpu,
         snippet=_SNIPPET,
+        client_templates=Path(__file__).with_name("client"),
         read_config=deferred("graphport_onnxruntime._deploy_config:read_config"),
     )
 

@@ -8,13 +8,14 @@ from graphport_openvino._options import DeviceOptions, FileOptions
 GRAPHPORT_API = 1
 
 _SNIPPET = """\
+sys.modules["openvino_telemetry"] = None  # or OpenVINO reports that it was imported
 import openvino
 
 # Without the hint, OpenVINO lowers the precision by itself on some CPUs.
-model = openvino.Core().compile_model(
-    "openvino/model.xml", "CPU", {"EXECUTION_MODE_HINT": "ACCURACY"}
-)
-outputs = dict(zip(names, model(list(feeds.values())).values()))
+settings = {"EXECUTION_MODE_HINT": "ACCURACY"}
+model = openvino.Core().compile_model(folder / "openvino/model.xml", "CPU", settings)
+# For each input:
+outputs = dict(zip(names, model([feeds[name] for name in input_names]).values()))
 """
 
 

@@ -11,15 +11,18 @@ GRAPHPORT_API = 1
 _LACKING = ("If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign", "TopK")
 
 _SNIPPET = """\
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 import onnxruntime_qnn as qnn
 
+onnxruntime.disable_telemetry_events()
 onnxruntime.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
 devices = [each for each in onnxruntime.get_ep_devices() if each.ep_name == qnn.EP_NAME]
 options = onnxruntime.SessionOptions()
 options.add_provider_for_devices(devices, {"backend_path": qnn.get_qnn_htp_path()})
-session = onnxruntime.InferenceSession("qnn/model.qnn.onnx", options)
-floats = {name: array.astype("float32") for name, array in feeds.items()}
+session = onnxruntime.InferenceSession(folder / "qnn/model.qnn.onnx", options)
+# For each input:
+floats = {n: a.astype("float32") if a.dtype == "uint8" else a for n, a in feeds.items()}
 outputs = dict(zip(names, session.run(names, floats)))
 """
 

@@ -29,7 +29,10 @@ def graphport_commands() -> Iterator[Command]:
         summary="Predict with a bundle.",
         examples=("run out photo.jpg --draw drawn",),
         inherits="bundle",
-        arguments=(_BUNDLE, Argument("inputs", "Images, videos or arrays, or folders of them.", many=True)),
+        arguments=(
+            _BUNDLE,
+            Argument("inputs", "Images, videos or arrays, or folders of them.", many=True),
+        ),
         main=deferred("graphport_run._commands:run"),
     )
     yield Command(

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from graphport import Bundle, VerificationError
-from graphport.plugin import RequestError, ScriptParser, Shell, note, scratch_folder
+from graphport.plugin import RequestError, ScriptParser, Shell, note, write_files
 from graphport_triton._config import CONFIG, LABELS, config_text, max_batch_size, scored_output
 from graphport_triton._served import choose
 
@@ -49,15 +48,17 @@ def run(arguments: Sequence[str], shell: Shell) -> None:
     name = _name(asked.name, bundle)
     served = choose(bundle, asked.backend)
     batch = max_batch_size(bundle.manifest, served, asked.max_batch_size)
-    files: dict[str, Path | str] = {
+    files: dict[str, Path | bytes] = {
         f"{asked.model_version}/{target}": source for target, source in served.files.items()
     }
     if scored_output(bundle.manifest):
-        files[LABELS] = "".join(" ".join(n.splitlines()) + "\n" for n in bundle.manifest.labels)
-    files[CONFIG] = config_text(name, bundle.manifest, served, batch)
+        lines = (" ".join(label.splitlines()) + "\n" for label in bundle.manifest.labels)
+        files[LABELS] = "".join(lines).encode()
+    # It comes last, as a server that polls the repository loads the model when it sees this.
+    files[CONFIG] = config_text(name, bundle.manifest, served, batch).encode()
     folder = asked.output / name
     _refuse_overwriting(folder, bundle, replace=asked.replace)
-    _write(folder, files)
+    write_files(folder, files)
     if shell.as_json:
         shell.json({"model": str(folder), "files": list(files), "max_batch_size": batch})
     else:
@@ -105,21 +106,3 @@ def _refuse_overwriting(folder: Path, bundle: Bundle, *, replace: bool) -> None:
             f"The repository has a model {folder.name} already.",
             "Add --replace, perhaps with a new --model-version, or choose another --name.",
         )
-
-
-def _write(folder: Path, files: Mapping[str, Path | str]) -> None:
-    """A server that polls the repository never sees half a file, and sees the config last."""
-    with scratch_folder(folder) as scratch:
-        staged = scratch / folder.name
-        for file, content in files.items():
-            (staged / file).parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(content, Path):
-                shutil.copyfile(content, staged / file)
-            else:
-                (staged / file).write_text(content, encoding="utf-8", newline="\n")
-        if not folder.exists():
-            staged.rename(folder)
-            return
-        for file in files:
-            (folder / file).parent.mkdir(exist_ok=True)
-            (staged / file).replace(folder / file)

@@ -30,7 +30,6 @@ from graphport.plugin import (
     track,
 )
 from graphport_onnx.inputs import InputOptions, Size, to_verify
-from graphport_vision import _snippets as snippets
 from graphport_vision._description import LEEWAY, Array, Canvas, ImageModel, MapsTrace
 from graphport_vision._drawing import PictureFolder, as_jpeg
 from graphport_vision._files import (
@@ -304,9 +303,6 @@ class ImageAdapter(Adapter, Generic[Described]):
         self.draw(picture, self.shown(result))
         picture.thumbnail(_ON_A_PAGE)
         return as_jpeg(picture)
-
-    def snippet(self) -> str | None:
-        return snippets.resized(self.model) + snippets.as_input(self.model)
 
     def fingerprint(self) -> Any:
         return self.model.model_dump(mode="json", exclude=set(FormOptions.model_fields))

@@ -108,7 +108,9 @@ def find_images_and_videos(paths: Sequence[Path]) -> dict[Path, Path]:
             continue
         found |= find_images([path])
         if videos:
-            note(f"Left out {len(videos)} videos among the images in {path}. Name them to run them.")
+            note(
+                f"Left out {len(videos)} videos among the images in {path}. Name them to run them."
+            )
     return found
 
 

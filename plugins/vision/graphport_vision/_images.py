@@ -35,7 +35,7 @@ _MAX_SAMPLE_VALUE = 281
 
 
 def read_image(item: object, upright: bool = True) -> Array:
-    """Pixels from a path, a file's bytes, a PIL image or a BGR array. ``upright`` applies EXIF."""
+    """Pixels from a path, encoded bytes, a PIL image or a BGR array. ``upright`` applies EXIF."""
     if isinstance(item, str | os.PathLike):
         return _decode(*open_picture(Path(item)), Path(item), upright)
     if isinstance(item, bytes | bytearray | memoryview):

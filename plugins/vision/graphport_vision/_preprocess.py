@@ -203,9 +203,6 @@ def goal_size(rule: Preprocess, size: tuple[int, int]) -> tuple[int, int]:
     return math.floor(size[0] / fraction), math.floor(size[1] / fraction)
 
 
-# The report's snippet prints the functions below, so they use nothing but built-ins.
-
-
 def central_square(h: int, w: int, fraction: float, placement: str) -> tuple[int, int, int, int]:
     side, whole = fraction * min(h, w), int if placement == "center-down" else round
     top, left = whole((h - side) / 2), whole((w - side) / 2)

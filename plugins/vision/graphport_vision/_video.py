@@ -65,7 +65,7 @@ class Timing:
 
 
 class Video:
-    """A file's frames as BGR pixels, upright. A damaged one gives its good frames, then an error."""
+    """A file's frames as BGR pixels, upright. If it is damaged, an error follows the good ones."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -185,7 +185,6 @@ class VideoWriter(ExitStack):
         self._container.mux(self._stream.encode(frame))
 
     def _start(self, picture: Image.Image, timing: Timing) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
         suffix = self._path.suffix.lower()
         unfinished = self.enter_context(scratch_folder(self._path)) / f"video{suffix}"
         self._container = import_av().open(str(unfinished), "w")

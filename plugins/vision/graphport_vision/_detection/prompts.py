@@ -130,9 +130,6 @@ class PromptedAdapter(DetectionAdapter):
     def feed(self, sample: Tensors) -> Tensors:
         return {**super().feed(sample), TEXT_FEATURES: sample[TEXT_FEATURES][None]}
 
-    def snippet(self) -> str | None:
-        return f"{super().snippet()}inputs.append(np.load({self._prompts.features!r})[None])\n"
-
     def pictures(
         self, cases: Sequence[tuple[str, Tensors, Tensors, Tensors]]
     ) -> Sequence[tuple[str, bytes, bytes]]:

@@ -277,7 +277,7 @@ class OneStageAdapter(DetectionAdapter):
 
     def snippet(self) -> str | None:
         if not self.model.warps:
-            return super().snippet()
+            return None
         return snippets.warped(self.model) + snippets.as_input(self.model)
 
     def draw(self, picture: Image.Image, result: Poses) -> None:

@@ -33,7 +33,7 @@ class RecognitionAdapter(MapsAdapter[TextRecogniser]):
     def snippet(self) -> str | None:
         line = self.model.line_width
         if not (line and line.padded):
-            return super().snippet()
+            return None
         height, width = self.model.preprocess.size
         steps = _PADDED_LINE.format(height, width, line.least, line.multiple)
         return snippets.READ + steps + snippets.as_input(self.model)

@@ -1,0 +1,1 @@
+"""Writes programs that run a converted model without graphport."""

@@ -1,0 +1,84 @@
+"""The images of a client's self-test, and the results that it must give for them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from graphport import Predictor
+from graphport.pipeline import stored_expectations
+from graphport.plugin import Observation, OpenBundle, note
+from graphport_vision import Segmentation
+from graphport_vision.tasks import ImageAdapter
+
+#: How near a result must be: its places in pixels plus a share of its box, its score in points
+#: plus a share of itself, and its mask by IoU. ``rows`` is the share of results that must be so,
+#: since rounding decides between boxes of nearly equal scores.
+_EXACT = {"pixels": 1, "box": 0, "points": 1e-4, "score": 0.02, "mask": 0.95, "rows": 0.8}
+#: Each kind of CPU rounds a lower precision in its own way.
+_REDUCED = {"pixels": 2, "box": 0.1, "points": 0.02, "score": 0.25, "mask": 0.8, "rows": 0.5}
+_MOST_ROWS, _MOST_IMAGES = {"detections": 20, "classes": 5}, 20
+#: A bundle stores the masks of its best few detections alone.
+_STORED_MASKS = 5
+#: The label of a pixel that is not compared.
+_UNSURE = -1
+
+
+def self_test_files(opened: OpenBundle, own_images: Sequence[Path]) -> dict[str, bytes]:
+    manifest, target, adapter = opened.bundle.manifest, opened.targets[0], opened.adapter
+    assert isinstance(adapter, ImageAdapter)
+    cases = list(_stored(opened, adapter))
+    own = [adapter.read(path) for path in adapter.find(own_images)[:_MOST_IMAGES]]
+    reduced = manifest.precision != "fp32"
+    with ExitStack() as stack:
+        # The source's results would differ by all that the accuracy budget allows.
+        again = reduced and target.backend.availability(target.request).can_run
+        if own or again:
+            predict = stack.enter_context(Predictor(opened))
+            cases = [(image, predict(image) if again else result) for image, result in cases]
+            cases += [(image, predict(image)) for image in own]
+    files, entries, limits = {}, [], _REDUCED if reduced else _EXACT
+    for number, (image, result) in enumerate(cases):
+        files[f"self-test/{number}.png"] = cv2.imencode(".png", image)[1].tobytes()
+        entries.append({"image": f"{number}.png", **_expected(result, limits)})
+    if not any(entry.get("count", 1) for entry in entries):
+        note("The bundle's photos show nothing to test the program on. Add some with --images.")
+    expected = {"limits": limits, "images": entries}
+    return files | {"self-test/expected.json": f"{json.dumps(expected)}\n".encode()}
+
+
+def _stored(opened: OpenBundle, adapter: ImageAdapter[Any]) -> Iterator[tuple[Any, Any]]:
+    """The example photos that the bundle keeps at the size that a client gives them."""
+    stored = stored_expectations(opened.bundle) if opened.bundle.manifest.evidence else []
+    for photo in adapter.examples():
+        sample = adapter.prepare(photo)
+        for case in stored:
+            if all(np.array_equal(case.sample.get(key, ()), each) for key, each in sample.items()):
+                result = adapter.recorded_result(record := case.results[Observation.FINAL])
+                if isinstance(result, Segmentation):
+                    # Ties are left out. So are edges, where a graph's own mask is only resized.
+                    sure = record["inside" if adapter.model.outputs == "final" else "clear"]
+                    result = replace(result, mask=np.where(sure, result.mask, _UNSURE))
+                yield photo, result
+                break
+
+
+def _expected(result: Any, limits: Mapping[str, float]) -> dict[str, Any]:
+    if isinstance(result, Segmentation):
+        runs = replace(result, mask=result.mask - _UNSURE).to_json()["mask"]
+        return {"mask": runs | {"labels": [label + _UNSURE for label in runs["labels"]]}}
+    ((key, rows),) = result.to_json().items()
+    for row in rows[_STORED_MASKS:]:
+        row.pop("mask", None)
+    listed = rows[: _MOST_ROWS[key]]
+    # How many rows have a score from that floor up. A program without NMS has far more.
+    floor = listed[-1]["score"] if len(listed) < len(rows) else 0
+    count = sum(row["score"] >= floor - limits["points"] for row in rows)
+    return {key: listed, "floor": floor, "count": count}
