@@ -43,6 +43,7 @@ nav:
       - how-to/faster.md
       - how-to/compare.md
       - how-to/your-program.md
+      - how-to/client.md
       - how-to/many-jobs.md
       - how-to/troubleshooting.md
   - Explanation:

@@ -121,6 +121,7 @@ def build_ncnn(session: nox.Session, scratch: Path, prefix: Path) -> None:
     python = development_python(session)
     code = "import importlib.metadata as m; print(m.version('ncnn'))"
     version = session.run(python, "-c", code, silent=True).strip()
+    # Not with pip, which refuses this sdist: its version is the day on which it is built.
     index = "https://pypi.org/simple/ncnn/"
     with urllib.request.urlopen(index) as page:
         link = re.search(rf'href="([^"]*/ncnn-{re.escape(version)}\.tar\.gz)', page.read().decode())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -70,7 +70,9 @@ class Predictor:
         """
         adapter = self._adapter_for(options)
         if (items := adapter.frames(frames)) is None:
-            is_one = isinstance(frames, str | bytes | Mapping) or hasattr(frames, "shape")
+            is_one = isinstance(frames, str | bytes | bytearray | Mapping) or hasattr(
+                frames, "shape"
+            )
             if is_one or not isinstance(frames, Iterable):
                 raise RequestError(
                     f"This {type(frames).__name__} is not a video, or a series of inputs.",
@@ -147,6 +149,15 @@ class OpenBundle:
             if not (availability := target.backend.availability(target.request)).can_run:
                 raise UnavailableError(availability.detail, availability.fix)
             return target.open()
+
+    @contextmanager
+    def network(self, backend: Backend, request: Request) -> Iterator[Session]:
+        """The bundle's raw FP32 network, on a ``backend`` that runs ONNX files as they are."""
+        manifest = self.bundle.manifest
+        assert manifest.network
+        file = Artifact(self.bundle.file(manifest.network), self.bundle.path, axes=manifest.axes)
+        with closing(backend.open(file, request)) as runner:
+            yield Session(runner, manifest, None)
 
     def session(self, runner: Runner) -> Session:
         session = Session(runner, self.bundle.manifest, self.contract)

@@ -61,7 +61,7 @@ def test_a_detector_on_each_backend(backend, language, converted, client, photos
     bundle = converted(backend)
     program = client(bundle, language)
     assert_same_results(program.run(photos), bundle, pixels=0.5, score=1e-3, rows=0.95)
-    assert program.self_test().count("passed") == len(PHOTOS)
+    assert program.self_test().count("passed") == len(PHOTOS) + 2
 
 
 @pytest.mark.parametrize("language", ["python", pytest.param("cpp", marks=pytest.mark.long)])
@@ -121,9 +121,14 @@ def test_the_page_draws_its_results_and_names_a_bad_file(converted, client, phot
 @pytest.mark.parametrize("language", LANGUAGES[:2])
 def test_a_bad_file_does_not_cost_the_others(language, converted, client, photos, tmp_path):
     (tmp_path / "empty.jpg").touch()
-    files = [tmp_path / "empty.jpg", tmp_path / "missing.jpg", photos[0]]
+    (tmp_path / "cut.jpg").write_bytes(PHOTOS[0].read_bytes()[:9000])
+    files = [
+        *(tmp_path / f"{name}.jpg" for name in ("empty", "cut", "missing")),
+        tmp_path,
+        photos[0],
+    ]
     entries = client(converted(), language).run(files, status=2)
-    assert [list(each)[1] for each in entries] == ["error", "error", "detections"]
+    assert [list(each)[1] for each in entries] == ["error"] * 4 + ["detections"]
 
 
 @pytest.mark.parametrize(
@@ -133,6 +138,7 @@ def test_a_bad_file_does_not_cost_the_others(language, converted, client, photos
         ("python", "cv2.INTER_LINEAR", "cv2.INTER_NEAREST"),
         ("python", "offset_x, offset_y = left, top", "offset_x, offset_y = left, top + 1"),
         ("python", "points.tolist()", "points[:, ::-1].tolist()"),
+        ("python", "return LABELS[label] if", "return 'x' if"),
         ("javascript", "[0, 1, 2].map", "[2, 1, 0].map"),
         ("javascript", "let offsetY = top", "let offsetY = top + 1"),
     ],
@@ -143,8 +149,13 @@ def test_the_self_test_finds_a_planted_fault(language, old, new, converted, clie
     assert "FAILED" in program.self_test(status=1)
 
 
-def test_the_self_test_of_a_segmenter_finds_a_mirrored_mask(lab, client, out):
-    edit = replacing("predict.py", "at.x1 + columns", "at.x1 + columns[::-1]")
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("at.x1 + columns", "at.x1 + columns[::-1]"), ("mask.ravel()", "mask.ravel() & 1")],
+    ids=["mirrored", "without its rarest class"],
+)
+def test_the_self_test_of_a_segmenter_finds_a_wrong_mask(old, new, lab, client, out):
+    edit = replacing("predict.py", old, new)
     assert client(
         graphport.convert("painter:[{}, {}]", out, loader="lab-painter"), "python", edit=edit
     ).self_test(1)
@@ -156,7 +167,7 @@ def test_a_self_test_with_nothing_to_compare_is_not_run(converted, client, photo
     assert "Add some with --images" in done.stderr
     assert "not run" in output_of(sys.executable, tmp_path / "empty/self_test.py", status=3)
     more = client(converted(), "python", "--images", photos[0].parent).self_test()
-    assert more.count("passed") == len(PHOTOS) + len(photos)
+    assert more.count("passed") == len(PHOTOS) + 2 + len(photos)
 
 
 @pytest.mark.parametrize("language", ["python", pytest.param("javascript", marks=pytest.mark.long)])

@@ -4,7 +4,7 @@ import pytest
 
 import graphport
 from support import SHARED, needs_shared
-from support.clients import assert_same_results
+from support.clients import assert_same_results, replacing
 
 pytestmark = [needs_shared, pytest.mark.long]
 
@@ -38,3 +38,10 @@ def test_the_results_of_run_within_a_pixel(name, backend, client, out):
         program = client(bundle, language)
         assert_same_results(program.run(photos), bundle, pixels=0.1, score=1e-3, rows=1)
         program.self_test()
+
+
+def test_the_self_test_finds_swapped_colours_in_a_model_that_hardly_minds(client, out):
+    weights, _, options = MODELS["scrfd"]
+    bundle = graphport.convert(DATA / "weights" / weights, out, **options)
+    edit = replacing("predict.py", "cv2.COLOR_BGR2RGB", "cv2.COLOR_BGRA2BGR")
+    assert "FAILED" in client(bundle, "python", edit=edit).self_test(status=1)

@@ -82,6 +82,8 @@ def do_main_job(extra, scripts, folder, bundle):
         python(DESCRIPTION, bundle / "manifest.json")
     elif extra in ("onnx", "onnxruntime", "openvino"):
         verified(bundle, "--backend", "onnxruntime" if extra == "onnx" else extra)
+        convert("client", "out", "-o", "app")
+        cli("app/self_test.py", program=scripts / "python", cwd=folder)
     elif extra in ("ncnn", "mnn", "litert", "executorch", "native"):
         verified(bundle, "--backend", extra, "--batch", 1)
         assert convert("verify", "out")["verified"]
@@ -100,6 +102,9 @@ def do_main_job(extra, scripts, folder, bundle):
         return "running, which needs a Mac"
     elif extra == "onnx-to-torch":
         python("import graphport_onnx_to_torch.program")
+    elif extra == "client":  # alone it has no backend
+        cli("client", "--help", program=scripts / "convert")
+        return "its main job, which needs a backend"
     elif extra == "triton":
         convert("triton", bundle, "-o", "models", "--name", "net")
         assert (folder / "models/net/config.pbtxt").exists()

@@ -13,7 +13,7 @@ import graphport
 from graphport_torch import read_checkpoint
 from manual.pages import blocks
 from openmmlab import tiny
-from support import PHOTOS, SHARED, graphs, scrfd, yolo_world, yolos
+from support import PHOTOS, SHARED, graphs, scrfd, videos, yolo_world, yolos
 from support.deploy import INPUT_AXES, deploy_config, write_config
 from support.samples import write_images
 
@@ -133,6 +133,7 @@ FILES = {
     **dict.fromkeys(("yolo_world_v2_s.pth", "yolo_world_v2_s.py"), with_config(yolo_world.save)),
     **dict.fromkeys(("faces", "people"), face_bundle),
     **{f"{name}.pth": thin(name) for name in tiny.ALL_MODELS},
+    "clip.mp4": videos.write,
     "epoch_300.pth": thin("rtmdet"),
     "scrfd_500m.pth": trained("scrfd_500m_bnkps.pth"),
     "det_500m.onnx": trained("det_500m.onnx"),

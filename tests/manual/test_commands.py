@@ -13,7 +13,7 @@ from manual.stand_ins import provide
 from support import vamc
 from support.running import cli
 
-QUICK = ("onnx", "plugins", "your-program")
+QUICK = ("client", "onnx", "plugins", "your-program")
 #: A word of each command that needs what a test cannot have.
 NOT_RUN = {
     "--trtexec-outputs": "a GPU",

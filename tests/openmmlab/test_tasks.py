@@ -109,7 +109,7 @@ def test_the_python_client(name, tiny_bundle, out):
         assert_same_results(run_python(out, PHOTOS[1:2]), bundle)
         return
     adapter = open_bundle(load_plugins(), bundle, "load", {}).adapter
-    if adapter.snippet():  # those give the usual size
+    if bundle.manifest.task == "super-resolution":  # its client takes a part of the usual size
         size = {"size": bundle.manifest.description["preprocess"]["size"]}
         adapter = open_bundle(load_plugins(), bundle, "load", size).adapter
     fed, made = adapter.feed(adapter.prepare(PHOTOS[1])), fed_by_client(out, PHOTOS[1])

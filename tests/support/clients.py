@@ -68,9 +68,6 @@ def build_cpp(folder):
     prefix = os.environ.get("GRAPHPORT_CPP_PREFIX") or pytest.skip("no libraries for C++")
     settings = [f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_BUILD_TYPE=None"]
     settings.append("-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror -D_GLIBCXX_ASSERTIONS")
-    # conda's libraries need its own C++ library, which the compiler does not look for.
-    libraries = f"{prefix.partition(';')[0]}/lib"
-    settings.append(f"-DCMAKE_EXE_LINKER_FLAGS=-L{libraries} -Wl,-rpath,{libraries}")
     output_of("cmake", "-S", folder, "-B", folder / "build", *settings)
     output_of("cmake", "--build", folder / "build")
     return folder / "build/predict"

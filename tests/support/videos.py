@@ -14,10 +14,21 @@ def frames(count, size=(96, 160)):
     return (np.roll(photo, 3 * number, 1) for number in range(count))
 
 
-def write(path, count=12, codec="h264", *, size=(96, 160), times=None, sound=0, turn=0, **options):
+def write(
+    path,
+    count=12,
+    codec="h264",
+    *,
+    size=(96, 160),
+    times=None,
+    sound=0,
+    turn=0,
+    encoder=(),
+    **options,
+):
     """``times`` are in milliseconds, ``sound`` is in seconds, and ``turn`` in degrees."""
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, 25)
+        stream = container.add_stream(codec, 25, dict(encoder))
         stream.height, stream.width = size
         stream.pix_fmt = {"mjpeg": "yuvj420p", "ffv1": "bgr0"}.get(codec, "yuv420p")
         if times:
@@ -35,6 +46,16 @@ def write(path, count=12, codec="h264", *, size=(96, 160), times=None, sound=0, 
             silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * sound), "f4"), "fltp", "mono")
             silence.sample_rate, silence.pts = 8000, 0
             container.mux([*audio.encode(silence), *audio.encode()])
+    return path
+
+
+def trim(source, path, packets):
+    """Without its first ``packets``, and not encoded again."""
+    with av.open(str(source)) as old, av.open(str(path), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for packet in list(old.demux())[packets:-1]:
+            packet.stream = stream
+            new.mux(packet)
     return path
 
 

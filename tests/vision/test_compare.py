@@ -10,7 +10,7 @@ from PIL import Image
 import graphport
 from openmmlab.tiny import ALL_MODELS
 from support import PHOTOS, labelling, reduced
-from support.running import cli, cli_json
+from support.running import cli, cli_json, forge
 
 MEANS = """g (float[1, 3, 8, 8] x) => (float[1, 3] y) {
     means = ReduceMean <axes=[2, 3], keepdims=0> (x)
@@ -135,3 +135,13 @@ def test_bad_requests(colours, detector, tmp_path):
     (tmp_path / "comparison.html").write_text("mine")
     assert "--page" in cli("compare", old, old, *flags, cwd=tmp_path, status=2).stderr
     assert (tmp_path / "comparison.html").read_text() == "mine"
+
+
+def test_models_that_turn_a_photo_differently_are_refused(detector, own_detector, tmp_path):
+    forge(own_detector, lambda m: m["description"]["preprocess"].update(exif_orientation=False))
+    exif, images = Image.Exif(), labelling.photos(tmp_path / "images", 2)
+    command = "compare", detector.path, own_detector, "--images", images
+    cli(*command, cwd=tmp_path)
+    exif[0x0112] = 3
+    Image.open(PHOTOS[0]).save(images / "turned.jpg", exif=exif)
+    assert "turned.jpg in different ways" in cli(*command, cwd=tmp_path, status=2).stderr

@@ -1,12 +1,15 @@
 """Labels as people have them. test_eval.py holds COCO's figures to pycocotools."""
 
 import shutil
+from itertools import cycle
 
+import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 import graphport
 from support import PHOTOS, graphs, labelling
-from support.running import cli, cli_json
+from support.running import cli, cli_json, forge
 
 
 @pytest.fixture(scope="module")
@@ -143,3 +146,27 @@ def test_the_gate(floors, status, said, detector, data):
     done = evaluate(detector, data[0], data[0].parents[1] / "coco.json", *flags, status=status)
     assert said in done.stderr
     assert status == 2 or "AP75" in done.stdout
+
+
+@pytest.mark.parametrize("kind", ["yolo", "labelme"])
+def test_labels_of_upright_photos_for_a_model_that_ignores_exif(kind, own_detector, data, tmp_path):
+    _, found, wanted = data
+    forge(own_detector, lambda m: m["description"]["preprocess"].update(exif_orientation=False))
+    (tmp_path / "images").mkdir()
+    upright = {}
+    for orientation, (path, (size, boxes)) in zip(cycle([6, 3, 8, 5, 7, 2]), found.items()):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        Image.open(path).save(tmp_path / "images" / path.name, exif=exif)
+        # Pillow turns a picture of each pixel's place, which shows how it moves a point.
+        places = Image.fromarray(
+            np.dstack([*np.mgrid[: size[1], : size[0]][::-1]] * 2).astype("u1")
+        )
+        places.getexif()[0x0112] = orientation
+        turned = np.asarray(ImageOps.exif_transpose(places), float)[..., :2] + 0.5
+        axes = np.array([turned[0, 1] - turned[0, 0], turned[1, 0] - turned[0, 0]])
+        corners = (np.reshape(boxes, (-1, 2, 2)) - turned[0, 0]) @ axes.T + 0.5
+        upright[path] = turned.shape[1::-1], np.sort(corners, 1).reshape(-1, 4).tolist()
+    flags = "--images", tmp_path / "images", "--annotations", tmp_path / "labels"
+    labelling.FORMATS[kind](upright, tmp_path / "labels")
+    assert cli_json("eval", own_detector, *flags) == wanted

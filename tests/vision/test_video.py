@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import struct
 import sys
 import threading
 
@@ -67,6 +68,54 @@ WHOLE = {
 @pytest.mark.parametrize("name", WHOLE)
 def test_a_whole_video_gives_all_of_its_frames(name, predictor, tmp_path):
     assert len(predictor(videos.write(tmp_path / name, **WHOLE[name]))) == 12
+
+
+@pytest.mark.parametrize(("name", "packets"), [("a.mp4", 19), ("a.ts", 7), ("a.h264", 7)])
+def test_a_video_that_starts_with_frames_which_need_earlier_ones(
+    name, packets, predictor, tmp_path
+):
+    settings = {
+        "x264-params": "open-gop=1:scenecut=0:bframes=3:b-adapt=0:keyint=22:repeat-headers=1"
+    }
+    whole = videos.write(tmp_path / "whole.mp4", 60, encoder=settings)
+    found = predictor(videos.trim(whole, tmp_path / name, packets))
+    assert_equal_results(found[-38:], predictor(whole)[22:])
+
+
+def test_files_that_were_joined_or_written_to_a_pipe(predictor, tmp_path):
+    (tmp_path / "joined.ts").write_bytes(videos.write(tmp_path / "a.ts").read_bytes() * 2)
+    assert len(predictor(tmp_path / "joined.ts")) == 24
+    data = bytearray(videos.write(tmp_path / "a.avi", codec="mjpeg").read_bytes())
+    struct.pack_into("<I", data, data.index(b"strh") + 40, 2**30)
+    (tmp_path / "a.avi").write_bytes(data)
+    assert len(predictor(tmp_path / "a.avi")) == 12
+
+
+def test_missing_packets_of_a_live_stream(predictor, tmp_path):
+    clip = videos.write(tmp_path / "a.ts", 60, encoder={"g": "10", "bf": "0", "sc_threshold": "0"})
+    with av.open(str(clip)) as container:
+        packets, data = list(container.demux()), clip.read_bytes()
+    clip.write_bytes(data[: packets[25].pos] + data[packets[40].pos :])
+    with pytest.raises(RequestError, match="after 25 good frames"):
+        predictor(clip)
+    clip.write_bytes(data[:-100])
+    with pytest.raises(RequestError, match="cut off"):
+        predictor(clip)
+
+
+def test_a_hole_that_the_reader_would_skip(predictor, tmp_path):
+    clip = videos.write(tmp_path / "a.mkv", 120, "mjpeg", cluster_time_limit="200")
+    with av.open(str(clip)) as container:
+        packets = list(container.demux())
+    data, start, end = (
+        bytearray(clip.read_bytes()),
+        packets[49].pos + packets[49].size + 4,
+        packets[80].pos,
+    )
+    data[start:end] = bytes(end - start)
+    clip.write_bytes(data)
+    with pytest.raises(RequestError, match="after 50 good frames"):
+        predictor(clip)
 
 
 @pytest.mark.parametrize("turn", [90, 180, -90])
@@ -192,6 +241,8 @@ def test_arrays_bytes_and_generators(predictor):
     assert_equal_results([predictor(bytearray(encoded[0]))], wanted[:1])
     for source in (np.stack(frames), iter(encoded), frames):
         assert_equal_results(list(predictor.stream(source)), wanted)
+    array = cv2.imencode(".png", frames[0])[1].ravel()
+    assert_equal_results(predictor([array, array[:, None]]), wanted[:1] * 2)
     assert list(predictor.stream([])) == []
 
 
@@ -244,7 +295,9 @@ def test_a_bad_frame_comes_after_the_results_of_the_good_ones(predictor):
     assert len(found) == 3
 
 
-@pytest.mark.parametrize("one", [str(PHOTOS[0]), PHOTOS[0], b"bytes", np.zeros((9, 9, 3), "u1")])
+@pytest.mark.parametrize(
+    "one", [str(PHOTOS[0]), PHOTOS[0], b"a", bytearray(9), np.zeros((9, 9, 3), "u1")]
+)
 def test_one_image_is_no_stream(one, predictor):
     with pytest.raises(RequestError, match="call the predictor itself"):
         predictor.stream(one)

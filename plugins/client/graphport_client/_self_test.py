@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,16 +18,19 @@ from graphport_vision import Segmentation
 from graphport_vision.tasks import ImageAdapter
 
 #: How near a result must be: its places in pixels plus a share of its box, its score in points
-#: plus a share of itself, and its mask by IoU. ``rows`` is the share of results that must be so,
-#: since rounding decides between boxes of nearly equal scores.
-_EXACT = {"pixels": 1, "box": 0, "points": 1e-4, "score": 0.02, "mask": 0.95, "rows": 0.8}
+#: plus a share of itself up to ``most``, and its mask by IoU. ``rows`` is the share of results
+#: that must be so, since rounding decides between boxes of nearly equal scores.
+_EXACT = {"pixels": 1, "box": 0, "mask": 0.95, "rows": 0.8}
+_EXACT |= {"points": 1e-4, "score": 0.02, "most": 2e-3}
 #: Each kind of CPU rounds a lower precision in its own way.
-_REDUCED = {"pixels": 2, "box": 0.1, "points": 0.02, "score": 0.25, "mask": 0.8, "rows": 0.5}
+_REDUCED = {"pixels": 2, "box": 0.1, "mask": 0.8, "rows": 0.5}
+_REDUCED |= {"points": 0.02, "score": 0.25, "most": 0.15}
 _MOST_ROWS, _MOST_IMAGES = {"detections": 20, "classes": 5}, 20
 #: A bundle stores the masks of its best few detections alone.
 _STORED_MASKS = 5
 #: The label of a pixel that is not compared.
 _UNSURE = -1
+_TILE = (331, 293)
 
 
 def self_test_files(opened: OpenBundle, own_images: Sequence[Path]) -> dict[str, bytes]:
@@ -37,18 +39,18 @@ def self_test_files(opened: OpenBundle, own_images: Sequence[Path]) -> dict[str,
     cases = list(_stored(opened, adapter))
     own = [adapter.read(path) for path in adapter.find(own_images)[:_MOST_IMAGES]]
     reduced = manifest.precision != "fp32"
-    with ExitStack() as stack:
-        # The source's results would differ by all that the accuracy budget allows.
-        again = reduced and target.backend.availability(target.request).can_run
-        if own or again:
-            predict = stack.enter_context(Predictor(opened))
-            cases = [(image, predict(image) if again else result) for image, result in cases]
-            cases += [(image, predict(image)) for image in own]
-    files, entries, limits = {}, [], _REDUCED if reduced else _EXACT
+    if own or target.backend.availability(target.request).can_run:
+        with Predictor(opened) as predict:
+            if reduced:  # the source's results differ by all that the accuracy budget allows
+                cases = [(image, predict(image)) for image, _ in cases]
+            cases += [(image, predict(image)) for image in (*_strips(adapter.examples()), *own)]
+    rounding = target.backend.capabilities_for(target.request).rounding
+    limits = _REDUCED if reduced else _EXACT | {"most": _EXACT["most"] + rounding}
+    files, entries = {}, []
     for number, (image, result) in enumerate(cases):
         files[f"self-test/{number}.png"] = cv2.imencode(".png", image)[1].tobytes()
         entries.append({"image": f"{number}.png", **_expected(result, limits)})
-    if not any(entry.get("count", 1) for entry in entries):
+    if not any(entry["count"] for entry in entries):
         note("The bundle's photos show nothing to test the program on. Add some with --images.")
     expected = {"limits": limits, "images": entries}
     return files | {"self-test/expected.json": f"{json.dumps(expected)}\n".encode()}
@@ -70,10 +72,18 @@ def _stored(opened: OpenBundle, adapter: ImageAdapter[Any]) -> Iterator[tuple[An
                 break
 
 
+def _strips(photos: Sequence[Any]) -> tuple[Any, Any]:
+    """A tall and a wide image, with odd sides. No photo is tall, and each has few objects."""
+    tiles = [cv2.resize(photo, _TILE, interpolation=cv2.INTER_AREA) for photo in photos]
+    return np.vstack(tiles[:2]), np.hstack([tiles[0][:, ::-1], tiles[2], tiles[0]])
+
+
 def _expected(result: Any, limits: Mapping[str, float]) -> dict[str, Any]:
     if isinstance(result, Segmentation):
         runs = replace(result, mask=result.mask - _UNSURE).to_json()["mask"]
-        return {"mask": runs | {"labels": [label + _UNSURE for label in runs["labels"]]}}
+        labels = [label + _UNSURE for label in runs["labels"]]
+        # A mask of one class alone would also come from a program that does nothing.
+        return {"mask": runs | {"labels": labels}, "count": max(len({*labels} - {_UNSURE}) - 1, 0)}
     ((key, rows),) = result.to_json().items()
     for row in rows[_STORED_MASKS:]:
         row.pop("mask", None)

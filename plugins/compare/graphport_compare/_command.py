@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from graphport import VerificationError
-from graphport.plugin import Registry, RequestError, Shell, open_bundle, stage
+from graphport.plugin import Meter, Registry, RequestError, Shell, open_bundle, stage
 from graphport_compare._measure import Comparison
 from graphport_compare._plugin import CompareOptions
 
@@ -49,32 +50,15 @@ def _report(comparison: Comparison, options: CompareOptions) -> dict[str, Any]:
             "Neither model scores anything on these inputs, so they can show no difference.",
             "Give typical ones, and annotations that belong to them.",
         )
-    passed, points = (
-        scores.drop <= options.max_drop,
-        f"{abs(scores.drop):.2f} points of {meter.metric}",
-    )
-    finding = f"is {'worse' if scores.drop > 0 else 'better'} by {points}"
-    if not meter.labelled:
-        finding = f"loses {points}, if the old one is taken to be right"
-    finding = (
-        finding
-        if scores.drop > 0 or (scores.drop and meter.labelled)
-        else f"loses no {meter.metric}"
-    )
     beyond = comparison.beyond_metric()
     apart = [each for each in beyond if not each["gap"] <= each["limit"]]
-    said = [
-        f" Its {e['name']} differ by {e['gap']:.0%}, where {e['limit']:.0%} is allowed."
-        for e in apart
-    ]
     names = opened.bundle.manifest.labels
     agreement = (
         None if meter.labelled else round(min(100 * scores.new / max(scores.old, 1e-9), 100), 3)
     )
     return {
-        "passed": passed and not apart,
-        "verdict": f"The new model {finding}. The limit (--max-drop) is {options.max_drop:g}."
-        + "".join(said),
+        "passed": scores.drop <= options.max_drop and not apart,
+        "verdict": _verdict(meter, scores.drop, options.max_drop, apart),
         "metric": meter.metric,
         "labelled": meter.labelled,
         "inputs": len(comparison.paths),
@@ -97,6 +81,18 @@ def _report(comparison: Comparison, options: CompareOptions) -> dict[str, Any]:
         ],
         "page": str(options.page),
     }
+
+
+def _verdict(meter: Meter, drop: float, limit: float, apart: Sequence[dict[str, Any]]) -> str:
+    points, finding = f"{abs(drop):.2f} points of {meter.metric}", f"loses no {meter.metric}"
+    if drop and meter.labelled:
+        finding = f"is {'worse' if drop > 0 else 'better'} by {points}"
+    elif drop > 0:
+        finding = f"loses {points}, if the old one is taken to be right"
+    return f"The new model {finding}. The limit (--max-drop) is {limit:g}." + "".join(
+        f" Its {each['name']} differ by {each['gap']:.0%}, where {each['limit']:.0%} is allowed."
+        for each in apart
+    )
 
 
 def _interval(ends: tuple[float, float] | None) -> str:
@@ -152,8 +148,8 @@ def _require_free(page: Path) -> None:
 
 def _write_page(page: Path, report: dict[str, Any], comparison: Comparison) -> None:
     def pictures(path: Path) -> list[str]:
-        sides = comparison.old, comparison.new
-        drawn = (side.opened.adapter.picture(path, side.predict(path)) for side in sides)
+        sides = ((side, side.opened.adapter) for side in (comparison.old, comparison.new))
+        drawn = (own.picture(path, side.predict(own.prepare(path))) for side, own in sides)
         return [base64.b64encode(each).decode() for each in drawn if each]
 
     examples = [

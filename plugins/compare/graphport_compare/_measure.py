@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from graphport.plugin import (
-    Artifact,
     Meter,
     OpenBundle,
     Request,
     RequestError,
     Session,
+    Tensors,
     readable,
     track,
 )
@@ -37,9 +37,8 @@ class Side:
     tallies: list[Any] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
 
-    def predict(self, item: Any) -> Any:
-        adapter = self.opened.adapter
-        sample, start = adapter.prepare(item), time.perf_counter()
+    def predict(self, sample: Tensors) -> Any:
+        adapter, start = self.opened.adapter, time.perf_counter()
         result = adapter.interpret(self.session.run([adapter.feed(sample)])[0], sample)
         self.seconds.append(time.perf_counter() - start)
         return result
@@ -103,7 +102,8 @@ class Comparison:
         for path, sample in readable(old.adapter.prepare, track(paths, f"{noun}s")):
             self.paths.append(path)
             self._truths.append(truth := truth_of(path, sample))
-            results = [side.predict(path) for side in (self.old, self.new)]
+            _require_same_reading(old, new, path)
+            results = self.old.predict(sample), self.new.predict(new.adapter.prepare(path))
             self.old.tallies.append(self.meter.tally(truth, results[0]))
             try:
                 self.new.tallies.append(self.meter.tally(truth, results[1]))
@@ -157,19 +157,12 @@ class Comparison:
     def _guesser(self, stack: ExitStack) -> Callable[[Any, Any], Any]:
         """Pseudo-labels come from the old bundle's FP32 network."""
         opened = self.old.opened
-        manifest = opened.bundle.manifest
-        if not manifest.network:
+        if not opened.bundle.manifest.network:
             raise RequestError(
                 f"{opened.bundle.path} holds no FP32 network that could stand in for labels.",
                 "Give --annotations, or an FP32 bundle as the old one.",
             )
-        file = Artifact(
-            opened.bundle.file(manifest.network), opened.bundle.path, axes=manifest.axes
-        )
-        runner = stack.enter_context(
-            closing(opened.registry.fallback_backend().open(file, Request()))
-        )
-        network = Session(runner, manifest, None)
+        network = stack.enter_context(opened.network(opened.registry.fallback_backend(), Request()))
 
         def guess(_: Any, sample: Any) -> Any:
             feeds = opened.adapter.network_feed(sample)
@@ -196,6 +189,16 @@ def _require_alike(old: OpenBundle, new: OpenBundle) -> None:
         f"The bundles have different classes: {difference}.",
         "If only the names differ, convert one of them with --labels FILE.",
     )
+
+
+def _require_same_reading(old: OpenBundle, new: OpenBundle, path: Path) -> None:
+    """Results lie in an image as its model has read it."""
+    ours, theirs = (each.adapter.read(path) for each in (old, new))
+    if isinstance(ours, np.ndarray) and not np.array_equal(ours, theirs):
+        raise RequestError(
+            f"The two models read {path} in different ways, as when only one turns it upright.",
+            "Save the images upright, with no EXIF orientation.",
+        )
 
 
 def _some(names: Sequence[str]) -> str:

@@ -14,11 +14,10 @@ from graphport.plugin import (
     hookimpl,
 )
 from graphport_coreml._options import CoreMlOptions
+from graphport_onnx import DYNAMIC_OPERATORS
 
 GRAPHPORT_API = 1
 
-#: Those that graphport's own steps use. The converter names any other that it lacks.
-_LACKING = ("If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign", "TopK")
 
 _SNIPPET = """\
 import coremltools
@@ -39,7 +38,7 @@ def _capabilities(request: Request) -> Capabilities:
     return Capabilities(
         precisions=frozenset({"fp32", "fp16"}),
         dynamic_shapes=bool(batch and not batch.fixed),
-        unsupported_operators=frozenset(_LACKING),
+        unsupported_operators=DYNAMIC_OPERATORS,
     )
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
+from graphport_onnx import DYNAMIC_OPERATORS
 
 GRAPHPORT_API = 1
 
-#: Those that graphport's own steps use. The converter names any other that it lacks.
-_LACKING = ("If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign", "TopK")
 
 _SNIPPET = """\
 from ai_edge_litert.interpreter import Interpreter
@@ -30,7 +29,7 @@ def graphport_backends() -> Iterator[Backend]:
             precisions=frozenset({"fp32", "fp16", "int8"}),
             own_precisions=frozenset({"fp16"}),
             dynamic_shapes=False,
-            unsupported_operators=frozenset(_LACKING),
+            unsupported_operators=DYNAMIC_OPERATORS,
             full_range_int8=True,
             int8_operators=frozenset({"Conv"}),
         ),

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
 from graphport_ncnn._options import NcnnOptions
+from graphport_onnx import DYNAMIC_OPERATORS
 
 GRAPHPORT_API = 1
 
-#: Those that graphport's own steps use. Others show when pnnx has converted the graph.
-_LACKING = ("ArgMax", "If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign", "TopK")
 
 _SNIPPET = """\
 import ncnn
@@ -40,7 +39,7 @@ def graphport_backends() -> Iterator[Backend]:
         capabilities=Capabilities(
             precisions=frozenset({"fp32", "fp16", "int8"}),
             dynamic_shapes=False,
-            unsupported_operators=frozenset(_LACKING),
+            unsupported_operators=DYNAMIC_OPERATORS | {"ArgMax"},
             own_precisions=frozenset({"fp16"}),
             symmetric_int8=True,
             float_bias=True,

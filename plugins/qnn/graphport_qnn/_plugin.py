@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from graphport.plugin import Backend, Capabilities, Library, deferred, hookimpl
+from graphport_onnx import DYNAMIC_OPERATORS
 from graphport_qnn._options import QnnOptions
 
 GRAPHPORT_API = 1
 
-#: Those that graphport's own steps use. The compiler names any other that it lacks.
-_LACKING = ("If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign", "TopK")
 
 _SNIPPET = """\
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -39,7 +38,7 @@ def graphport_backends() -> Iterator[Backend]:
             # The NPU's sigmoid is off by up to 8e-4, which is 13% of SCRFD's many small scores.
             tolerance=0.2,
             dynamic_shapes=False,
-            unsupported_operators=frozenset(_LACKING),
+            unsupported_operators=DYNAMIC_OPERATORS,
             full_range_int8=True,
             int8_silu=True,
         ),

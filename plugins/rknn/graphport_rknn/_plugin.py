@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graphport.plugin import Backend, Capabilities, deferred, hookimpl
+from graphport_onnx import DYNAMIC_OPERATORS
 from graphport_rknn._options import RknnOptions, ToolkitOptions
 
 GRAPHPORT_API = 1
 
-#: Those that graphport's own steps use. The toolkit names any other that it lacks.
-_LACKING = ("If", "Loop", "NonMaxSuppression", "NonZero", "RoiAlign", "TopK")
 _SNIPPET = """\
 from rknnlite.api import RKNNLite
 
@@ -40,7 +39,7 @@ def graphport_backends() -> Iterator[Backend]:
             own_precisions=frozenset({"fp16"}),
             dynamic_shapes=False,
             max_opset=19,
-            unsupported_operators=frozenset(_LACKING),
+            unsupported_operators=DYNAMIC_OPERATORS,
             full_range_int8=True,
             int8_silu=True,
             int8_operators=frozenset({"Conv"}),

@@ -11,7 +11,6 @@ from typing import Any
 from graphport import convert
 from graphport.pipeline import stored_expectations
 from graphport.plugin import (
-    Artifact,
     Measurement,
     Observation,
     OpenBundle,
@@ -99,13 +98,10 @@ class Referee:
 
     def _evaluator(self, files: Sequence[Path]) -> AccuracyEvaluator:
         request, before = Request(self.given), _for_few_runs(self.plain)
-        manifest, backend = before.bundle.manifest, before.targets[0].backend
         assert before.task.meter
-        assert manifest.network
         meter = before.task.meter(before.adapter, request)
-        network = Artifact(before.bundle.file(manifest.network), self.plain, axes=manifest.axes)
-        with closing(backend.open(network, Request({"threads": threads_per_call()}))) as runner:
-            fp32, max_drop = Session(runner, manifest, None), request.read(BudgetOptions).max_drop
+        max_drop, threads = request.read(BudgetOptions).max_drop, threads_per_call()
+        with before.network(before.targets[0].backend, Request({"threads": threads})) as fp32:
             evaluator = AccuracyEvaluator(meter, before.adapter, files, fp32, False, max_drop)
         evaluator.require_evidence(calibrated=False)
         return evaluator

@@ -238,8 +238,8 @@ class ImageAdapter(Adapter, Generic[Described]):
             return
         # Decoded again, which costs little beside encoding, and keeps no frame waiting.
         with self._pictures.video(path) as video, closing(Video(path).pictures()) as pictures:
-            for result, (picture, timing) in zip(results, pictures, strict=False):
-                video.add(self._drawn(picture, result), timing)
+            for result, (picture, display) in zip(results, pictures, strict=False):
+                video.add(self._drawn(picture, result), display)
                 yield self._listed(result, complete)
 
     def _listed(self, result: Any, complete: bool) -> Result:

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from importlib.util import find_spec
@@ -26,6 +26,7 @@ from graphport.plugin import (
     read_text,
 )
 from graphport_onnx.inputs import InputOptions, files_below
+from graphport_vision._images import JPEG_PNG_OR_WEBP
 from graphport_vision._video import is_video
 from graphport_vision._yolo_data import YoloData, is_yolo_data
 
@@ -38,7 +39,6 @@ _SUFFIXES = frozenset(
 _OTHER_PICTURES = frozenset({*_HEIC, ".gif", ".jxl", ".jp2", ".dng"}) - _SUFFIXES
 # Data sets have one of these for each image, and opening them all would be slow.
 _LABELS = frozenset({".txt", ".json", ".xml", ".csv", ".npy", ".npz"})
-_JPEG_PNG_OR_WEBP = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP", re.DOTALL)
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ def is_image(path: Path) -> bool:
         return suffix in _SUFFIXES
     try:
         with path.open("rb") as file:
-            return bool(_JPEG_PNG_OR_WEBP.match(file.read(12)))
+            return bool(JPEG_PNG_OR_WEBP.match(file.read(12)))
     except OSError:
         return False
 
@@ -328,6 +328,12 @@ def _pack_polygons(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
+def closest_namesakes(name: Path, namesakes: list[Path], names: Mapping[Path, Path]) -> list[Path]:
+    """Those in the same subfolder, and then those of the same case. ``names`` are relative."""
+    matches = [path for path in namesakes if names[path].parent == name.parent] or namesakes
+    return [path for path in matches if path.stem == name.stem] or matches
+
+
 def paired_images(
     folder: Path, annotations: Path, kind: str, fix: str, *, suffix: str = "", ending: str = ""
 ) -> dict[Path, Path]:
@@ -353,8 +359,7 @@ def paired_images(
     for image, name in images.items():
         stem = name_key(name.stem)
         namesakes = by_stem[stem] or by_stem[stem.removesuffix(ending)]
-        matches = [path for path in namesakes if targets[path].parent == name.parent] or namesakes
-        matches = [path for path in matches if path.stem == name.stem] or matches
+        matches = closest_namesakes(name, namesakes, targets)
         if len(matches) > 1:
             raise RequestError(
                 f"It is not clear whether {matches[0]} or {matches[1]} belongs to {image}.",

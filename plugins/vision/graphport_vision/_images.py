@@ -26,6 +26,7 @@ MAX_PIXELS = 500_000_000
 # Pillow knows more, and hands one of those, EPS, to Ghostscript to run.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF", "JPEG2000", "AVIF")
 _JPEG_END = b"\xff\xd9"
+JPEG_PNG_OR_WEBP = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP", re.DOTALL)
 _HEIC = re.compile(rb"....ftyp(?:he[iv][cxms]|m[is]f1)", re.DOTALL)
 
 _WHITE, _WHITE_OF_12_BITS = 2**16 - 1, 2**12 - 1
@@ -38,12 +39,16 @@ def read_image(item: object, upright: bool = True) -> Array:
     """Pixels from a path, encoded bytes, a PIL image or a BGR array. ``upright`` applies EXIF."""
     if isinstance(item, str | os.PathLike):
         return _decode(*open_picture(Path(item)), Path(item), upright)
+    if isinstance(item, np.ndarray) and item.dtype == np.uint8 and item.shape[1:] in ((), (1,)):
+        item = (
+            item.tobytes() if JPEG_PNG_OR_WEBP.match(item[:12].tobytes()) else item
+        )  # of cv2.imencode
     if isinstance(item, bytes | bytearray | memoryview):
         return _decode(_opened(bytes(item), None), bytes(item), None, upright)
     if isinstance(item, Image.Image):
         turned = ImageOps.exif_transpose(item) if upright else None
         item = _from_pillow(turned or item, "The image")
-    fix = "Give a path, a file's bytes, a PIL image, or a uint8 array [height, width, 3] in BGR order."
+    fix = "Give a path, a file's bytes, a PIL image, or a uint8 BGR array [height, width, 3]."
     if not isinstance(item, np.ndarray):
         raise RequestError(f"A {type(item).__name__} is not an image.", fix)
     if (
@@ -62,6 +67,12 @@ def read_picture(path: Path, upright: bool = True) -> Image.Image:
     return Image.fromarray(np.ascontiguousarray(read_image(path, upright)[..., ::-1]))
 
 
+def exif_orientation(path: Path) -> int:
+    """What ``upright`` would apply, from 1 to 8. Pillow turns a TIFF in any case."""
+    picture, data = open_picture(path)
+    return 1 if picture.format == "TIFF" else _orientation(picture, data)
+
+
 def limit_pixels(height: int, width: int, what: str) -> None:
     if height * width > MAX_PIXELS:
         raise RequestError(
@@ -74,7 +85,8 @@ def open_picture(path: Path) -> tuple[Image.Image, bytes]:
     """The picture, of which only the header has been decoded, and the file's bytes."""
     depends_on(path)
     if is_video(path) and path.exists():
-        raise RequestError(f"{path} is a video.", "Only `run` reads those. Give images here.")
+        fix = "Give images here. `run` takes videos, and so does a predictor's `stream`."
+        raise RequestError(f"{path} is a video.", fix)
     try:
         limit_tensors(path.stat().st_size, str(path))
         # From memory, since OpenCV fails on some non-ASCII paths. A device would never end.

@@ -31,13 +31,20 @@ _OTHERS = "m4v mpg mpeg ts mts m2ts flv wmv ogv 3gp h264 h265 hevc mjpeg mjpg"
 _SUFFIXES = frozenset({*WRITTEN, *(f".{each}" for each in _OTHERS.split())})
 # FFmpeg goes by a file's content, and some of its formats are lists of other files or of URLs.
 _SAFE = {
-    "format_whitelist": "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,asf,ogg,h264,hevc,mjpeg,"
-    "jpeg_pipe",
+    "format_whitelist": "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,asf,ogg,h264,hevc,m4v,"
+    "mjpeg,mpjpeg,jpeg_pipe",
     "protocol_whitelist": "none",
 }
 _USUAL_RATE = Fraction(25)
 #: Headers round a duration, and need not count the last frame's own.
 _SLACK_FRAMES, _SLACK_SECONDS = 1.5, 0.05
+#: What an AVI's header says if it was written to a pipe.
+_UNKNOWN_LENGTH = 2**30
+#: Between two of Matroska's packets, for its own headers.
+_MOST_SPARE_BYTES = 256
+_TS_PACKET_BYTES = (188, 192, 204)
+#: MPEG-TS flags a packet up to this many before the ones that are missing.
+_TS_DELAY = 4
 
 
 def is_video(item: object) -> bool:
@@ -57,11 +64,12 @@ def import_av() -> Any:
 
 
 @dataclass(frozen=True)
-class Timing:
-    """When a frame is shown, and the frames per second of its video."""
+class Display:
+    """When a frame is shown, the frames per second of its video, and the shape of its pixels."""
 
     seconds: Fraction
     rate: Fraction
+    pixel_aspect: Fraction
 
 
 class Video:
@@ -72,25 +80,27 @@ class Video:
 
     def __length_hint__(self) -> int:
         with _opened(self._path) as (container, stream):
-            return int(stream.frames or (container.duration or 0) / 1e6 * _rate(stream))
+            return _stated_frames(stream) or int(_stated_seconds(container, stream) * _rate(stream))
 
     def __iter__(self) -> Iterator[Array]:
         return (pixels for pixels, _ in self._decoded("bgr24"))
 
-    def pictures(self) -> Generator[tuple[Image.Image, Timing], None, None]:
+    def pictures(self) -> Generator[tuple[Image.Image, Display], None, None]:
         """The same frames, to draw on."""
-        return ((Image.fromarray(pixels), timing) for pixels, timing in self._decoded("rgb24"))
+        return ((Image.fromarray(pixels), display) for pixels, display in self._decoded("rgb24"))
 
-    def _decoded(self, colours: str) -> Iterator[tuple[Array, Timing]]:
+    def _decoded(self, colours: str) -> Iterator[tuple[Array, Display]]:
         count, errors = 0, (import_av().FFmpegError, _DamagedError)
         with _opened(self._path) as (container, stream):
             rate, converter = _rate(stream), import_av().video.reformatter.VideoReformatter()
             try:
-                for frame in _good_frames(container, stream):
+                for frame in _good_frames(container, stream, self._path.stat().st_size):
                     pixels = converter.reformat(frame, format=colours).to_ndarray()
-                    upright = np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))
+                    turns = round(frame.rotation / 90)
+                    upright = np.ascontiguousarray(np.rot90(pixels, turns))
+                    aspect = Fraction(stream.sample_aspect_ratio or 1) ** (-1 if turns % 2 else 1)
                     seconds = count / rate if frame.pts is None else frame.pts * stream.time_base
-                    yield upright, Timing(seconds, rate)
+                    yield upright, Display(seconds, rate, aspect)
                     count += 1
             except errors as error:
                 raise RequestError(
@@ -105,31 +115,61 @@ class _DamagedError(Exception):
     pass
 
 
-def _good_frames(container: Any, stream: Any) -> Iterator[Any]:
+def _good_frames(container: Any, stream: Any, file_size: int) -> Iterator[Any]:
     # Without this, a decoder hides damage by repeating parts of earlier frames.
     stream.codec_context.options = {"err_detect": "explode"}
-    last, slack = 0.0, _SLACK_FRAMES / _rate(stream) + _SLACK_SECONDS
+    started = False
+    for packet in _good_packets(container, stream, file_size):
+        try:
+            frames = stream.decode(packet)
+        except import_av().InvalidDataError:
+            # A video that was trimmed, or taken from a live stream, starts with frames that
+            # depend on earlier ones. No player shows those.
+            if started or packet is None or packet.is_keyframe:
+                raise
+            continue
+        for frame in frames:
+            if frame.is_corrupt:
+                raise _DamagedError
+            started = True
+            yield frame
+
+
+def _good_packets(container: Any, stream: Any, file_size: int) -> Iterator[Any]:
+    """The stream's packets, and last None, which asks a decoder for the frames that it holds."""
+    kind, slack = container.format.name, _SLACK_FRAMES / _rate(stream) + _SLACK_SECONDS
+    last, end, doubtful = 0.0, file_size, 0
     # The sound's packets count too: a file is as long as its longest stream.
-    for packet in container.demux():
-        if times := [time for time in (packet.pts, packet.dts) if time is not None]:
-            last = max(last, float((max(times) + (packet.duration or 0)) * packet.time_base))
-        if packet.size and packet.stream.index == stream.index:
-            yield from map(_whole, stream.decode(_whole(packet)))
-    # Before the frames that the decoder holds back: in a file that is cut off, they have gaps.
+    for packet in filter(lambda each: each.size, container.demux()):
+        times = [time * packet.time_base for time in (packet.pts, packet.dts) if time is not None]
+        # These two readers skip what is damaged, which leaves a pause. A pause alone may be a
+        # varying frame rate, spare bytes alone a header, and a flag alone a seam of two files.
+        if kind.startswith("matroska") and packet.pos:
+            doubtful, end = packet.pos - end > _MOST_SPARE_BYTES, packet.pos + packet.size
+        elif kind == "mpegts":
+            doubtful = _TS_DELAY if packet.is_corrupt else max(doubtful - 1, 0)
+        if doubtful and times and min(times) > last + slack:
+            raise _DamagedError
+        last = max([last, *(time + (packet.duration or 0) * packet.time_base for time in times)])
+        if packet.stream.index == stream.index:
+            if packet.is_corrupt and kind != "mpegts":
+                raise _DamagedError
+            yield packet
+    # Before the frames that the decoder holds: in a file that is cut off, they have gaps.
     if last and last + slack < _stated_seconds(container, stream):
         raise _DamagedError
-    yield from map(_whole, stream.decode())
-
-
-def _whole(part: Any) -> Any:
-    if part.is_corrupt:
+    if kind == "mpegts" and all(file_size % size for size in _TS_PACKET_BYTES):
         raise _DamagedError
-    return part
+    yield None
+
+
+def _stated_frames(stream: Any) -> int:
+    return int(stream.frames) if stream.frames < _UNKNOWN_LENGTH else 0
 
 
 def _stated_seconds(container: Any, stream: Any) -> float:
     if container.format.name == "avi":  # FFmpeg shortens its duration to what is left of the file
-        return float(stream.frames * stream.time_base)
+        return float(_stated_frames(stream) * stream.time_base)
     return float((container.duration or 0) / 1e6)
 
 
@@ -174,29 +214,30 @@ class VideoWriter(ExitStack):
         self._stream: Any = None
         self._last = -1
 
-    def add(self, picture: Image.Image, timing: Timing) -> None:
+    def add(self, picture: Image.Image, display: Display) -> None:
         if self._stream is None:
-            self._start(picture, timing)
+            self._start(picture, display)
         frame = import_av().VideoFrame.from_image(picture)
         frame.time_base = self._stream.codec_context.time_base
         # An encoder takes no time twice, and cameras do repeat them.
-        ticks = round((timing.seconds - self._first) / frame.time_base)
+        ticks = round((display.seconds - self._first) / frame.time_base)
         frame.pts = self._last = max(ticks, self._last + 1)
         self._container.mux(self._stream.encode(frame))
 
-    def _start(self, picture: Image.Image, timing: Timing) -> None:
+    def _start(self, picture: Image.Image, display: Display) -> None:
         suffix = self._path.suffix.lower()
         unfinished = self.enter_context(scratch_folder(self._path)) / f"video{suffix}"
         self._container = import_av().open(str(unfinished), "w")
         self._container.metadata["comment"] = self._comment
-        rate = timing.rate.limit_denominator(1001)
+        rate = display.rate.limit_denominator(1001)
         self._stream = stream = self._container.add_stream(WRITTEN[suffix], rate)
         stream.width, stream.height = (side + side % 2 for side in picture.size)
         stream.pix_fmt = "yuv420p"  # which every player takes, and which needs even sides
         # AVI has a slot for each tick. The others can keep a frame rate that varies.
         stream.codec_context.time_base = 1 / rate if suffix == ".avi" else Fraction(1, 90_000)
+        stream.codec_context.sample_aspect_ratio = display.pixel_aspect
         stream.options = {"crf": "20", "preset": "veryfast", "deadline": "realtime"}
-        self._first = timing.seconds
+        self._first = display.seconds
         self.callback(self._finish, unfinished)
 
     def _finish(self, unfinished: Path) -> None:

@@ -8,11 +8,12 @@ The default command is predict.py. The exit status is 1 if the results differ.
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 EXPECTED = json.loads((HERE / "self-test/expected.json").read_text("utf-8"))
-LIMITS = EXPECTED["limits"]
+LIMITS, FEW_PIXELS = EXPECTED["limits"], 10
 
 
 def repeated(labels, lengths):
@@ -36,20 +37,25 @@ def same_mask(wanted, found):
         return False
     sums = list(map(int.__add__, mask_pixels(wanted), mask_pixels(found)))
     both, one = sums.count(2), sums.count(1)
-    return one <= 10 or both >= LIMITS["mask"] * (both + one)
+    return one <= FEW_PIXELS or both >= LIMITS["mask"] * (both + one)
 
 
 def places(row):
     return row.get("box", []) + [value for point in row.get("keypoints", []) for value in point]
 
 
+def same_score(wanted, found):
+    gap = min(LIMITS["points"] + LIMITS["score"] * abs(wanted), LIMITS["most"])
+    return abs(wanted - found) <= gap
+
+
 def same_row(wanted, found):
     left, top, right, bottom = wanted.get("box", [0] * 4)
     reach = LIMITS["pixels"] + LIMITS["box"] * max(abs(right - left), abs(bottom - top))
-    gap = LIMITS["points"] + LIMITS["score"] * abs(wanted["score"])
+    scores = ([row["score"], *row.get("keypoint_scores", [])] for row in (wanted, found))
     return (
-        wanted["label"] == found["label"]
-        and abs(wanted["score"] - found["score"]) <= gap
+        (wanted["label"], wanted["name"]) == (found["label"], found["name"])
+        and all(map(same_score, *scores))
         and all(abs(a - b) <= reach for a, b in zip(places(wanted), places(found), strict=True))
         and ("mask" not in wanted or same_mask(wanted["mask"], found["mask"]))
     )
@@ -59,8 +65,10 @@ def compare(wanted, found):
     """How many results agree, how many were compared, and whether that is enough."""
     if "mask" in wanted:
         masks = (repeated(m["labels"], m["lengths"]) for m in (wanted["mask"], found["mask"]))
-        pairs = [a == b for a, b in zip(*masks, strict=True) if a >= 0]
-        return sum(pairs), len(pairs), sum(pairs) >= LIMITS["mask"] * len(pairs)
+        pairs = Counter(zip(*masks, strict=True))
+        areas = Counter(label for label, _ in pairs.elements() if label >= 0)
+        agree = sum(pairs[n, n] + FEW_PIXELS >= LIMITS["mask"] * areas[n] for n in areas)
+        return agree, len(areas), agree == len(areas)
     key = "detections" if "detections" in wanted else "classes"
     agree = sum(any(same_row(row, other) for other in found[key]) for row in wanted[key])
     enough = agree >= int(LIMITS["rows"] * len(wanted[key]) + 0.5)
@@ -76,7 +84,7 @@ def main(command):
         print(f"{'passed' if passed else 'FAILED'}  {Path(image).name}: {agree} of {count} agree")
     if not all(passed for _, _, passed in outcomes):
         return 1
-    if not any(count for _, count, _ in outcomes):
+    if not any(each["count"] for each in EXPECTED["images"]):
         print("not run: there are no results to compare. Write the client again, with --images.")
         return 3
     return 0

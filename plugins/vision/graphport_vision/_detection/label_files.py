@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -17,11 +18,17 @@ from graphport.plugin import RequestError, note, read_text
 from graphport_onnx.inputs import files_below
 from graphport_vision._annotations import CocoImage, Entry, label_named, read_annotations
 from graphport_vision._description import Array
-from graphport_vision._files import find_images, name_key
+from graphport_vision._files import closest_namesakes, find_images, name_key
+from graphport_vision._images import exif_orientation
 from graphport_vision._yolo_data import YoloData, is_yolo_data
 
 #: Tools round, so a box may reach this share of the image past its edge.
 _OVERHANG = 0.01
+#: From an upright photo back to the stored one, by EXIF orientation: whether x and y are mirrored,
+#: and then whether they trade places.
+_MIRRORED = {2: (1, 0), 3: (1, 1), 4: (0, 1), 6: (1, 0), 7: (1, 1), 8: (0, 1)}
+_SIDEWAYS = (5, 6, 7, 8)
+_SUFFIXES = (".txt", ".xml", ".json")
 _NAME_LISTS = ("classes.txt", "obj.names")
 _YOLO_LINE = "Each line is a class number, then the centre, width and height, each from 0 to 1."
 
@@ -48,26 +55,36 @@ def has_a_file_each(annotations: Path) -> bool:
     return annotations.is_dir() or is_yolo_data(annotations)
 
 
-class LabelFiles:
-    """The images of a folder, with their objects of the model's classes."""
+def label_files(folder: Path, annotations: Path) -> dict[Path, Path | None]:
+    """Each image that is scored, with its label file. YOLO has none for a background."""
+    images = find_images([folder])
+    paired = _pair(images, YoloData.labels_of(folder) if is_yolo_data(annotations) else annotations)
+    of_yolo = {image.parent for image, path in paired.items() if path.suffix.lower() == ".txt"}
+    scored = sorted(image for image in images if image in paired or image.parent in of_yolo)
+    if left := len(images) - len(scored):
+        note(f"{left} images in {folder} have no label file and are not scored.")
+    return {image: paired.get(image) for image in scored}
 
-    def __init__(self, labels: Sequence[str], folder: Path, annotations: Path) -> None:
-        data = YoloData.read(annotations) if is_yolo_data(annotations) else None
-        images = find_images([folder])
-        paired = _pair(images, YoloData.labels_of(folder) if data else annotations)
-        suffix = next(iter(paired.values())).suffix.lower()
+
+class LabelFiles:
+    """The images of a folder, with their objects of the model's classes.
+
+    ``upright`` says whether the model sees a photo turned as its EXIF orientation says.
+    """
+
+    def __init__(
+        self, labels: Sequence[str], folder: Path, annotations: Path, *, upright: bool
+    ) -> None:
+        self._upright, paired = upright, label_files(folder, annotations)
+        suffix = next(filter(None, paired.values())).suffix.lower()
+        read: Callable[[Path], _File] = _voc if suffix == ".xml" else _labelme
         if suffix == ".txt":
+            data = YoloData.read(annotations) if is_yolo_data(annotations) else None
             names, pose = (data.names, bool(data.kpt_shape)) if data else _listed(annotations)
-            self.images = {i: _yolo(path, names or labels, pose) for i, path in paired.items()}
-            labelled = {image.parent for image in paired}
-            empty = [i for i in images if i.parent in labelled and i not in paired]
-            self.images |= {image: _File(image) for image in empty}  # as YOLO has backgrounds
-        else:
-            read = _voc if suffix == ".xml" else _labelme
-            self.images = {image: read(path) for image, path in paired.items()}
-        self.images = dict(sorted(self.images.items()))
-        if left := len(images) - len(self.images):
-            note(f"{left} images in {folder} have no label file and are not scored.")
+            read = partial(_yolo, names=names or labels, pose=pose)
+        self.images = {
+            image: read(path) if path else _File(image) for image, path in paired.items()
+        }
 
         used = list(dict.fromkeys(o.name for each in self.images.values() for o in each.objects))
         self._labels = {name: label_named(name, labels, str(annotations), used) for name in used}
@@ -89,7 +106,12 @@ class LabelFiles:
 
     def objects(self, path: Path, size: Sequence[int]) -> list[dict[str, Any]]:
         """As COCO has them."""
-        file, corner, found = self.images[path], np.array(size[::-1]), []
+        file, found = self.images[path], []
+        # Labelling tools show a photo upright. A file that states the stored size was not.
+        turn = 1 if self._upright else exif_orientation(path)
+        turn = 1 if turn in _SIDEWAYS and file.size == tuple(size) and size[0] != size[1] else turn
+        size = size[::-1] if turn in _SIDEWAYS else size
+        corner = np.array(size[::-1])
         if file.size:
             stated = CocoImage(id="", file_name="", height=file.size[0], width=file.size[1])
             stated.require_size(path, size, file.path)
@@ -104,6 +126,8 @@ class LabelFiles:
                     if file.size
                     else _YOLO_LINE,
                 )
+            points = np.where(_MIRRORED.get(turn, False), corner - points, points)
+            points = points[:, ::-1] if turn in _SIDEWAYS else points
             start, sides = points.min(0), np.ptp(points, axis=0)
             truth = {"category_id": self._labels[each.name], "bbox": [*start, *sides]}
             truth |= {"area": sides.prod(), "iscrowd": int(each.ignored)}
@@ -119,15 +143,9 @@ def _pair(images: dict[Path, Path], folder: Path) -> dict[Path, Path]:
         by_stem[name_key(name.stem)].append(image)
     strays = defaultdict(list)
     for path in files_below(folder):
-        if (kind := path.suffix.lower()) not in (
-            ".txt",
-            ".xml",
-            ".json",
-        ) or path.name in _NAME_LISTS:
+        if (kind := path.suffix.lower()) not in _SUFFIXES or path.name in _NAME_LISTS:
             continue
-        namesakes, place = by_stem[name_key(path.stem)], path.relative_to(folder).parent
-        fitting = [image for image in namesakes if images[image].parent == place] or namesakes
-        fitting = [image for image in fitting if image.stem == path.stem] or fitting
+        fitting = closest_namesakes(path.relative_to(folder), by_stem[name_key(path.stem)], images)
         if len(fitting) > 1 or any(image in kinds[kind] for image in fitting):
             raise RequestError(
                 f"It is not clear whether {path} belongs to {fitting[-1]}: others have its name.",
@@ -191,10 +209,8 @@ def _yolo(path: Path, names: Sequence[str], pose: bool) -> _File:
 
 
 def _voc(path: Path) -> _File:
-    text, fix = (
-        read_text(path),
-        "Each object needs a name, and a bndbox with xmin, ymin, xmax, ymax.",
-    )
+    text = read_text(path)
+    fix = "Each object needs a name, and a bndbox with xmin, ymin, xmax, ymax."
     try:
         if "<!ENTITY" in text:  # which can ask for any amount of memory
             raise ElementTree.ParseError("it declares entities")

@@ -125,10 +125,10 @@ class CocoLabels:
 
 
 def read_boxes(
-    labels: Sequence[str], folder: Path, annotations: Path, *, masks: bool = False
+    model: Detector, labels: Sequence[str], folder: Path, annotations: Path, *, masks: bool = False
 ) -> CocoLabels | LabelFiles:
     if has_a_file_each(annotations):
-        return LabelFiles(labels, folder, annotations)
+        return LabelFiles(labels, folder, annotations, upright=model.preprocess.exif_orientation)
     return CocoLabels(labels, folder, annotations, masks=masks)
 
 
@@ -147,7 +147,7 @@ def score_detector(
     annotations: Path,
 ) -> dict[str, float | int]:
     """AP in points, from 0 to 100."""
-    annotated = read_boxes(labels, folder, annotations, masks=bool(model.decoding.masks))
+    annotated = read_boxes(model, labels, folder, annotations, masks=bool(model.decoding.masks))
     if model.selection.score_threshold > _USUAL_THRESHOLD:
         note(
             f"This bundle drops scores below {model.selection.score_threshold}, "
@@ -206,7 +206,7 @@ class DetectionMeter(ImageMeter["DetectionAdapter"]):
             note("The accuracy budget is measured with the default texts, and with no others.")
 
     def read_labels(self, folder: Path, annotations: Path) -> Any:
-        return read_boxes(self._adapter.labels, folder, annotations)
+        return read_boxes(self._adapter.model, self._adapter.labels, folder, annotations)
 
     def label(self, item: Any, sample: Tensors) -> Any:
         truths = self._truths.objects(item, sample["original_size"].tolist())

@@ -20,7 +20,7 @@ from graphport_vision._detection import masks
 from graphport_vision._detection.compare import Candidates, compare_detections
 from graphport_vision._detection.decode import decode, decoded_shapes
 from graphport_vision._detection.description import Detections, Detector, DetectorTrace, Masks
-from graphport_vision._detection.label_files import LabelFiles, has_a_file_each
+from graphport_vision._detection.label_files import has_a_file_each, label_files
 from graphport_vision._detection.metrics import score_detector
 from graphport_vision._detection.nms import admitted, cut_score, detections, strict_threshold, voted
 from graphport_vision._drawing import Pen, colour_of
@@ -214,7 +214,7 @@ class DetectionAdapter(ImageAdapter[Detector]):
 
     def annotated(self, folder: Path, annotations: Path) -> Sequence[Path]:
         if has_a_file_each(annotations):
-            return list(LabelFiles(self.labels, folder, annotations).images)
+            return list(label_files(folder, annotations))
         return super().annotated(folder, annotations)
 
     def score(self, predict: Predict, images: Path, annotations: Path) -> Mapping[str, float | int]:

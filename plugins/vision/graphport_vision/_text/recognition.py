@@ -19,10 +19,9 @@ from graphport_vision._text import metrics
 from graphport_vision._text.description import CHARACTER_SCORES, Text, TextRecogniser
 
 _SCORE_TOLERANCE = 1e-3
-_PADDED_LINE = """\
-h, w = {0}, round(np.clip(np.ceil({0} / h * w), {2}, {1}) / {3}) * {3}
-pixels = np.zeros(({0}, {1}, 3), np.float32)
-pixels[:, :w] = cv2.resize(image, (w, h))
+_LINE = """\
+w = min(max(np.ceil({height} / h * w), {least}), {most})
+h, w = {height}, round(w / {multiple}) * {multiple}
 """
 
 
@@ -32,10 +31,20 @@ class RecognitionAdapter(MapsAdapter[TextRecogniser]):
 
     def snippet(self) -> str | None:
         line = self.model.line_width
-        if not (line and line.padded):
+        rule, sizes = self.model.preprocess, self.model.size
+        if not (line and sizes):
             return None
-        height, width = self.model.preprocess.size
-        steps = _PADDED_LINE.format(height, width, line.least, line.multiple)
+        most, widths = line.most or "np.inf", sizes.width
+        steps = _LINE.format(
+            height=rule.size[0], least=line.least, most=most, multiple=line.multiple
+        )
+        if not line.padded:
+            steps += f"w = min(max(w, {widths.low}), {widths.high or 'np.inf'})\n"
+        if rule.color_order == "grey":
+            steps += "image = np.dstack([cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)] * 3)\n"
+        steps += "pixels = cv2.resize(image, (w, h))\n"
+        if line.padded:
+            steps += f"pixels = np.pad(pixels, ((0, 0), (0, {widths.low} - w), (0, 0)))\n"
         return snippets.READ + steps + snippets.as_input(self.model)
 
     def interpret(self, outputs: Tensors, sample: Tensors) -> Text:

@@ -5,12 +5,16 @@ import { maskPixels } from "./runs.js";
 const { limits, images } = await (await fetch("self-test/expected.json")).json();
 const count = (items, test) => items.filter(test).length;
 const places = ({ box = [], keypoints = [] }) => [...box, ...keypoints.flat()];
+const scores = (row) => [row.score, ...(row.keypoint_scores ?? [])];
+const sameScore = (wanted, found) =>
+  Math.abs(wanted - found) <= Math.min(limits.points + limits.score * Math.abs(wanted), limits.most);
+const FEW_PIXELS = 10;
 
 function sameMask(wanted, found) {
   const [ours, theirs] = [wanted, found].map(maskPixels);
   const both = count(ours, (inside, at) => inside && theirs[at]);
   const one = count(ours, (inside, at) => inside !== theirs[at]);
-  return one <= 10 || both >= limits.mask * (both + one);
+  return one <= FEW_PIXELS || both >= limits.mask * (both + one);
 }
 
 function sameRow(wanted, found) {
@@ -19,7 +23,8 @@ function sameRow(wanted, found) {
   const others = places(found);
   return (
     wanted.label === found.label &&
-    Math.abs(wanted.score - found.score) <= limits.points + limits.score * Math.abs(wanted.score) &&
+    wanted.name === found.name &&
+    scores(wanted).every((score, at) => sameScore(score, scores(found)[at])) &&
     places(wanted).every((value, at) => Math.abs(value - others[at]) <= reach) &&
     (!wanted.mask || sameMask(wanted.mask, found.mask))
   );
@@ -29,9 +34,12 @@ function sameRow(wanted, found) {
 function compare(wanted, found) {
   if (wanted.mask) {
     const [ours, theirs] = [wanted.mask, found.mask].map(maskPixels);
-    const agree = count(ours, (label, at) => label === theirs[at]);
-    const compared = count(ours, (label) => label >= 0);
-    return [agree, compared, agree >= limits.mask * compared];
+    const labels = [...new Set(wanted.mask.labels)].filter((label) => label >= 0);
+    const agree = count(labels, (label) => {
+      const both = count(ours, (each, at) => each === label && theirs[at] === label);
+      return both + FEW_PIXELS >= limits.mask * count(ours, (each) => each === label);
+    });
+    return [agree, labels.length, agree === labels.length];
   }
   const key = wanted.detections ? "detections" : "classes";
   const agree = count(wanted[key], (row) => found[key].some((other) => sameRow(row, other)));
@@ -42,15 +50,16 @@ function compare(wanted, found) {
 
 async function test(report) {
   const model = await loadModel();
-  let [total, failed] = [0, false];
+  const shows = images.some((each) => each.count);
+  let failed = false;
   for (const wanted of images) {
     const image = await readImage(await (await fetch(`self-test/${wanted.image}`)).blob());
     const [agree, compared, passed] = compare(wanted, await predict(model, image));
     report.append(`${passed ? "passed" : "FAILED"}  ${wanted.image}: ${agree} of ${compared} agree\n`);
-    [total, failed] = [total + compared, failed || !passed];
+    failed ||= !passed;
   }
-  if (!total) report.append("There are no results to compare. Write the client again, with --images.");
-  return failed ? "FAILED" : total ? "passed" : "not run";
+  if (!shows) report.append("There are no results to compare. Write the client again, with --images.");
+  return failed ? "FAILED" : shows ? "passed" : "not run";
 }
 
 const report = document.getElementById("report");
