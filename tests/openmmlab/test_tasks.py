@@ -3,6 +3,7 @@
 import copy
 import json
 import shutil
+import sys
 from dataclasses import replace
 
 import cv2
@@ -17,7 +18,7 @@ from graphport.plugin import Contract, load_plugins, open_bundle
 from graphport_openmmlab import _loader
 from openmmlab.tiny import MODELS
 from support import PHOTOS, ROOT
-from support.clients import assert_same_results, fed_by_client, run_python
+from support.clients import assert_same_results, fed_by_client, output_of, run_python
 from support.reduced import crops
 from support.running import cli, cli_json, declared, operators, run_onnx, statuses
 
@@ -107,6 +108,7 @@ def test_the_python_client(name, tiny_bundle, out):
     cli("client", bundle.path, "-o", out)
     if bundle.manifest.task == "detection":
         assert_same_results(run_python(out, PHOTOS[1:2]), bundle)
+        output_of(sys.executable, out / "self_test.py")
         return
     adapter = open_bundle(load_plugins(), bundle, "load", {}).adapter
     if bundle.manifest.task == "super-resolution":  # its client takes a part of the usual size

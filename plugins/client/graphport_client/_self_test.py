@@ -14,8 +14,8 @@ import numpy as np
 from graphport import Predictor
 from graphport.pipeline import stored_expectations
 from graphport.plugin import Observation, OpenBundle, note
-from graphport_vision import Segmentation
-from graphport_vision.tasks import ImageAdapter
+from graphport_vision import Detector, Segmentation
+from graphport_vision.tasks import ImageAdapter, leeway_of
 
 #: How near a result must be: its places in pixels plus a share of its box, its score in points
 #: plus a share of itself up to ``most``, and its mask by IoU. ``rows`` is the share of results
@@ -30,6 +30,8 @@ _MOST_ROWS, _MOST_IMAGES = {"detections": 20, "classes": 5}, 20
 _STORED_MASKS = 5
 #: The label of a pixel that is not compared.
 _UNSURE = -1
+#: A source that rounds worse than this many times the usual is no measure for a client.
+_MOST_LEEWAY = 2
 _TILE = (331, 293)
 
 
@@ -41,9 +43,10 @@ def self_test_files(opened: OpenBundle, own_images: Sequence[Path]) -> dict[str,
     reduced = manifest.precision != "fp32"
     if own or target.backend.availability(target.request).can_run:
         with Predictor(opened) as predict:
-            if reduced:  # the source's results differ by all that the accuracy budget allows
-                cases = [(image, predict(image)) for image, _ in cases]
+            # At a lower precision, the source's results differ by all that the budget allows.
+            cases = [(i, predict(i) if reduced or kept is None else kept) for i, kept in cases]
             cases += [(image, predict(image)) for image in (*_strips(adapter.examples()), *own)]
+    cases = [(image, result) for image, result in cases if result is not None]
     rounding = target.backend.capabilities_for(target.request).rounding
     limits = _REDUCED if reduced else _EXACT | {"most": _EXACT["most"] + rounding}
     files, entries = {}, []
@@ -57,7 +60,11 @@ def self_test_files(opened: OpenBundle, own_images: Sequence[Path]) -> dict[str,
 
 
 def _stored(opened: OpenBundle, adapter: ImageAdapter[Any]) -> Iterator[tuple[Any, Any]]:
-    """The example photos that the bundle keeps at the size that a client gives them."""
+    """The example photos that the bundle keeps at the size that a client gives them.
+
+    Each has the source's result, or None where verification did not hold the model that near.
+    """
+    masks = adapter.model.decoding.masks if isinstance(adapter.model, Detector) else None
     stored = stored_expectations(opened.bundle) if opened.bundle.manifest.evidence else []
     for photo in adapter.examples():
         sample = adapter.prepare(photo)
@@ -68,7 +75,8 @@ def _stored(opened: OpenBundle, adapter: ImageAdapter[Any]) -> Iterator[tuple[An
                     # Ties are left out. So are edges, where a graph's own mask is only resized.
                     sure = record["inside" if adapter.model.outputs == "final" else "clear"]
                     result = replace(result, mask=np.where(sure, result.mask, _UNSURE))
-                yield photo, result
+                loose = (masks and masks.gives_boxes) or leeway_of(case.sample) > _MOST_LEEWAY
+                yield photo, None if loose else result
                 break
 
 
