@@ -89,5 +89,5 @@ def test_from_a_checkout_a_plugin_requires_the_core_and_points_at_its_siblings(t
     ours = siblings(dist_info(wheel_files(tmp_path), "METADATA"))
     core, *others = sorted(ours, key=lambda each: each.name)
     assert str(core) == f"graphport=={graphport.__version__}"
-    folders = (ROOT / "plugins" / name for name in ("layouts", "onnx", "vision", *ALWAYS))
+    folders = (ROOT / "plugins" / name for name in ("client", "layouts", "onnx", "vision", *ALWAYS))
     assert {each.url for each in others} == {folder.as_uri() for folder in folders}
