@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from installs.jobs import THIN_MODELS, do_main_job
 from installs.pips import build_wheels, check_output, committed_copy, git_url, install, pip
@@ -104,7 +105,9 @@ def lowest_versions(wheels):
     ours = metadata.distributions(path=list(map(str, wheels.iterdir())))
     required = [Requirement(text) for each in ours for text in each.requires]
     floors = {(r.name, s.version) for r in required for s in r.specifier if s.operator == ">="}
-    pins = {f"{name}=={version}{'.0' * (2 - version.count('.'))}.*" for name, version in floors}
+    # Of several bounds the lowest wins: the converters for phones need a later torch.
+    lowest = dict(sorted(floors, key=lambda floor: Version(floor[1]), reverse=True))
+    pins = {f"{name}=={v}{'.0' * (2 - v.count('.'))}.*" for name, v in lowest.items()}
     assert any(pin.startswith("numpy==") for pin in pins)
     return sorted(pins)
 
