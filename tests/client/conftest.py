@@ -13,8 +13,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from support import PHOTOS
-from support.clients import build_cpp, output_of, run_python
-from support.running import cli
+from support.clients import build_cpp, run_python
+from support.running import cli, output_of
 
 ESLINT = Path(__file__).with_name("eslint.config.mjs")
 

@@ -14,11 +14,10 @@ from PIL import Image
 
 import graphport
 from support import DATA, PHOTOS, reduced
-from support.clients import assert_same_results, output_of, replacing, run_python
+from support.clients import LANGUAGES, assert_same_results, replacing, run_python
 from support.devices import needs
-from support.running import cli, cli_json, contents, forge
+from support.running import cli, cli_json, contents, forge, output_of
 
-LANGUAGES = ("python", "cpp", "javascript")
 HOSTILE = [
     '"); abort(); /* \\',
     "</script><img src=x onerror=\"document.title='ran'\">${alert(1)}",

@@ -10,8 +10,7 @@ import pytest
 
 import graphport
 from support import PHOTOS
-from support.clients import output_of
-from support.running import cli, cli_json, forge, run_onnx
+from support.running import cli, cli_json, forge, output_of, run_onnx
 
 #: The keys of Gst-nvinfer's groups [property] and [class-attrs-all] that graphport may use.
 KEYS = """gie-unique-id process-mode network-type model-engine-file onnx-file network-mode

@@ -15,21 +15,19 @@ from graphport_vision import (
     Selection as Nms,
 )
 from support import heads
-from support.clients import assert_same_results, replacing
+from support.clients import LANGUAGES, assert_same_results, replacing
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
-LANGUAGES = ("python", "cpp", "javascript")
 
-
-def cases(names, usual, languages=LANGUAGES):
+def cases(names, usual):
     """Python takes all. The others take seconds each, so the usual run has ``usual`` alone."""
     return [
         pytest.param(
             name, each, marks=[] if each == "python" or name in usual else pytest.mark.long
         )
         for name in names
-        for each in languages
+        for each in LANGUAGES
     ]
 
 

@@ -3,19 +3,16 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
+from functools import partial
 
 from support import ROOT
+from support.running import output_of
 
 #: The plugins that every documented way to install brings.
 ALWAYS = ("batch", "cache", "compare", "diagnostics", "quantize", "rounding", "run", "tune")
-
-
-def check_output(*command, **settings):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **settings)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout
+# An install takes as long as its downloads do.
+check_output = partial(output_of, timeout=None)
 
 
 def committed_copy(folder):

@@ -18,9 +18,9 @@ from graphport.plugin import Contract, load_plugins, open_bundle
 from graphport_openmmlab import _loader
 from openmmlab.tiny import MODELS
 from support import PHOTOS, ROOT
-from support.clients import assert_same_results, fed_by_client, output_of, run_python
+from support.clients import assert_same_results, fed_by_client, run_python
 from support.reduced import crops
-from support.running import cli, cli_json, declared, operators, run_onnx, statuses
+from support.running import cli, cli_json, declared, operators, output_of, run_onnx, statuses
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

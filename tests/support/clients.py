@@ -3,7 +3,6 @@
 import json
 import os
 import runpy
-import subprocess
 import sys
 from itertools import pairwise
 
@@ -12,7 +11,9 @@ import pytest
 from pycocotools import mask as coco_mask
 
 import graphport
+from support.running import output_of
 
+LANGUAGES = ("python", "cpp", "javascript")
 #: Runs a script in a Python that cannot import graphport or any plugin.
 WITHOUT_GRAPHPORT = """
 import runpy, sys
@@ -23,13 +24,6 @@ sys.meta_path.insert(0, Refuse())
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
-
-
-def output_of(*command, status=0, **settings):
-    words = list(map(str, command))
-    done = subprocess.run(words, capture_output=True, encoding="utf-8", timeout=300, **settings)
-    assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout
 
 
 def run_python(folder, images, status=0):

@@ -32,6 +32,14 @@ def cli(*arguments, status=0, program=None, fresh=False, **settings):
     return done
 
 
+def output_of(*command, status=0, timeout=300, **settings):
+    """Of any other program."""
+    words = list(map(str, command))
+    done = subprocess.run(words, capture_output=True, encoding="utf-8", timeout=timeout, **settings)
+    assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
 def cli_json(*arguments, **settings):
     return json.loads(cli(*arguments, "--json", **settings).stdout)
 

@@ -38,14 +38,15 @@ _TILE = (331, 293)
 def self_test_files(opened: OpenBundle, own_images: Sequence[Path]) -> dict[str, bytes]:
     manifest, target, adapter = opened.bundle.manifest, opened.targets[0], opened.adapter
     assert isinstance(adapter, ImageAdapter)
-    cases = list(_stored(opened, adapter))
+    photos = adapter.examples()
+    cases = list(_stored(opened, adapter, photos))
     own = [adapter.read(path) for path in adapter.find(own_images)[:_MOST_IMAGES]]
     reduced = manifest.precision != "fp32"
     if own or target.backend.availability(target.request).can_run:
         with Predictor(opened) as predict:
             # At a lower precision, the source's results differ by all that the budget allows.
             cases = [(i, predict(i) if reduced or kept is None else kept) for i, kept in cases]
-            cases += [(image, predict(image)) for image in (*_strips(adapter.examples()), *own)]
+            cases += [(image, predict(image)) for image in (*_strips(photos), *own)]
     cases = [(image, result) for image, result in cases if result is not None]
     rounding = target.backend.capabilities_for(target.request).rounding
     limits = _REDUCED if reduced else _EXACT | {"most": _EXACT["most"] + rounding}
@@ -59,14 +60,16 @@ def self_test_files(opened: OpenBundle, own_images: Sequence[Path]) -> dict[str,
     return files | {"self-test/expected.json": f"{json.dumps(expected)}\n".encode()}
 
 
-def _stored(opened: OpenBundle, adapter: ImageAdapter[Any]) -> Iterator[tuple[Any, Any]]:
+def _stored(
+    opened: OpenBundle, adapter: ImageAdapter[Any], photos: Sequence[Any]
+) -> Iterator[tuple[Any, Any]]:
     """The example photos that the bundle keeps at the size that a client gives them.
 
     Each has the source's result, or None where verification did not hold the model that near.
     """
     masks = adapter.model.decoding.masks if isinstance(adapter.model, Detector) else None
     stored = stored_expectations(opened.bundle) if opened.bundle.manifest.evidence else []
-    for photo in adapter.examples():
+    for photo in photos:
         sample = adapter.prepare(photo)
         for case in stored:
             if all(np.array_equal(case.sample.get(key, ()), each) for key, each in sample.items()):

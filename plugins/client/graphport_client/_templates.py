@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from pathlib import Path
 from typing import Any, NoReturn
@@ -21,8 +20,6 @@ TASKS = ("detection", "classification", "segmentation")
 #: In a backend's snippet, what comes before this line is run once.
 _FOR_EACH_INPUT = re.compile(r"^# For each input:\n", re.MULTILINE)
 _OWN, _SETTINGS = Path(__file__).with_name("templates"), "_backend.j2"
-#: The step of --pad-to-stride.
-_STRIDE = 32
 
 
 def render(
@@ -100,7 +97,6 @@ def _image_variables(model: ImageModel) -> dict[str, Any]:
         "rgb": rgb,
         "padding": rule.pad_value[:: 1 if rgb == (rule.color_order == "RGB") else -1],
         "takes_bytes": model.embed_preprocess and model.pixel_format == "bytes",
-        "stride": math.lcm(_STRIDE, model.size_rule.multiple),
     }
     if isinstance(model, Detector):
         variables |= {"decoding": model.decoding, "selection": model.selection}

@@ -193,6 +193,8 @@ def _require_alike(old: OpenBundle, new: OpenBundle) -> None:
 
 def _require_same_reading(old: OpenBundle, new: OpenBundle, path: Path) -> None:
     """Results lie in an image as its model has read it."""
+    if old.bundle.manifest.description == new.bundle.manifest.description:
+        return  # as for most retrained models, which saves decoding it twice more
     ours, theirs = (each.adapter.read(path) for each in (old, new))
     if isinstance(ours, np.ndarray) and not np.array_equal(ours, theirs):
         raise RequestError(

@@ -24,8 +24,6 @@ _FITS = ("fit", "fit-half-up", "fit-down", "fit-scaled", "fit-truncated", "cover
 _PLACEMENTS = ("top-left", "center", "center-up", "center-half", "center-down")
 _SCORINGS = ("none", "sigmoid", "softmax")
 _CODERS = ("distance", "log-distance", "size", "log-size", "yolov3", "yolov5")
-#: The step of --pad-to-stride.
-_STRIDE = 32
 #: Sigmoid rounds, so a logit this far below the threshold's is looked at too.
 _MARGIN = 1e-3
 
@@ -96,7 +94,7 @@ def resizing_of(model: Detector | Classifier) -> Resizing:
         enlarges=rule.enlarges,
         size=rule.size,
         goal=tuple(math.floor(side / rule.crop_fraction) for side in rule.size),
-        multiple=math.lcm(_STRIDE, model.size_rule.multiple) * model.pad_to_stride,
+        multiple=model.padding_step * model.pad_to_stride,
         least_size=(model.size.height.low, model.size.width.low),
         padding=tuple(map(round, rule.pad_value[:: 1 if rule.color_order == "BGR" else -1])),
     )

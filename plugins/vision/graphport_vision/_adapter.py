@@ -34,7 +34,7 @@ from graphport_vision._description import LEEWAY, Array, Canvas, ImageModel, Map
 from graphport_vision._drawing import PictureFolder, as_jpeg
 from graphport_vision._files import (
     coco_names,
-    find_images_and_videos,
+    find_images,
     labelled_data,
     locate,
     named_images,
@@ -206,7 +206,7 @@ class ImageAdapter(Adapter, Generic[Described]):
         return list(locate(coco_names(annotations), folder, annotations).values())
 
     def find(self, paths: Sequence[Path]) -> Sequence[Path]:
-        images = find_images_and_videos(paths)
+        images = find_images(paths, or_videos=True)
         if folder := self._request.read(DrawOptions).draw:
             self._pictures = PictureFolder(folder, images)
         return list(images)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias
@@ -21,6 +22,8 @@ Interpolation = Literal["nearest", "bilinear", "bicubic", "area", "lanczos"]
 _Level = Annotated[float, Field(ge=0, le=255)]
 _Divisor = Annotated[float, Field(gt=0)]
 
+# Finer steps would give a runtime many more shapes to prepare for.
+_STRIDE = 32
 
 #: In a sample: how many times the usual limits its results may differ by. The core measures it.
 LEEWAY = "leeway"
@@ -140,6 +143,11 @@ class ImageModel(Data):
     pixel_format: PixelFormat = "bytes"
     #: An image is scaled for ``preprocess.size``, and gets the smallest input that holds it.
     pad_to_stride: bool = False
+
+    @property
+    def padding_step(self) -> int:
+        """With ``pad_to_stride``, each side of the input is a multiple of this."""
+        return math.lcm(_STRIDE, self.size_rule.multiple)
 
     @classmethod
     def for_module(cls, classes: int) -> tuple[dict[str, Any], int]:

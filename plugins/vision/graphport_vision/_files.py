@@ -74,8 +74,11 @@ def is_image(path: Path) -> bool:
         return False
 
 
-def find_images(paths: Sequence[Path]) -> dict[Path, Path]:
-    """Each image among or below the paths, with its name relative to the path that led to it."""
+def find_images(paths: Sequence[Path], *, or_videos: bool = False) -> dict[Path, Path]:
+    """Each image among or below the paths, with its name relative to the path that led to it.
+
+    With ``or_videos``, a folder's videos count if it has no images, since each takes long.
+    """
     found: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
@@ -84,33 +87,24 @@ def find_images(paths: Sequence[Path]) -> dict[Path, Path]:
             found[path] = Path(path.name)
             continue
         files = files_below(path)
+        images = list(filter(is_image, files))
+        videos = list(filter(is_video, files)) if or_videos else []
+        if videos and not images:
+            found.update({file: file.relative_to(path) for file in videos})
+            continue
         if others := [file for file in files if file.suffix.lower() in _OTHER_PICTURES]:
             example = others[0].relative_to(path)
             note(f"Left out {len(others)} pictures of other formats in {path}, such as {example}.")
             if any(file.suffix.lower() in _HEIC for file in others):
                 note(f"To read HEIC photos: {pip_line('install', 'pillow-heif')}", keep=False)
-        images = list(filter(is_image, files))
         if not images:
             kinds = ", ".join(sorted(suffix[1:] for suffix in _SUFFIXES))
             raise RequestError(f"There are no images in {path}.", f"These kinds are read: {kinds}.")
-        found.update({file: file.relative_to(path) for file in images})
-    return found
-
-
-def find_images_and_videos(paths: Sequence[Path]) -> dict[Path, Path]:
-    """As ``find_images``. A folder's videos count if it has no images, since each takes long."""
-    found: dict[Path, Path] = {}
-    for path in paths:
-        files = files_below(path) if path.is_dir() else []
-        videos = {file: file.relative_to(path) for file in files if is_video(file)}
-        if videos and not any(map(is_image, files)):
-            found |= videos
-            continue
-        found |= find_images([path])
         if videos:
             note(
                 f"Left out {len(videos)} videos among the images in {path}. Name them to run them."
             )
+        found.update({file: file.relative_to(path) for file in images})
     return found
 
 

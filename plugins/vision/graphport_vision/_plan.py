@@ -23,8 +23,6 @@ from graphport_vision._options import FormOptions
 
 Described = TypeVar("Described", bound=ImageModel)
 
-# Finer steps would give a runtime many more shapes to prepare for.
-_STRIDE = 32
 _NARROWEST = 0.25
 #: In pixels: an input of more than the first is traced and mostly verified at smaller sizes.
 _LARGE_INPUT, _SMALL_INPUT, _TRACED_INPUT = 2**19, 2**17, 2**16
@@ -264,8 +262,7 @@ def padded_size(model: ImageModel, image: tuple[int, ...]) -> tuple[int, int]:
 
 
 def _rounded(length: float, model: ImageModel) -> int:
-    step = math.lcm(_STRIDE, model.size_rule.multiple)
-    return math.ceil(length / step) * step
+    return math.ceil(length / model.padding_step) * model.padding_step
 
 
 def _obstacle(model: ImageModel, full: Size, capabilities: Capabilities) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -120,6 +121,14 @@ class MaskDecoding(Data):
     def as_logits(self) -> bool:
         """Whether the coarse masks are logits."""
         return self.kind in ("logits", "cropped-logits", "aligned")
+
+    @property
+    def layer_slices(self) -> list[tuple[int, slice, slice]]:
+        """For each of ``layers``: its output channels, and where its weights and its biases lie."""
+        widths = (*self.layers[1:], 1)
+        lengths = [*(a * b for a, b in zip(self.layers, widths, strict=True)), *widths]
+        parts = [slice(start, end) for start, end in pairwise(accumulate(lengths, initial=0))]
+        return list(zip(widths, parts, parts[len(widths) :], strict=False))
 
 
 class Proposals(Data):

@@ -15,7 +15,7 @@ from graphport.plugin import Conversion, TensorSpec
 from graphport_vision._description import Array
 from graphport_vision._detection.decode import decode, decoded_shapes
 from graphport_vision._detection.description import Decoding, Detector, Level, MaskDecoding
-from graphport_vision._detection.masks import ALIGNED_FACTORS, layer_slices
+from graphport_vision._detection.masks import ALIGNED_FACTORS
 from graphport_vision._detection.nms import strict_threshold
 from graphport_vision._graph_ops import GraphOps, Symbol, constant_of
 from graphport_vision._names import (
@@ -258,7 +258,7 @@ def _from_coefficients(editor: GraphEditor, rule: MaskDecoding) -> ir.Value:
     planes = editor.op("Reshape", editor[PROTOTYPES], [0, 0, -1])
     if rule.layers:
         planes = editor.along("Unsqueeze", planes, [1])
-        for depth, (width, *parts) in enumerate(layer_slices(rule)):
+        for depth, (width, *parts) in enumerate(rule.layer_slices):
             weights, biases = (
                 editor.op(
                     "Reshape", editor.slice(coefficients, 2, s.start, s.stop), [0, 0, width, -1]

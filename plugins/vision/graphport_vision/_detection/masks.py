@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from itertools import accumulate, pairwise
 
 import cv2
 import numpy as np
@@ -28,19 +27,11 @@ _TINT = 0.45
 ALIGNED_FACTORS = (2, 4)
 
 
-def layer_slices(rule: MaskDecoding) -> list[tuple[int, slice, slice]]:
-    """For each layer: its output channels, and where its weights and its biases lie."""
-    widths = (*rule.layers[1:], 1)
-    lengths = [*(a * b for a, b in zip(rule.layers, widths, strict=True)), *widths]
-    parts = [slice(start, end) for start, end in pairwise(accumulate(lengths, initial=0))]
-    return list(zip(widths, parts, parts[len(widths) :], strict=False))
-
-
 def coarse_masks(coefficients: Array, prototypes: Array, rule: MaskDecoding) -> Array:
     """[N, H, W] from coefficients [N, C] and prototypes [channels, H, W]."""
     planes = prototypes.reshape(len(prototypes), -1)
     if rule.layers:
-        for depth, (width, weights, biases) in enumerate(layer_slices(rule)):
+        for depth, (width, weights, biases) in enumerate(rule.layer_slices):
             matrices = coefficients[:, weights].reshape(-1, width, rule.layers[depth])
             planes = (
                 matrices @ (planes.clip(0) if depth else planes) + coefficients[:, biases, None]
